@@ -1,0 +1,30 @@
+"""The errors that the package raises."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+class GuardError(ValueError, RuntimeError):
+    """A model, file or option that cannot be used. The message gives the cause and the way out.
+
+    It has both bases because callers of onnxsim catch one or the other.
+    """
+
+
+class CrashError(GuardError):
+    """A process died: native code crashed, or the system killed it for memory."""
+
+
+def first_line(error: BaseException | str, width: int = 300) -> str:
+    """Another library's error, cut to fit in a one-line message."""
+    lines = str(error).strip().splitlines() or [type(error).__name__]
+    return lines[0] if len(lines[0]) <= width else f"{lines[0][:width]}..."
+
+
+@contextmanager
+def explained(action: str, way_out: str) -> Iterator[None]:
+    """Turn an operating system error into a GuardError that says what was being done."""
+    try:
+        yield
+    except OSError as error:
+        raise GuardError(f"cannot {action}: {error.strerror or error}; {way_out}") from error

@@ -1,0 +1,128 @@
+"""What a run did and why, as plain data. The summary, the JSON and the page are views of it."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from enum import StrEnum
+from typing import Any
+
+from onnxsim_guard.sizes import KIB
+
+FORMAT_VERSION = 1
+NOTICEABLE_BYTES = 16 * KIB
+
+
+class Action(StrEnum):
+    FOLDED = "folded"
+    HELD = "held"
+    LEFT = "left"
+    NARROWED = "narrowed"
+    REWRITTEN = "rewritten"
+    MERGED = "merged"
+    SHRUNK = "shrunk"
+
+
+class Reason(StrEnum):
+    # Why a node is held.
+    MAX_SIZE = "max-size"
+    SHOULD_FOLD = "should-fold"
+    NEVER_FOLD = "never-fold"
+    OVERSIZED = "oversized"
+    LARGE_INTERMEDIATE = "large-intermediate"
+    MAX_GROWTH = "max-growth"
+    FUSION_GROWTH = "fusion-growth"
+    CAST_BACK = "cast-back"
+    # Why it is left, whatever it would cost.
+    DECLINED = "declined"
+    IN_SUBGRAPH = "in-subgraph"
+    UNKNOWN_SIZE = "unknown-size"
+    CANNOT_RUN = "cannot-run"
+    READS_UNFOLDED = "reads-unfolded"
+    NOT_CONSTANT = "not-constant"
+    FOLDING_OFF = "folding-off"
+    # Why it is folded.
+    NO_GROWTH = "no-growth"
+    WITHIN_BUDGET = "within-budget"
+    ALWAYS_FOLD = "always-fold"
+    ALLOW_BLOAT = "allow-bloat"
+    # Why it is changed.
+    FITS_INT32 = "fits-int32"
+    DOWNCAST = "downcast"
+    CHEAPER = "cheaper"
+    DUPLICATE = "duplicate"
+    PATTERN = "pattern"
+
+
+@dataclass(frozen=True)
+class Decision:
+    """What became of one node or stored tensor, and why.
+
+    `bytes` is what the change added to the model (negative: saved). For a node that is held, left
+    or rewritten, it is what folding would have added, or None where that is not known.
+    """
+
+    node: str
+    op_type: str
+    action: Action
+    reason: Reason
+    bytes: int | None
+    detail: str
+    remedy: str = ""
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """A model in figures. `bytes_by_reader` splits `bytes` by the op that reads each tensor."""
+
+    bytes: int
+    nodes: int
+    ops: Mapping[str, int]
+    bytes_by_reader: Mapping[str, int]
+
+
+class Verdict(StrEnum):
+    NOT_REQUESTED = "not-requested"
+    SAME = "same"
+    DIFFERENT = "different"
+    UNCHECKED = "unchecked"
+
+
+@dataclass(frozen=True)
+class Check:
+    verdict: Verdict = Verdict.NOT_REQUESTED
+    detail: str = ""
+    random_outputs: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Report:
+    before: Snapshot
+    after: Snapshot
+    unguarded: Snapshot
+    decisions: tuple[Decision, ...]
+    check: Check = Check()
+    warnings: tuple[str, ...] = ()
+    skipped_steps: tuple[str, ...] = ()
+    unknown_shapes: tuple[str, ...] = ()
+    shrinkable_bytes: int = 0
+    max_size: int | None = None
+    max_size_met: bool = True
+    dry_run: bool = False
+    input: str | None = None
+    output: str | None = None
+    side_file: str | None = None
+
+    @property
+    def held(self) -> tuple[Decision, ...]:
+        return tuple(decision for decision in self.decisions if decision.action is Action.HELD)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The report as docs/report.md describes it, ready for `json.dump`."""
+        return {"version": FORMAT_VERSION, **_plain(asdict(self))}
+
+
+def _plain(data: Any) -> Any:
+    if isinstance(data, dict):
+        return {key: _plain(value) for key, value in data.items()}
+    if isinstance(data, tuple):
+        return [_plain(item) for item in data]
+    return data.value if isinstance(data, StrEnum) else data
