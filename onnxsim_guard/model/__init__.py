@@ -1,0 +1,1 @@
+"""Walking, reading, running and writing models."""

@@ -1,0 +1,67 @@
+"""A model with parked tensors as the pieces of its files, so that it can be measured or streamed."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import IO
+
+from onnx import ModelProto, TensorProto
+
+from onnxsim_guard.model import wire
+from onnxsim_guard.model.spans import Span
+from onnxsim_guard.model.weights import PARKED, Weights
+from onnxsim_guard.sizes import MIB
+
+Pieces = Sequence[bytes | Span]
+
+
+@dataclass(frozen=True)
+class Encoded:
+    model: Pieces
+    side: Pieces
+
+    @property
+    def size(self) -> int:
+        return sum(map(len, self.model)) + sum(map(len, self.side))
+
+
+def encode(model: ModelProto, weights: Weights, side_name: str | None = None) -> Encoded:
+    """Parked tensors go to the side file if one is named, and inline if not."""
+    skeleton = model.SerializeToString()
+    marker = PARKED.encode()
+    side: list[bytes | Span] = []
+    side_size = 0
+
+    def place(start: int, end: int) -> Pieces:
+        nonlocal side_size
+        tensor = TensorProto.FromString(skeleton[start:end])
+        if not weights.holds(tensor):
+            return [skeleton[start:end]]
+        span = weights.span(tensor)
+        tensor.ClearField("external_data")
+        if side_name is None:
+            tensor.ClearField("data_location")
+            return [tensor.SerializeToString(), wire.header(wire.RAW_DATA, span.size), span]
+        # Runtimes map large tensors straight from the file, which wants whole pages.
+        padding = -side_size % (4096 if span.size >= MIB else 16)
+        for key, value in (("location", side_name), ("offset", side_size + padding), ("length", span.size)):
+            tensor.external_data.add(key=key, value=str(value))
+        side.extend([bytes(padding), span])
+        side_size += padding + span.size
+        return [tensor.SerializeToString()]
+
+    if marker not in skeleton:
+        return Encoded([skeleton], [])
+    pieces = wire.rewrite_tensors(skeleton, lambda start, end: skeleton.find(marker, start, end) >= 0, place)
+    return Encoded(pieces, side)
+
+
+def write_pieces(pieces: Pieces, file: IO[bytes]) -> None:
+    for piece in pieces:
+        if isinstance(piece, Span):
+            piece.copy_to(file)
+        else:
+            file.write(piece)
+
+
+def to_bytes(pieces: Pieces) -> bytes:
+    return b"".join(piece.read() if isinstance(piece, Span) else piece for piece in pieces)

@@ -1,0 +1,167 @@
+"""Running models and single nodes in onnxruntime, for every element type."""
+
+import ctypes
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnxruntime as ort
+from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
+
+from onnxsim_guard.errors import first_line
+from onnxsim_guard.model import scopes
+from onnxsim_guard.model.types import Type, element_of
+from onnxsim_guard.model.weights import Weights
+
+CPU = ("CPUExecutionProvider",)
+_FATAL_ONLY = 4
+_SESSIONS_KEPT = 256
+# Element types that onnxruntime cannot exchange with numpy.
+_EXOTIC_NAMES = ("bfloat16", "float8", "float6", "float4", "int4", "int2")
+
+
+class RunError(Exception):
+    """onnxruntime cannot run this."""
+
+
+def session_options() -> ort.SessionOptions:
+    """Quiet, with no rewriting of the graph, and giving memory back after each run."""
+    options = ort.SessionOptions()
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.log_severity_level = _FATAL_ONLY
+    options.enable_cpu_mem_arena = False
+    options.enable_mem_pattern = False
+    return options
+
+
+class Session:
+    def __init__(self, model: str | bytes, options: ort.SessionOptions, providers: Sequence[Any] = CPU) -> None:
+        try:
+            self._session = ort.InferenceSession(model, options, providers=list(providers), enable_fallback=0)
+        except Exception as error:  # onnxruntime's errors have no common base.
+            raise RunError(first_line(error)) from error
+        outputs = self._session.get_outputs()
+        self.output_names = [output.name for output in outputs]
+        self._has_exotic_output = any(name in output.type for output in outputs for name in _EXOTIC_NAMES)
+
+    def run(self, feeds: Mapping[str, Any]) -> list[Any]:
+        try:
+            if self._has_exotic_output:
+                values = {name: _to_ort(feed) for name, feed in feeds.items()}
+                return [_from_ort(value) for value in self._session.run_with_ort_values(None, values)]
+            values = {name: _to_ort(feed) if _is_exotic(feed) else feed for name, feed in feeds.items()}
+            return list(self._session.run(None, values))
+        except Exception as error:
+            raise RunError(first_line(error)) from error
+
+
+class Kernels:
+    """Runs nodes one at a time. Nodes that differ only in their inputs' shapes share a session."""
+
+    def __init__(
+        self, model: ModelProto, weights: Weights, providers: Sequence[Any] | None, profile: str | None
+    ) -> None:
+        self._model, self._weights, self._providers = model, weights, providers or CPU
+        self._sessions: dict[tuple[object, ...], Session | str] = {}
+        self._options = session_options()
+        self._options.intra_op_num_threads = 1
+        if profile is not None:
+            self._options.enable_profiling = True
+            self._options.profile_file_prefix = profile or "onnxsim_ort_profile"
+
+    def run(self, node: NodeProto, arrays: Mapping[str, np.ndarray]) -> list[np.ndarray]:
+        """The node's named outputs, given every value that it reads."""
+        _refuse_trapping_division(node, arrays)
+        names = _feed_names(node)
+        session = self._session(node, {name: element_of(array.dtype) for name, array in arrays.items()}, names)
+        results = session.run({feed: arrays[name] for name, feed in names.items()})
+        if not all(isinstance(result, np.ndarray) for result in results):
+            raise RunError("its result is not a tensor")
+        return results
+
+    def supports(self, node: NodeProto, elements: Mapping[str, int]) -> bool:
+        """Whether the model's opset and onnxruntime both take the node with inputs of these types."""
+        try:
+            self._session(node, elements, _feed_names(node))
+        except RunError:
+            return False
+        return True
+
+    def _session(self, node: NodeProto, elements: Mapping[str, int], names: Mapping[str, str]) -> Session:
+        key = (
+            node.domain, node.op_type, node.overload,
+            tuple(entry.SerializeToString() for entry in node.attribute[:]),
+            tuple(names.get(name) for name in node.input[:]),
+            tuple(elements[name] for name in names),
+            tuple(map(bool, node.output[:])),
+        )  # fmt: skip
+        if key not in self._sessions:
+            if len(self._sessions) >= _SESSIONS_KEPT:
+                del self._sessions[next(iter(self._sessions))]
+            try:
+                self._sessions[key] = Session(self._wrap(node, elements, names), self._options, self._providers)
+            except RunError as error:
+                self._sessions[key] = str(error)
+        session = self._sessions[key]
+        if isinstance(session, str):
+            raise RunError(session)
+        return session
+
+    def _wrap(self, node: NodeProto, elements: Mapping[str, int], names: Mapping[str, str]) -> bytes:
+        model = lone_node_model(self._model, node, {feed: Type(elements[name]) for name, feed in names.items()})
+        scopes.rename_in(model.graph.node[0].input, names)
+        self._weights.load_into(model)
+        return model.SerializeToString()
+
+
+def lone_node_model(like: ModelProto, node: NodeProto, inputs: Mapping[str, Type]) -> ModelProto:
+    """A model of this one node, with the opsets and functions of `like`."""
+    model = ModelProto(ir_version=max(like.ir_version, 4), opset_import=like.opset_import)
+    if node.domain or scopes.bodies(node):
+        model.functions.extend(like.functions)
+    model.graph.name = "node"
+    model.graph.node.append(node)
+    model.graph.input.extend(helper.make_value_info(name, type_.to_proto()) for name, type_ in inputs.items())
+    for name in filter(None, node.output):
+        model.graph.output.add(name=name)
+    return model
+
+
+def _feed_names(node: NodeProto) -> dict[str, str]:
+    """Positional names let nodes share a session; values that a body reads must keep their own."""
+    has_bodies = bool(scopes.bodies(node))
+    names = dict.fromkeys(filter(None, scopes.reads(node)))
+    return {name: name if has_bodies else f"feed:{position}" for position, name in enumerate(names)}
+
+
+def _refuse_trapping_division(node: NodeProto, arrays: Mapping[str, np.ndarray]) -> None:
+    """The processor stops the whole program on these."""
+    if node.op_type in ("Div", "Mod") and len(node.input) == 2:
+        dividend, divisor = (arrays.get(name) for name in node.input)
+        if dividend is None or divisor is None or divisor.dtype.kind not in "iu":
+            return
+        overflows = (
+            divisor.dtype.kind == "i" and (divisor == -1).any() and (dividend == np.iinfo(divisor.dtype).min).any()
+        )
+        if overflows or not divisor.all():
+            raise RunError("its integer division has no defined result")
+
+
+def _is_exotic(feed: Any) -> bool:
+    return isinstance(feed, np.ndarray) and feed.dtype.isbuiltin == 2
+
+
+def _to_ort(array: np.ndarray) -> ort.OrtValue:
+    if not _is_exotic(array):
+        return ort.OrtValue.ortvalue_from_numpy(np.array(array, order="C", copy=None))
+    value = ort.OrtValue.ortvalue_from_shape_and_type(list(array.shape), element_of(array.dtype))
+    data = numpy_helper.from_array(array).raw_data
+    ctypes.memmove(value.data_ptr(), data, min(len(data), value.tensor_size_in_bytes()))
+    return value
+
+
+def _from_ort(value: ort.OrtValue) -> np.ndarray:
+    if value.element_type() == TensorProto.STRING:
+        return np.asarray(value.numpy())
+    data = ctypes.string_at(value.data_ptr(), value.tensor_size_in_bytes())
+    return numpy_helper.to_array(TensorProto(data_type=value.element_type(), dims=value.shape(), raw_data=data))

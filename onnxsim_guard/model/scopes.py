@@ -1,0 +1,174 @@
+"""Walking and editing a graph together with the graphs nested in it."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto
+
+from onnxsim_guard.errors import GuardError
+
+_GRAPH_KINDS = (AttributeProto.GRAPH, AttributeProto.GRAPHS)
+_TENSOR_KINDS = (AttributeProto.TENSOR, AttributeProto.TENSORS)
+
+
+def op_of(node: NodeProto) -> str:
+    """The op type, with its domain in front unless that is ONNX's own."""
+    domain = node.domain
+    return f"{domain}.{node.op_type}" if domain and domain != "ai.onnx" else node.op_type
+
+
+def attribute(node: NodeProto, name: str) -> AttributeProto | None:
+    return next((entry for entry in node.attribute if entry.name == name), None)
+
+
+def int_attribute(node: NodeProto, name: str, default: int = 0) -> int:
+    entry = attribute(node, name)
+    return default if entry is None else entry.i
+
+
+def opsets(model: ModelProto) -> dict[str, int]:
+    return {"" if entry.domain == "ai.onnx" else entry.domain: entry.version for entry in model.opset_import}
+
+
+def bodies(node: NodeProto) -> list[GraphProto]:
+    found: list[GraphProto] = []
+    for entry in node.attribute[:]:  # Slicing is much faster than protobuf's own iteration.
+        if entry.type in _GRAPH_KINDS:
+            found += [entry.g] if entry.HasField("g") else entry.graphs
+    return found
+
+
+def graphs(graph: GraphProto) -> list[GraphProto]:
+    """The graph and every graph inside it, outer ones first."""
+    found = [graph]
+    for current in found:
+        for node in current.node:
+            if node.attribute:
+                found += bodies(node)
+    return found
+
+
+def nodes(graph: GraphProto) -> Iterator[NodeProto]:
+    for scope in graphs(graph):
+        yield from scope.node
+
+
+def function_nodes(model: ModelProto) -> Iterator[NodeProto]:
+    for function in model.functions:
+        yield from with_nested(function.node)
+
+
+def with_nested(outer: Iterable[NodeProto]) -> Iterator[NodeProto]:
+    for node in outer:
+        yield node
+        for body in bodies(node):
+            yield from nodes(body)
+
+
+def tensors(model: ModelProto) -> list[TensorProto]:
+    """Every dense tensor in the model's graphs and functions."""
+    found = list(model.graph.initializer)
+    owners: list[Any] = [model.graph, *model.functions]
+    for owner in owners:
+        for node in owner.node:
+            for entry in node.attribute[:]:
+                kind = entry.type
+                if kind in _TENSOR_KINDS:
+                    found += [entry.t] if entry.HasField("t") else entry.tensors
+                elif kind in _GRAPH_KINDS:
+                    for body in [entry.g] if entry.HasField("g") else entry.graphs:
+                        found += body.initializer
+                        owners.append(body)
+    return found
+
+
+def given_names(graph: GraphProto) -> list[str]:
+    """The values that exist before any of the graph's nodes runs."""
+    names = [value.name for value in graph.input] + [tensor.name for tensor in graph.initializer]
+    return list(dict.fromkeys(names + [sparse.values.name for sparse in graph.sparse_initializer]))
+
+
+def defined_names(graph: GraphProto) -> list[str]:
+    return given_names(graph) + [name for node in graph.node for name in node.output[:] if name]
+
+
+def reads(node: NodeProto) -> list[str]:
+    """The node's inputs, then the outer values that its bodies read."""
+    names = node.input[:]
+    for body in bodies(node) if node.attribute else ():
+        inner = set(defined_names(body))
+        wanted = [name for child in body.node for name in reads(child)]
+        names += [name for name in wanted + [value.name for value in body.output] if name not in inner]
+    return names
+
+
+def redirect_reads(graph: GraphProto, renames: Mapping[str, str]) -> None:
+    """Make every node, at any depth, read the new name in place of the old."""
+    if renames:
+        for node in nodes(graph):
+            rename_in(node.input, renames)
+
+
+def rename_in(names: Any, renames: Mapping[str, str]) -> None:
+    for position, name in enumerate(names[:]):
+        if name in renames:
+            names[position] = renames[name]
+
+
+def keep_only(items: Any, keep: Callable[[Any], object]) -> int:
+    """Filter a repeated field in place, without copying what stays. Returns the number removed."""
+    listed = list(items)
+    dropped = {id(item) for item in listed if not keep(item)}
+    if dropped:
+        # Deleting one by one would shift the rest each time.
+        items.sort(key=lambda item: id(item) in dropped)
+        del items[len(listed) - len(dropped) :]
+    return len(dropped)
+
+
+def sort_nodes(graph: GraphProto) -> None:
+    """Put each node after those that it reads, and otherwise leave the order alone."""
+    listed = list(graph.node)
+    producers = {name: index for index, node in enumerate(listed) for name in node.output[:] if name}
+    needs = [[producers[name] for name in reads(node) if name in producers] for node in listed]
+    if all(max(needed, default=-1) < index for index, needed in enumerate(needs)):
+        return
+    places: dict[int, int] = {}
+    for start in range(len(listed)):
+        path = {} if start in places else {start: iter(needs[start])}
+        while path:
+            index = next(reversed(path))
+            need = next((other for other in path[index] if other not in places), None)
+            if need is None:
+                places[index] = len(places)
+                path.popitem()
+            elif need in path:
+                name = listed[need].name or listed[need].output[0]
+                raise GuardError(f"the graph has a cycle through {name!r}; export the model again")
+            else:
+                path[need] = iter(needs[need])
+    place_of = {id(listed[index]): place for index, place in places.items()}
+    graph.node.sort(key=lambda node: place_of[id(node)])
+
+
+class Names:
+    """Hands out names that are not yet taken."""
+
+    def __init__(self, taken: Iterable[str]) -> None:
+        self._taken = set(taken)
+        self._suffixes: dict[str, int] = {}
+
+    @classmethod
+    def of(cls, graph: GraphProto) -> "Names":
+        """Free of every value name and node name in the graph."""
+        scopes = graphs(graph)
+        values = [name for scope in scopes for name in defined_names(scope)]
+        return cls(values + [node.name for scope in scopes for node in scope.node])
+
+    def fresh(self, wish: str) -> str:
+        name = wish
+        while name in self._taken:
+            self._suffixes[wish] = self._suffixes.get(wish, 0) + 1
+            name = f"{wish}_{self._suffixes[wish]}"
+        self._taken.add(name)
+        return name
