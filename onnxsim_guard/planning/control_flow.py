@@ -1,0 +1,68 @@
+"""The types that flow into the bodies of If, Loop and Scan, and out of them."""
+
+from collections.abc import Callable, Sequence
+
+from onnx import GraphProto, TensorProto
+
+from onnxsim_guard.model import scopes
+from onnxsim_guard.model.types import UNKNOWN, Type
+from onnxsim_guard.planning.dataflow import Step
+
+# Projects a body, given its inputs' types, and returns its outputs' types. A later call for the
+# same body replaces the earlier one.
+Enter = Callable[[GraphProto, Sequence[Type]], list[Type]]
+
+# Each guess at a loop's shapes projects the loops inside it again.
+_DEEPEST_GUESS = 3
+
+
+def output_types(step: Step, enter: Enter, condition: bool | None) -> list[Type] | None:
+    """By position. None leaves the outputs to ONNX's inference."""
+    bodies = scopes.bodies(step.node)
+    given = [value.type if value else UNKNOWN for value in step.inputs]
+    if step.op == "If" and len(bodies) == 2:
+        by_name = {entry.name: enter(entry.g, ()) for entry in step.node.attribute if entry.HasField("g")}
+        then, otherwise = by_name.get("then_branch", []), by_name.get("else_branch", [])
+        if condition is not None:
+            return then if condition else otherwise
+        return [a.shared_with(b) for a, b in zip(then, otherwise, strict=False)]
+    if step.op == "Loop" and len(bodies) == 1:
+        return _loop(step, bodies[0], given[2:], enter)
+    for body in bodies:
+        enter(body, _scan_inputs(step, given) if step.op == "Scan" else ())
+    return None
+
+
+def _loop(step: Step, body: GraphProto, carried: list[Type], enter: Enter) -> list[Type]:
+    """A carried value may change shape on each turn, so a dimension counts only if it is proven not to."""
+    counters = [
+        Type(element, Type.from_proto(value.type).shape)
+        for element, value in zip((TensorProto.INT64, TensorProto.BOOL), body.input, strict=False)
+    ]
+    guesses = 2 if step.depth < _DEEPEST_GUESS else 0
+    while True:
+        if not guesses:
+            carried = [Type(type_.element) for type_ in carried]
+        results = enter(body, counters + carried)[1:]
+        widened = [before.shared_with(after) for before, after in zip(carried, results, strict=False)]
+        if widened == carried or not guesses:
+            break
+        carried, guesses = widened, guesses - 1
+    stacked = [Type(t.element, None if t.shape is None else (None, *t.shape)) for t in results[len(carried) :]]
+    return carried + stacked
+
+
+def _scan_inputs(step: Step, given: list[Type]) -> list[Type]:
+    if not step.has_input(0) or scopes.attribute(step.node, "directions"):
+        return []  # Opset 8's Scan, with its batch axis: the body's declarations stand.
+    count = scopes.int_attribute(step.node, "num_scan_inputs")
+    states, scanned = given[: len(given) - count], given[len(given) - count :]
+    axes = scopes.attribute(step.node, "scan_input_axes")
+    return states + list(map(_without_axis, scanned, axes.ints if axes else [0] * count))
+
+
+def _without_axis(type_: Type, axis: int) -> Type:
+    if not type_.shape:
+        return Type(type_.element)
+    axis %= len(type_.shape)
+    return Type(type_.element, type_.shape[:axis] + type_.shape[axis + 1 :])

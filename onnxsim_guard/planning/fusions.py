@@ -1,0 +1,151 @@
+"""What onnxsim's fusions need of the stored constants, and what they would add."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from onnx import TensorProto
+
+from onnxsim_guard.model.types import Type
+from onnxsim_guard.planning.dataflow import Step, Value
+from onnxsim_guard.planning.explanation import budget_remedy
+from onnxsim_guard.planning.policy import Plan
+from onnxsim_guard.planning.projection import Projection
+from onnxsim_guard.report import Action, Decision, Reason
+from onnxsim_guard.sizes import KIB, format_size
+
+_MATRIX_PRODUCTS = ("MatMul", "Gemm")
+_BETWEEN_PROJECTION_AND_SOFTMAX = frozenset({"Add", "Div", "MatMul", "Mul", "Reshape", "Transpose"})
+_ATTENTION_DEPTH = 10
+
+
+@dataclass(frozen=True)
+class Growth:
+    """A fusion at `step` that stores more than it frees, unless `weight` is hidden from it."""
+
+    weight: Value
+    step: Step
+    added: int
+    nodes_removed: int
+
+
+def shields(plan: Plan) -> dict[str, Decision]:
+    """The constants to hide, so that the fusions still to come keep within the budget."""
+    projection = plan.projection
+    if not projection.draft.options.perform_optimization:
+        return {}
+    growths = [growth for growth in (*_copied_kernels(projection), *_outer_products(projection)) if growth.added > KIB]
+    hidden, spent = {}, 0
+    for growth in sorted(growths, key=lambda growth: growth.added / growth.nodes_removed):
+        if plan.budget.fits(plan.size + spent, growth.added):
+            spent += growth.added
+            continue
+        detail = f"fusing it with {growth.weight.name} adds {format_size(growth.added)}, more than the budget has left"
+        remedy = budget_remedy(plan.budget, plan.size + spent + growth.added + plan.budget.reserve)
+        hidden[growth.weight.name] = Decision(
+            growth.step.name, growth.step.op, Action.HELD, Reason.FUSION_GROWTH, growth.added, detail, remedy
+        )
+    return hidden
+
+
+def scaling_of(conv: Step) -> Step | None:
+    """The BatchNormalization or constant Mul that would be multiplied into this convolution's weight."""
+    if conv.op not in ("Conv", "ConvTranspose") or not conv.has_input(1) or not conv.outputs:
+        return None
+    after = _only_reader(conv.output)
+    if after and after.op == "Add" and _stored_operand(after):  # It becomes the bias first.
+        after = _only_reader(after.output)
+    if after and (after.op == "BatchNormalization" or (after.op == "Mul" and _stored_operand(after))):
+        return after
+    before = conv.input(0).producer
+    is_scaled = before and before.op == "Mul" and _stored_operand(before) and _only_reader(before.output)
+    return before if is_scaled else None
+
+
+def is_matrix_weight(value: Value) -> bool:
+    """Read only as the right side of matrix products. Fusions ask that it be constant, not what it holds."""
+    return not value.exported and all(
+        step.op in _MATRIX_PRODUCTS and step.has_input(0) and not step.input(0).constant and step.inputs[2:] != [value]
+        for step in value.readers
+    )
+
+
+def attention_weights(projection: Projection) -> Iterator[list[Value]]:
+    """The query, key and value weights of each unmasked self-attention, which onnxsim packs into one."""
+    for step in projection.steps:
+        scores = step.input(0).producer if step.op == "Softmax" and step.has_input(0) else None
+        mix = _only_reader(step.output) if scores and scores.op in ("Div", "MatMul", "Mul") else None
+        if mix and mix.op == "MatMul":
+            by_input: defaultdict[Value, list[Value]] = defaultdict(list)
+            for product in _products_behind(mix):
+                source = product.input(0)
+                reshape = source.producer if product.op == "Gemm" else None
+                by_input[reshape.input(0) if reshape and reshape.op == "Reshape" else source].append(product.input(1))
+            yield from (weights for weights in by_input.values() if len(weights) == 3)
+
+
+def is_scale_in_chain(value: Value) -> bool:
+    """An operand of one of two Muls in a row, which onnxsim multiplies together."""
+    return any(
+        _inner_mul(step) or ((after := _only_reader(step.output)) and _inner_mul(after))
+        for step in value.readers
+        if step.op == "Mul" and step.outputs
+    )
+
+
+def _copied_kernels(projection: Projection) -> Iterator[Growth]:
+    for value in projection.values.values():
+        if value.is_stored_constant and len(value.readers) + value.exported > 1:
+            fused = [scale for step in value.readers if (scale := scaling_of(step)) and step.input(1) is value]
+            if fused:
+                copies = len(fused) - (len(fused) == len(value.readers) + value.exported)
+                yield Growth(value, fused[0], copies * value.nbytes, len(fused))
+
+
+def _outer_products(projection: Projection) -> Iterator[Growth]:
+    merged: dict[Step, Type] = {}
+    for step in projection.steps:
+        inner = _inner_mul(step)
+        first, second = (_stored_operand(inner), _stored_operand(step)) if inner else (None, None)
+        if inner and first and second:
+            so_far = merged.get(inner, first.type)
+            try:
+                shape = np.broadcast_shapes(so_far.static or (), second.type.static or ())
+            except ValueError:
+                continue
+            merged[step] = Type(second.type.element, shape)
+            freed = (so_far.nbytes or 0) * (inner in merged or len(first.readers) == 1)
+            freed += second.nbytes * (len(second.readers) == 1)
+            yield Growth(second, step, (merged[step].nbytes or 0) - freed, 1)
+
+
+def _inner_mul(step: Step) -> Step | None:
+    if step.op != "Mul" or not _stored_operand(step):
+        return None
+    inner = next((value.producer for value in step.reads if not value.constant and _only_reader(value)), None)
+    return inner if inner and inner.op == "Mul" and _stored_operand(inner) else None
+
+
+def _products_behind(step: Step) -> list[Step]:
+    """The nearest matrix products with a stored float weight on each path back from `step`."""
+    found: dict[Step, None] = {}
+    frontier = {step: None}
+    for _ in range(_ATTENTION_DEPTH):
+        producers = [value.producer for current in frontier for value in current.reads if value.producer]
+        frontier = {}
+        for producer in producers:
+            weight = producer.input(1) if producer.op in _MATRIX_PRODUCTS and producer.has_input(1) else None
+            if weight and weight.is_stored_constant and weight.type.element == TensorProto.FLOAT:
+                found[producer] = None
+            elif producer.op in _BETWEEN_PROJECTION_AND_SOFTMAX:
+                frontier[producer] = None
+    return list(found)
+
+
+def _only_reader(value: Value) -> Step | None:
+    return value.readers[0] if len(value.readers) == 1 and not value.exported and value.readers[0].outputs else None
+
+
+def _stored_operand(step: Step) -> Value | None:
+    return next((value for value in step.reads if value.is_stored_constant), None)

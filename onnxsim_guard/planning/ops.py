@@ -1,0 +1,30 @@
+"""Families of ONNX ops that the analyses and rewrites treat alike."""
+
+
+def _ops(names: str) -> frozenset[str]:
+    return frozenset(names.split())
+
+
+RANDOM = _ops("Bernoulli Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike")
+QUANTIZING = _ops("DequantizeLinear QuantizeLinear")
+SPREADING = _ops("Expand Tile")
+
+# Each output element depends on the input elements at its own place, after broadcasting.
+VARIADIC = _ops("Max Mean Min Sum")
+BROADCASTING = VARIADIC | _ops("""
+    Add And BitShift BitwiseAnd BitwiseOr BitwiseXor Div Equal Greater GreaterOrEqual Less
+    LessOrEqual Mod Mul Or Pow Sub Where Xor""")
+# The same, where any further inputs are scalar settings.
+UNARY = _ops("""
+    Abs Acos Acosh Asin Asinh Atan Atanh BitwiseNot Cast Ceil Celu Clip Cos Cosh Elu Erf Exp Floor
+    Gelu HardSigmoid HardSwish IsInf IsNaN LeakyRelu Log Mish Neg Not Reciprocal Relu Round Selu
+    Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Tan Tanh ThresholdedRelu""")
+ELEMENTWISE = BROADCASTING | UNARY
+
+# The first input's bytes come out unchanged and in order.
+RESHAPING = _ops("Flatten Identity Reshape Squeeze Unsqueeze")
+# Every output element is a copy of an element of the first input.
+COPYING = RESHAPING | SPREADING | _ops("Gather GatherElements GatherND Slice Split Transpose")
+
+# The input that spells out the result's shape, one element for each axis.
+SHAPE_INPUT = {"ConstantOfShape": 0, "Expand": 1, "Reshape": 1}
