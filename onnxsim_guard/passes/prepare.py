@@ -1,0 +1,71 @@
+"""From the user's model to a draft: overrides applied, functions inlined, names unique."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from onnx import GraphProto, ModelProto, ValueInfoProto, inliner
+
+from onnxsim_guard.errors import GuardError, first_line
+from onnxsim_guard.model import scopes, validation
+from onnxsim_guard.model.draft import Draft, copy_of
+from onnxsim_guard.model.weights import Weights
+from onnxsim_guard.options import Options
+from onnxsim_guard.passes import constants, overrides
+from onnxsim_guard.passes.naming import make_names_unique
+
+
+@dataclass(frozen=True)
+class Prepared:
+    draft: Draft
+    # The inputs and outputs that the result must declare.
+    inputs: list[ValueInfoProto]
+    outputs: list[ValueInfoProto]
+    # For each node that had to be renamed, its name in the input.
+    former_names: Mapping[str, str]
+
+
+def prepare(original: ModelProto, weights: Weights, options: Options) -> Prepared:
+    model = copy_of(original)
+    if options.inline_functions and model.functions:
+        model = _inline_functions(model)
+    graph = model.graph
+    overrides.apply(model, options)
+    declared = GraphProto(input=graph.input, output=graph.output)
+
+    former_names = make_names_unique(graph)
+    graphs = scopes.graphs(graph)
+    for body in graphs[1:]:
+        graph.sparse_initializer.extend(body.sparse_initializer)
+        body.ClearField("sparse_initializer")
+    variables = _variables(model, graphs, options)
+    parameters = (
+        entry
+        for scope in graphs
+        for note in scope.quantization_annotation
+        for entry in note.quant_parameter_tensor_names
+    )
+    protected = frozenset(entry.value for entry in parameters) | _read_by_training(model)
+    draft = Draft(model, weights, options, variables, protected)
+    constants.lift(draft)
+    return Prepared(draft, list(declared.input), list(declared.output), former_names)
+
+
+def _inline_functions(model: ModelProto) -> ModelProto:
+    try:
+        inlined = inliner.inline_local_functions(model, convert_version=True)
+    except Exception as error:  # The inliner's errors have no common base.
+        raise GuardError(f"the functions cannot be inlined ({first_line(error)}); drop --inline-functions") from error
+    validation.check_structure(inlined)
+    return inlined
+
+
+def _variables(model: ModelProto, graphs: list[GraphProto], options: Options) -> frozenset[str]:
+    stored = {tensor.name for graph in graphs for tensor in graph.initializer}
+    if not options.initializers_as_constants:
+        return frozenset(stored)
+    bindings = (entry for info in model.training_info for entry in (*info.initialization_binding, *info.update_binding))
+    return frozenset(stored & {*(value.name for graph in graphs for value in graph.input), *(b.key for b in bindings)})
+
+
+def _read_by_training(model: ModelProto) -> frozenset[str]:
+    return frozenset(name for info in model.training_info for node in info.algorithm.node for name in node.input)

@@ -1,0 +1,130 @@
+"""Keeping the bytes of large weights away from onnxsim, without losing its fusions.
+
+A weight goes to onnxsim in one of three ways:
+- whole, if a fusion needs its values. Only a batch at a time goes whole, over several runs.
+- hollow, a constant with no bytes, if fusions only ask that it be constant. It is listed as an
+  output too, which keeps onnxsim from merging it with the other hollow weights.
+- hidden, as a graph input.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+import numpy as np
+from onnx import ModelProto, helper
+
+from onnxsim_guard.model import scopes
+from onnxsim_guard.model.weights import is_external, is_plain
+from onnxsim_guard.planning import fusions
+from onnxsim_guard.planning.dataflow import Value
+from onnxsim_guard.planning.projection import Projection
+from onnxsim_guard.sizes import KIB, MIB
+
+BATCH_BYTES = 16 * MIB
+# A model with no more than this in large weights goes whole.
+SMALL_MODEL_BYTES = 4 * MIB
+LARGE_WEIGHT_BYTES = 32 * KIB
+_LARGEST_VECTOR = MIB
+_LARGEST_OPERAND = 128 * MIB
+_IDENTITY_READERS = frozenset({"Add", "And", "Div", "Mul", "Or", "Pow", "Sub"})
+
+
+@dataclass
+class Aside:
+    hidden: list[Value] = field(default_factory=list)
+    hollow: list[Value] = field(default_factory=list)
+    whole: list[Value] = field(default_factory=list)
+    # Whether some fusion has yet to get its turn.
+    unfinished: bool = False
+
+    def apply(self, model: ModelProto) -> None:
+        main = model.graph
+        inputs = {value.name for value in main.input}
+        hidden = inputs | {value.name for value in self.hidden}
+        for graph in scopes.graphs(main):
+            scopes.keep_only(graph.initializer, lambda tensor: tensor.name not in hidden)
+        main.ClearField("sparse_initializer")
+        main.input.extend(
+            helper.make_value_info(v.name, v.type.to_proto()) for v in self.hidden if v.name not in inputs
+        )
+        main.output.extend(helper.make_value_info(value.name, value.type.to_proto()) for value in self.hollow)
+
+
+def hide_only(projection: Projection, names: Iterable[str]) -> Aside:
+    """Hide the named constants, and those that onnxsim must not take for constants or would lose."""
+    sparse = (tensor.values.name for tensor in projection.draft.model.graph.sparse_initializer)
+    values = projection.values
+    variables = (name for name in sorted(projection.draft.variables) if name in values and values[name].tensor)
+    return Aside([values[name] for name in dict.fromkeys([*names, *sparse, *variables])])
+
+
+def large_weights(projection: Projection) -> list[Value]:
+    return [
+        value
+        for value in projection.values.values()
+        if value.constant
+        and value.tensor
+        and is_external(value.tensor)
+        and value.nbytes >= LARGE_WEIGHT_BYTES
+        # A body cannot return a graph input.
+        and not (value.exported and value.graph is not projection.graphs[0])
+    ]
+
+
+def choose(projection: Projection, shielded: Iterable[str], already_whole: set[str]) -> Aside:
+    """`already_whole` names the weights that have had their turn in an earlier run."""
+    aside = hide_only(projection, shielded)
+    hidden = set(aside.hidden)
+    large = [value for value in large_weights(projection) if value not in hidden]
+    if sum(value.nbytes for value in large) <= SMALL_MODEL_BYTES:
+        return aside
+    if not projection.draft.options.perform_optimization:
+        aside.hidden += large
+        return aside
+
+    def waiting(groups: Iterable[list[Value]]) -> list[list[Value]]:
+        return [group for group in groups if any(value.name not in already_whole for value in group)]
+
+    # The attention fusion would read a hollow weight, so it gets runs that have none.
+    fuses_attention = projection.draft.options.runs("fuse_attention")
+    attention = waiting(fusions.attention_weights(projection)) if fuses_attention else []
+    room = BATCH_BYTES
+    for group in attention + waiting([value] for value in large if _values_matter(projection, value)):
+        if room > 0:
+            aside.whole += group
+            room -= sum(value.nbytes for value in group)
+        else:
+            aside.unfinished = True
+    aside.unfinished |= bool(attention)
+    whole = set(aside.whole)
+    for value in large:
+        if value in whole or (len(value.type.shape or ()) == 1 and value.nbytes <= _LARGEST_VECTOR):
+            continue
+        if not attention and value.graph is projection.graphs[0] and fusions.is_matrix_weight(value):
+            aside.hollow.append(value)
+        else:
+            aside.hidden.append(value)
+    return aside
+
+
+def _values_matter(projection: Projection, value: Value) -> bool:
+    if any(step.inputs[1:2] == [value] and fusions.scaling_of(step) for step in value.readers):
+        return True
+    if value.graph is not projection.graphs[0] and fusions.is_matrix_weight(value):
+        return True  # A body's weight cannot be an output of the model, so it cannot be hollow.
+    if value.nbytes > _LARGEST_OPERAND or not any(step.op in _IDENTITY_READERS for step in value.readers):
+        return False
+    return fusions.is_scale_in_chain(value) or _may_be_neutral_or_mask(projection, value)
+
+
+def _may_be_neutral_or_mask(projection: Projection, value: Value) -> bool:
+    """onnxsim drops an operand of all zeros or all ones, and recognises a causal mask."""
+    if value.tensor is None or not is_plain(value.type.element):
+        return False
+    elements = projection.draft.weights.array(value.tensor, lazily=True).reshape(-1)
+    sample = elements[np.linspace(0, elements.size - 1, 16, dtype=np.int64)]
+    shape = value.type.static or ()
+    is_mask = len(shape) == 4 and shape[:2] == (1, 1) and shape[2] == shape[3] and sample[0] == 0
+    # Only grouped-query attention, which repeats its keys with an Expand, is matched by its mask.
+    is_mask = is_mask and any(step.op == "Expand" and not step.constant for step in projection.steps)
+    return bool(is_mask or (sample == 0).all() or (sample == 1).all())

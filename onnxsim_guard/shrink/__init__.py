@@ -1,0 +1,1 @@
+"""Rebuilding stored constants from the patterns in them."""
