@@ -1,0 +1,38 @@
+"""Simplify ONNX models with onnxsim, without letting constant folding bloat them."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from onnxsim_guard.api import Result, plan, simplify_safe
+    from onnxsim_guard.api import simplify_safe as simplify
+    from onnxsim_guard.errors import GuardError
+    from onnxsim_guard.options import Fold
+    from onnxsim_guard.patching import patch
+    from onnxsim_guard.report import Decision, Report
+
+__version__ = "0.1.0"
+__all__ = ["Decision", "Fold", "GuardError", "Report", "Result", "patch", "plan", "simplify", "simplify_safe"]
+
+# Names load on first use, so that the command can answer --help without importing onnx.
+_HOMES = {
+    "Decision": "report",
+    "Fold": "options",
+    "GuardError": "errors",
+    "Report": "report",
+    "Result": "api",
+    "patch": "patching",
+    "plan": "api",
+    "simplify": "api",
+    "simplify_safe": "api",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), "simplify_safe" if name == "simplify" else name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

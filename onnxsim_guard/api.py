@@ -1,0 +1,130 @@
+"""The Python entry points."""
+
+import inspect
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import onnx
+from onnx import ModelProto
+
+from onnxsim_guard.errors import explained
+from onnxsim_guard.job import Job
+from onnxsim_guard.model.draft import copy_of
+from onnxsim_guard.model.reading import ModelLike
+from onnxsim_guard.options import Fold, Options, Shapes, make_options
+from onnxsim_guard.report import Report, Verdict
+
+Size = str | int
+
+
+class Result(tuple[ModelProto, bool]):
+    """`(model, ok)`, as onnxsim returns it, with the run's report attached."""
+
+    report: Report
+
+    def __new__(cls, model: ModelProto, ok: bool, report: Report) -> Self:
+        result = super().__new__(cls, (model, ok))
+        result.report = report
+        return result
+
+    def __getnewargs__(self) -> tuple[ModelProto, bool, Report]:
+        return self[0], self[1], self.report
+
+    @property
+    def model(self) -> ModelProto:
+        return self[0]
+
+    @property
+    def ok(self) -> bool:
+        return self[1]
+
+
+def simplify_safe(
+    model: ModelLike,
+    check_n: int = 0,
+    perform_optimization: bool = True,
+    skip_fuse_bn: bool = False,
+    overwrite_input_shapes: Shapes | None = None,
+    test_input_shapes: Shapes | None = None,
+    skipped_optimizers: Iterable[str] | None = None,
+    skip_constant_folding: bool = False,
+    skip_shape_inference: bool = False,
+    input_data: Mapping[str, Any] | None = None,
+    dynamic_input_shape: bool = False,
+    custom_lib: str | None = None,
+    include_subgraph: bool = False,
+    unused_output: Iterable[str] | None = None,
+    tensor_size_threshold: Size | None = None,
+    mutable_initializer: bool = False,
+    *,
+    initializers_as_constants: bool = True,
+    inline_functions: bool = False,
+    import_custom_schemas: bool = True,
+    input_shapes: Shapes | None = None,
+    target_opset_version: int | str | None = None,
+    extra_optimizers: Sequence[str] | None = None,
+    custom_rewriter: Callable[[ModelProto], ModelProto | bool | None] | None = None,
+    function_rewrite_rules: Sequence[Any] | None = None,
+    check_rtol: float = 1e-4,
+    check_atol: float = 1e-5,
+    input_fill: str = "random",
+    providers: Sequence[Any] | None = None,
+    gemm_fusion_backend: str = "ort_cpu",
+    profile: str | None = None,
+    ort_profile: str | None = None,
+    merge_ort_profile: bool = False,
+    output_path: str | os.PathLike[str] | None = None,
+    external_data_threshold: Size = "100MB",
+    range_opt: bool = False,
+    certify: bool | None = None,
+    check_hazards: bool = False,
+    check_gradients: bool = False,
+    gradient_precision: str = "fp32",
+    max_size: Size | None = None,
+    max_growth: Size | None = None,
+    never_fold: str | Iterable[str] | None = None,
+    always_fold: str | Iterable[str] | None = None,
+    allow_bloat: bool = False,
+    should_fold: Callable[[Fold], bool | None] | None = None,
+    narrow: bool = True,
+    downcast_float64: bool = False,
+    shrink: bool = False,
+) -> Result:
+    """Simplify a model without bloating it. The caller's model is not changed.
+
+    The arguments up to `gradient_precision` are those of `onnxsim.simplify`; docs/api.md describes
+    the rest. `ok` is False only if `check_n` found different outputs. With `output_path`, the model
+    is saved there, and the one returned leaves any side file unloaded. Raises GuardError.
+    """
+    options = _options(locals())
+    with explained("simplify the model", "check its files"), Job(model, options, _path(output_path)) as job:
+        draft, report = job.run()
+        if report.output and os.path.isfile(report.output):  # It may have replaced the draft's source.
+            result = onnx.load(report.output, load_external_data=False)
+        else:
+            result = copy_of(draft.model)
+            draft.weights.load_into(result)
+    return Result(result, report.check.verdict is not Verdict.DIFFERENT, report)
+
+
+def plan(model: ModelLike, **options: Any) -> Report:
+    """What `simplify_safe` would fold and hold, and why. It takes the same keywords, and folds nothing."""
+    arguments = inspect.signature(simplify_safe).bind(model, **options)
+    arguments.apply_defaults()
+    with explained("read the model", "check its files"), Job(model, _options(arguments.arguments)) as job:
+        return job.plan()
+
+
+def _options(arguments: Mapping[str, Any]) -> Options:
+    given = {
+        name: value for name, value in arguments.items() if name not in ("model", "output_path", "dynamic_input_shape")
+    }
+    if (shapes := given.pop("input_shapes")) is not None:
+        given |= {"overwrite_input_shapes": shapes, "test_input_shapes": shapes}
+    return make_options(**given)
+
+
+def _path(path: str | os.PathLike[str] | None) -> Path | None:
+    return None if path is None else Path(path)

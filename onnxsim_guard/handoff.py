@@ -1,0 +1,184 @@
+"""Handing a draft to onnxsim, with its marks on and its weights aside, and taking the result back."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from onnx import GraphProto, ModelProto
+
+from onnxsim_guard.errors import GuardError
+from onnxsim_guard.isolation import WorkError, isolated
+from onnxsim_guard.model import scopes
+from onnxsim_guard.model.decoding import decode_copy
+from onnxsim_guard.model.draft import Draft, copy_of
+from onnxsim_guard.model.encoding import encode
+from onnxsim_guard.model.types import Type
+from onnxsim_guard.passes import annotations, constants, set_aside
+from onnxsim_guard.passes.hold import Marks, steps_to_mark, would_be_damaged
+from onnxsim_guard.passes.naming import make_names_unique
+from onnxsim_guard.passes.prune import prune
+from onnxsim_guard.passes.set_aside import Aside
+from onnxsim_guard.passes.shapes import save_shapes
+from onnxsim_guard.planning.dataflow import Step
+from onnxsim_guard.planning.orders import Orders
+from onnxsim_guard.planning.projection import Projection
+from onnxsim_guard.report import Action, Decision
+from onnxsim_guard.sizes import PROTOBUF_LIMIT
+from onnxsim_guard.upstream import simplifier
+from onnxsim_guard.verify import contract
+
+# These copy a body's nodes into the outer graph, and lose the nodes' domains on the way.
+_FLATTENING_PASSES = {"If": "eliminate_if_with_const_cond", "Loop": "eliminate_loop_with_const_trip_count"}
+
+
+class Handoffs:
+    """The runs of onnxsim on one draft."""
+
+    def __init__(self, orders: Orders) -> None:
+        self._orders = orders
+        self._already_whole: set[str] = set()
+        self._count = 0
+
+    def simplify(self, projection: Projection, kept: Mapping[Step, Decision], shielded: list[str]) -> bool:
+        """Returns whether more weights are waiting for their turn."""
+        options = projection.draft.options
+        marked = steps_to_mark(projection, kept, self._orders)
+        if options.has_foreign_rewrites:
+            aside = set_aside.hide_only(projection, shielded)
+        else:
+            # With its weight hidden, a held Transpose needs no mark, and can still melt into a Gemm.
+            transposes = {s for s in marked if s.op == "Transpose" and s in kept and not self._orders.given(s)}
+            transposes = {s for s in transposes if kept[s].action is Action.HELD and not s.input(0).exported}
+            marked = [step for step in marked if step not in transposes]
+            hidden = shielded + sorted(step.input(0).name for step in transposes)
+            aside = set_aside.choose(projection, hidden, self._already_whole)
+        self._already_whole.update(value.name for value in aside.whole)
+        skipped = self._unsafe_passes(projection, marked) + ["fuse_attention"] * bool(aside.hollow)
+        self._count += 1
+        _exchange(projection, marked, aside, simplifier.arguments_for(options, skipped, profiled=self._count == 1))
+        return aside.unfinished
+
+    def _unsafe_passes(self, projection: Projection, marked: list[Step]) -> list[str]:
+        if len(projection.graphs) == 1:
+            return []
+        has_domain = any(step.depth for step in marked) or any(
+            step.depth and step.node.domain for step in projection.steps
+        )
+        pinned = {step.op for step in projection.steps if step.has_bodies and self._orders.forbids(step)}
+        return [name for op, name in _FLATTENING_PASSES.items() if has_domain or op in pinned]
+
+
+def run_only(projection: Projection, *, needs_weights: bool, **arguments: Any) -> ModelProto:
+    """Have onnxsim do one thing and no simplifying. Returns its model, for the metadata."""
+    large = [] if needs_weights else set_aside.large_weights(projection)
+    aside = set_aside.hide_only(projection, (value.name for value in large))
+    marked = [step for step in projection.steps if would_be_damaged(step)]
+    return _exchange(projection, marked, aside, simplifier.IDLE | arguments)
+
+
+def _exchange(projection: Projection, marked: list[Step], aside: Aside, arguments: dict[str, Any]) -> ModelProto:
+    draft, marks = projection.draft, Marks(marked)
+    options = draft.options
+    save_shapes(projection)
+    view = _acceptable_copy(draft.model)
+    aside.apply(view)
+    marks.apply(view)
+    hollow = frozenset(value.name for value in aside.hollow)
+    if encode(view, draft.weights).size - sum(value.nbytes for value in aside.hollow) > PROTOBUF_LIMIT:
+        raise GuardError(
+            "onnxsim would need over 2 GiB of weights at once; drop --enable-optimization and any rewriter"
+        )
+    sent = GraphProto(input=view.graph.input, output=view.graph.output)
+    raised: list[Exception] = []
+    if rewriter := arguments.get("custom_rewriter"):
+        arguments["custom_rewriter"] = _behind_marks(rewriter, marks, raised)
+
+    def work() -> bytes:
+        draft.weights.load_into(view, but=hollow)
+        return simplifier.simplify(view, options, arguments)
+
+    # A child could not use the parent's accelerator, and a rewriter's side effects would be lost.
+    data = isolated(work, "onnxsim", fork=not rewriter and not options.providers)
+    if raised:
+        raise raised[0]
+    result = decode_copy(data, draft.weights)
+    del data
+    marks.release(result)
+    _take_back(draft, result, sent, aside)
+    return result
+
+
+def _acceptable_copy(model: ModelProto) -> ModelProto:
+    """Smooth over what runtimes accept and onnxsim does not."""
+    view = copy_of(model)
+    view.ir_version = max(view.ir_version, 4)
+    view.ClearField("training_info")
+    for graph in scopes.graphs(view.graph):
+        graph.name = graph.name or "graph"
+    for value in view.graph.input:
+        value.type.CopyFrom(Type.from_proto(value.type).to_proto())
+    return view
+
+
+def _behind_marks(
+    rewriter: Callable[[ModelProto], Any], marks: Marks, raised: list[Exception]
+) -> Callable[[ModelProto], Any]:
+    def rewrite(model: ModelProto) -> Any:
+        if raised:
+            return False
+        marks.release(model)
+        try:
+            rewritten = rewriter(model)
+        except Exception as error:  # onnxsim would swallow it and start again.
+            raised.append(error)
+            return False
+        if rewritten is False:
+            return False
+        rewritten = model if rewritten is None else rewritten
+        marks.apply(rewritten)
+        return rewritten
+
+    return rewrite
+
+
+def _take_back(draft: Draft, result: ModelProto, sent: GraphProto, aside: Aside) -> None:
+    graph = result.graph
+    change = contract.renamed_or_retyped("input", sent.input, graph.input)
+    change = change or contract.renamed_or_retyped("output", sent.output, graph.output)
+    change = change or contract.pinned_input(sent.input, graph.input)
+    if change and not draft.options.has_foreign_rewrites:
+        raise WorkError(change)
+    # Hidden weights return to the main graph, from where every body can read them.
+    present = {name for scope in scopes.graphs(graph) for name in scopes.defined_names(scope)}
+    graph.initializer.extend(value.tensor for value in aside.hidden if value.tensor)
+    hidden = {value.name for value in aside.hidden}
+    declared = {value.name for value in draft.model.graph.input}
+    scopes.keep_only(graph.input, lambda value: value.name in declared or value.name not in hidden)
+    stored = draft.model.graph.initializer
+    graph.initializer.extend(
+        t
+        for t in stored
+        if (t.name in draft.protected and t.name not in present) or (t.name in declared and t.name not in hidden)
+    )
+    adopt(draft, result, redeclared=bool(change))
+    constants.lift(draft)
+    prune(draft)
+
+
+def adopt(draft: Draft, result: ModelProto, *, redeclared: bool) -> None:
+    """Take the result's nodes and tensors. All that onnxsim drops or adds around them stays ours."""
+    model, main = draft.model, draft.model.graph
+    for tensor in scopes.tensors(result):
+        draft.weights.adopt(tensor)
+    annotations.carry_over(main, result.graph)
+    for name in ("node", "initializer", "value_info", *(("input", "output") if redeclared else ())):
+        main.ClearField(name)
+        getattr(main, name).extend(getattr(result.graph, name))
+    draft.redeclared |= redeclared
+    versions = scopes.opsets(result)
+    for entry in model.opset_import:
+        entry.version = versions.pop("" if entry.domain == "ai.onnx" else entry.domain, entry.version)
+    model.opset_import.extend(entry for entry in result.opset_import if entry.domain in versions)
+    if draft.options.custom_rewriter:
+        model.ClearField("functions")
+        model.functions.extend(result.functions)
+    make_names_unique(main)

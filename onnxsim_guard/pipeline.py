@@ -1,0 +1,83 @@
+"""The product's steps, in order."""
+
+from dataclasses import dataclass
+
+from onnxsim_guard import logs
+from onnxsim_guard.handoff import Handoffs
+from onnxsim_guard.marking import Marker, Settled
+from onnxsim_guard.options import ONNXSIM, Options
+from onnxsim_guard.passes.dedupe import dedupe
+from onnxsim_guard.passes.finish import finish
+from onnxsim_guard.passes.prepare import Prepared
+from onnxsim_guard.passes.prune import prune
+from onnxsim_guard.passes.sink import sink_constants
+from onnxsim_guard.planning import fusions
+from onnxsim_guard.planning.budget import Budget
+from onnxsim_guard.planning.explanation import explain_folds, explain_named
+from onnxsim_guard.planning.orders import Orders
+from onnxsim_guard.planning.projection import Projection, project
+from onnxsim_guard.report import Decision
+from onnxsim_guard.shrink.rebuild import shrink
+
+# onnxsim and the plan each uncover work for the other. Real models need two or three rounds.
+_MOST_ROUNDS = 8
+
+
+@dataclass(frozen=True)
+class Simplified:
+    marker: Marker
+    projection: Projection
+    decisions: list[Decision]
+    contradicted_outputs: list[str]
+
+
+def simplify(prepared: Prepared, options: Options, orders: Orders, budget: Budget) -> Simplified:
+    marker = _start(prepared, options, orders, budget)
+    draft, handoffs = marker.draft, Handoffs(orders)
+
+    # 1 and 2: narrow, then fold what is cheap and hold what is not.
+    settled = marker.settle()
+    if options.include_subgraph and sink_constants(settled.projection):
+        settled = marker.settle()
+
+    # 3: the real onnxsim, until neither it nor the plan has more to do.
+    rounds = 0
+    while ONNXSIM not in options.left_out and rounds < _MOST_ROUNDS:
+        logs.progress.info("running onnxsim")
+        weights_wait = handoffs.simplify(settled.projection, settled.kept, list(fusions.shields(settled.plan)))
+        merges = dedupe(draft, small_across_scopes=False)
+        marker.record(merges)
+        settled = marker.settle()
+        if not weights_wait and not settled.changed and merges is None:
+            break
+        rounds += not weights_wait
+    kept = _explain_kept(settled, orders)
+
+    # 4: store equal constants once and, if asked, rebuild the patterned ones.
+    projection = settled.projection
+    if options.shrink and marker.record(shrink(projection, marker.stored_by_name)):
+        projection = project(draft)
+    if (merges := dedupe(draft, small_across_scopes=True)) is not None:
+        marker.record(merges)
+        projection = project(draft)
+    return Simplified(marker, projection, kept + marker.decisions, finish(projection, prepared))
+
+
+def rehearse(
+    prepared: Prepared, options: Options, orders: Orders, budget: Budget
+) -> tuple[Marker, Settled, list[Decision]]:
+    """Steps 1 and 2 as far as the plan, for a dry run."""
+    marker = _start(prepared, options, orders, budget)
+    settled = marker.settle(dry_run=True)
+    return marker, settled, _explain_kept(settled, orders) + marker.decisions + explain_folds(settled.plan)
+
+
+def _start(prepared: Prepared, options: Options, orders: Orders, budget: Budget) -> Marker:
+    marker = Marker(prepared.draft.fork(options), orders, budget)
+    prune(marker.draft)
+    marker.record(dedupe(marker.draft, small_across_scopes=False))
+    return marker
+
+
+def _explain_kept(settled: Settled, orders: Orders) -> list[Decision]:
+    return [*settled.kept.values(), *fusions.shields(settled.plan).values(), *explain_named(settled.plan, orders)]

@@ -1,0 +1,89 @@
+"""Everything we use of onnxsim that is not its documented API. A test fails when one of these moves."""
+
+import argparse
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from types import SimpleNamespace
+from typing import Any, NoReturn
+from unittest import mock
+
+import onnxsim
+from onnxsim import backend, model_info, onnx_simplifier, onnxsim_cpp2py_export, rpc
+
+# onnxsim runs it by default, but does not list it with the default passes.
+_UNLISTED_DEFAULT = "fuse_matmul_add_bias_into_gemm_batched"
+
+
+def optional_passes() -> list[str]:
+    return list(onnxsim_cpp2py_export._list_other_optimizers())
+
+
+def default_passes() -> list[str]:
+    optional_passes()  # This call is what registers onnxsim's own additions to the defaults.
+    return [*onnxsim_cpp2py_export._list_optimizers(), _UNLISTED_DEFAULT]
+
+
+def validate_providers(providers: Sequence[Any] | None) -> None:
+    backend.validate_providers(providers)
+
+
+def vetting_folds(
+    vet: Callable[[bytes, list[bytes]], None], providers: Sequence[Any] | None
+) -> AbstractContextManager[Any]:
+    """Within this, `vet(model, inputs)` sees each fold before onnxsim makes it, and raises to stop it."""
+
+    class Executor(onnx_simplifier.PyModelExecutor):  # type: ignore[misc]
+        def Run(self, model: bytes, inputs: list[bytes]) -> Any:  # noqa: N802
+            vet(model, inputs)
+            return super().Run(model, inputs)
+
+    return rpc.remote_executor(SimpleNamespace(executor=Executor), providers)  # type: ignore[no-any-return]
+
+
+class _ParserBuiltError(Exception):
+    pass
+
+
+def argument_parser() -> argparse.ArgumentParser:
+    """The parser of the onnxsim command, taken at the moment that it would be used."""
+
+    def hand_over(parser: argparse.ArgumentParser) -> NoReturn:
+        raise _ParserBuiltError(parser)
+
+    try:
+        with mock.patch.object(argparse.ArgumentParser, "parse_args", hand_over):
+            onnxsim.main()
+    except _ParserBuiltError as built:
+        return built.args[0]  # type: ignore[no-any-return]
+    raise RuntimeError("onnxsim's command no longer parses its arguments with argparse")
+
+
+def run_command(arguments: argparse.Namespace) -> int:
+    """Run the onnxsim command on parsed arguments, without its slow closing table. Returns its status."""
+    with (
+        mock.patch.object(argparse.ArgumentParser, "parse_args", lambda parser: arguments),
+        mock.patch.object(model_info, "print_simplifying_info"),
+    ):
+        try:
+            onnxsim.main()
+        except SystemExit as exit_:
+            return int(bool(exit_.code))
+        finally:
+            sys.stdout.flush()
+    return 0
+
+
+def print_graph_diff(before: Any, after: Any) -> None:
+    model_info.print_graph_diff(before, after)
+
+
+def plot_node_reduction(profile: str, picture: str | None) -> str:
+    from onnxsim import profile_plot
+
+    return str(profile_plot.plot_node_reduction(profile, picture))
+
+
+def certify(before: Any, after: Any, atol: float, rtol: float) -> tuple[str, str]:
+    """The verdict of onnxsim's prover, and its detail."""
+    return onnx_simplifier._certify_result(before, after, {"check_atol": atol, "check_rtol": rtol}, True)  # type: ignore[no-any-return]

@@ -1,0 +1,1 @@
+"""The only code that compares a result with its input."""
