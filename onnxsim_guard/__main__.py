@@ -1,0 +1,4 @@
+from onnxsim_guard.cli.supervisor import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,135 @@
+"""Our own flags. They are checked before onnx is imported, so that help and mistakes answer at once."""
+
+import argparse
+import importlib.util
+import re
+import textwrap
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NoReturn
+
+from onnxsim_guard import __version__
+from onnxsim_guard.cli.terminal import PROGRAM
+from onnxsim_guard.errors import GuardError
+from onnxsim_guard.options import make_options
+from onnxsim_guard.sizes import parse_growth, parse_size
+
+REPORT_SUFFIXES = (".json", ".html", ".htm")
+POLICY = (
+    "max_size", "max_growth", "tensor_size_threshold", "never_fold", "always_fold", "allow_bloat", "narrow",
+    "downcast_float64", "shrink",
+)  # fmt: skip
+
+_USAGE = f"{PROGRAM} INPUT OUTPUT [CHECK_N] [options]"
+_DESCRIPTION = """\
+Simplify an ONNX model as onnxsim does, but hold the folds that would bloat it.
+
+  INPUT     a model, or a folder of models
+  OUTPUT    where the result goes; it may be INPUT
+  CHECK_N   compare the two models on this many test inputs (default: 0)
+
+A SIZE is written like 1048576, 1M, 1MB, "1 MiB" or 1.5gb; units are powers of 1024."""
+_STATUSES = """\
+exit status: 0 done; 1 the outputs differ, or a later step failed; 2 bad input or flag;
+3 --max-size not met; 4 a crash, or out of memory"""
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise GuardError(message if ";" in message else f"{message}; see {PROGRAM} --help")
+
+
+def add_own_flags(parser: argparse.ArgumentParser) -> None:
+    size = _checked_by(parse_size)
+    names: dict[str, Any] = {"nargs": "+", "action": "extend", "metavar": "OP_OR_NODE"}
+
+    add = parser.add_argument_group("what is folded").add_argument
+    add("--max-size", type=size, metavar="SIZE", help="no fold takes the model past this (default: 2GB)")
+    add(
+        "--max-growth",
+        type=_checked_by(parse_growth),
+        metavar="SIZE_OR_PERCENT",
+        help="how much all folds together may add (default: 10%% of the input, at least 1MB)",
+    )
+    add(
+        "--no-large-tensor",
+        dest="tensor_size_threshold",
+        type=size,
+        nargs="?",
+        const="1KB",
+        metavar="SIZE",
+        help="hold each fold that adds more than SIZE (1KB if omitted), in place of 256KB per node removed",
+    )
+    add("--never-fold", **names, help="keep these op types or nodes")
+    add("--always-fold", **names, help="fold these op types or nodes, within --max-size; a node beats an op type")
+    add("--allow-bloat", action="store_true", help="fold all that onnxsim would, within --max-size")
+    add("--no-narrow", dest="narrow", action="store_false", help="keep int64 in large Tile and Expand nodes")
+    add("--downcast-float64", action="store_true", help="use float32 in large Tile and Expand nodes (lossy)")
+    add("--shrink", action="store_true", help="rebuild patterned constants from a few nodes, bit for bit")
+
+    add = parser.add_argument_group("what is shown").add_argument
+    add("--explain", action="store_true", help="list every decision, with its reason")
+    add("--dry-run", action="store_true", help="project and explain, and write no model; OUTPUT is optional")
+    add(
+        "--report",
+        type=_report_path,
+        action="append",
+        metavar="FILE",
+        help="write the decisions to FILE.json or FILE.html; may be repeated",
+    )
+    add("-q", "--quiet", action="store_true", help="print only warnings and errors")
+    add("--verbose", action="store_true", help="also print each step, and onnxsim's own messages")
+
+    add = parser.add_argument_group("folders").add_argument
+    add("-j", "--jobs", type=_count, default=1, metavar="N", help="models to simplify at once (default: 1)")
+
+
+def check_early(argv: list[str]) -> argparse.Namespace:
+    """Answer --help and --version, and refuse mistakes in our own flags."""
+    parser = Parser(
+        PROGRAM, _USAGE, _DESCRIPTION, formatter_class=argparse.RawDescriptionHelpFormatter, allow_abbrev=False
+    )
+    parser.add_argument("-v", "--version", action="version", version=f"{PROGRAM} {__version__}")
+    add_own_flags(parser)
+    if {"-h", "--help"} & set(argv):
+        parser.epilog = f"{_onnxsim_flags(parser)}\n\n{_STATUSES}"
+    if not argv:
+        raise GuardError(f"no model given; usage: {_USAGE}")
+    own, _ = parser.parse_known_args(argv)
+    make_options(**{name: getattr(own, name) for name in POLICY})
+    return own
+
+
+def _onnxsim_flags(parser: argparse.ArgumentParser) -> str:
+    """Their names are read from onnxsim's source, since importing it takes a second."""
+    heading = "Every flag of onnxsim works too, and `onnxsim --help` describes them"
+    spec = importlib.util.find_spec("onnxsim")
+    sources = Path(spec.origin).parent.glob("onnx_simplifier.py") if spec and spec.origin else ()
+    text = "".join(source.read_text(encoding="utf-8") for source in sources)
+    own = set(re.findall(r"--[\w-]+", parser.format_help()))
+    flags = [flag for flag in re.findall(r'add_argument\(\s*"(--[\w-]+)"', text) if flag not in own]
+    listing = textwrap.fill(" ".join(flags), 90, initial_indent="  ", subsequent_indent="  ", break_on_hyphens=False)
+    return f"{heading}:\n{listing}" if flags else f"{heading}."
+
+
+def _checked_by(parse: Callable[[str], object]) -> Callable[[str], str]:
+    def check(text: str) -> str:
+        try:
+            parse(text)
+        except GuardError as error:
+            raise argparse.ArgumentTypeError(str(error)) from None
+        return text
+
+    return check
+
+
+def _report_path(text: str) -> Path:
+    if Path(text).suffix.lower() not in REPORT_SUFFIXES:
+        raise argparse.ArgumentTypeError(f"{text!r} names no report format; end it in .json or .html")
+    return Path(text)
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a count; give 1 or more")
+    return int(text)

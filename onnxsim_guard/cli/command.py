@@ -1,0 +1,100 @@
+"""The command: parse, do the work, show it, and choose the exit status."""
+
+from __future__ import annotations
+
+import argparse
+import json
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from onnxsim_guard.cli import arguments, page, status, summary, terminal
+from onnxsim_guard.cli.outcome import Outcome
+from onnxsim_guard.cli.status import Status
+from onnxsim_guard.errors import GuardError
+from onnxsim_guard.report import FORMAT_VERSION, Verdict
+from onnxsim_guard.staging import check_writable, replace_file
+
+if TYPE_CHECKING:
+    from onnxsim_guard.cli.onnxsim_flags import Request
+
+
+def run(argv: list[str]) -> Status:
+    try:
+        arguments.check_early(argv)
+        return _run(argv)
+    except Exception as error:
+        code, message = status.of_error(error)
+        terminal.error(message)
+        return code
+
+
+def _run(argv: list[str]) -> Status:
+    # These import onnx, which takes a second.
+    from onnxsim_guard.cli import folder, onnxsim_flags, task
+
+    flags, request, warnings = onnxsim_flags.parse(argv)
+    for warning in warnings:
+        terminal.warning(warning)
+    is_folder = request.input.is_dir()
+    requests = folder.requests_in(request, dry_run=flags.dry_run) if is_folder else [request]
+    for path in flags.report or ():
+        _check_report_path(path, requests)
+
+    outcomes = []
+    with terminal.showing_logs(progress=not flags.quiet and not is_folder, verbose=flags.verbose):
+        finished: Iterable[Outcome] = (
+            folder.perform_all(requests, jobs=flags.jobs, dry_run=flags.dry_run, progress=not flags.quiet)
+            if is_folder
+            else [task.perform(request, dry_run=flags.dry_run)]
+        )
+        for outcome in finished:
+            _show(outcome, flags, is_folder)
+            outcomes.append(outcome)
+    if is_folder and not flags.quiet:
+        good = sum(outcome.status is Status.OK for outcome in outcomes)
+        verb = "Projected" if flags.dry_run else "Simplified"
+        terminal.say(f"{verb} {good} of {len(outcomes)} models without a problem.", "bold")
+    if is_folder or outcomes[0].report:
+        for path in flags.report or ():
+            replace_file(
+                path, _report_text(path, sorted(outcomes, key=lambda outcome: outcome.input), is_folder).encode()
+            )
+    return status.worst(outcome.status for outcome in outcomes)
+
+
+def _check_report_path(path: Path, requests: Sequence[Request]) -> None:
+    models = (model for request in requests for model in (request.input, request.output) if model)
+    if path.resolve() in (model.resolve() for model in models):
+        raise GuardError(f"--report {path} would overwrite a model; choose another name")
+    check_writable(path)
+
+
+def _show(outcome: Outcome, flags: argparse.Namespace, is_folder: bool) -> None:
+    report = outcome.report
+    prefix = f"{outcome.input}: " if is_folder else ""
+    problems = [outcome.error] if outcome.error else []
+    if report:
+        explains = flags.explain or (flags.dry_run and not flags.quiet and not is_folder)
+        lines = list(summary.explanation(report)) if explains else []
+        if is_folder and not flags.quiet:
+            lines.insert(0, (summary.one_line(report), ""))
+        elif not flags.quiet:
+            lines += [("", "")] * explains + list(summary.summary(report))
+        for text, style in [(line, "") for line in outcome.lines if not flags.quiet] + lines:
+            terminal.say(text, style)
+        unchecked = report.check.verdict is Verdict.UNCHECKED and (flags.quiet or is_folder)
+        for warning in [*report.warnings, *[f"could not be checked: {report.check.detail}"] * unchecked]:
+            terminal.warning(prefix + warning)
+        problems += summary.problems(report)
+    for problem in problems:
+        terminal.error(problem if problem.startswith(prefix) else prefix + problem)
+
+
+def _report_text(path: Path, outcomes: Sequence[Outcome], is_folder: bool) -> str:
+    if path.suffix.lower() != ".json":
+        return page.render(outcomes)
+    reports = [outcome.report.to_dict() for outcome in outcomes if outcome.report]
+    failures = [{"input": outcome.input, "error": outcome.error} for outcome in outcomes if outcome.error]
+    document = {"version": FORMAT_VERSION, "models": reports, "failures": failures} if is_folder else reports[0]
+    return json.dumps(document, indent=2) + "\n"

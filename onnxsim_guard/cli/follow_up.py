@@ -1,0 +1,93 @@
+"""The steps that follow simplification, which onnxsim carries out on our result with its folding off."""
+
+import contextlib
+import io
+import shutil
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from onnx import ModelProto
+
+from onnxsim_guard import logs
+from onnxsim_guard.cli.onnxsim_flags import Request
+from onnxsim_guard.errors import GuardError, explained
+from onnxsim_guard.handoff import adopt
+from onnxsim_guard.isolation import WorkError, isolated
+from onnxsim_guard.model.draft import Draft
+from onnxsim_guard.model.reading import read
+from onnxsim_guard.model.writing import save_scratch
+from onnxsim_guard.upstream import internals
+
+_IDLE = [
+    "--skip-constant-folding",
+    "--skip-shape-inference",
+    "--mutable-initializer",
+    "--no-certify",
+    "--skip-optimization",
+]
+_ROUTINE_LINES = ("Simplifying...", "Finish!", "Your model contains")
+
+
+@dataclass
+class FollowUp:
+    request: Request
+    lines: list[str] = field(default_factory=list)
+    failure: str | None = None
+
+    def hand_on(self, draft: Draft, scratch: Path) -> None:
+        """Quantize or emit. onnxsim writes into a scratch folder, so OUTPUT is still replaced in one step."""
+        output = self.request.output
+        assert output is not None
+        logs.progress.info("handing the result on to onnxsim")
+        folder = scratch / "handed-on"
+        folder.mkdir()
+        source, target = (
+            save_scratch(draft.model, draft.weights, scratch / "simplified.onnx"),
+            folder / f"{output.stem}.onnx",
+        )
+        flags = internals.argument_parser().parse_args([str(source), str(target), *_IDLE])
+        vars(flags).update(self.request.handed_on)
+        try:
+            status, printed = isolated(
+                lambda: _captured(lambda: internals.run_command(flags)), "onnxsim", fork=not draft.options.providers
+            )
+        except WorkError as error:
+            status, printed = 1, str(error)
+        printed = printed.replace(str(folder), str(output.parent))
+        self.lines += [line for line in printed.splitlines() if line.strip() and not line.startswith(_ROUTINE_LINES)]
+        if status:
+            self.failure = (
+                f"a step after simplification failed: {self.lines.pop() if self.lines else 'no reason given'}"
+            )
+        if not target.exists():
+            raise GuardError(f"{self.failure}; drop its flag, or correct it")
+        adopt(draft, read(target, draft.weights).model, redeclared=False)
+        for path in folder.iterdir():
+            if path.name not in (target.name, f"{target.name}.data"):
+                _move_beside(path, output)
+
+    def show_changes(self, before: ModelProto, after: ModelProto) -> None:
+        if self.request.graph_diff:
+            self.lines += _captured(lambda: internals.print_graph_diff(before, after))[1].splitlines()
+        profile = self.request.options.profile
+        if self.request.node_reduction_plot is not None and profile:
+            try:
+                picture = internals.plot_node_reduction(profile, self.request.node_reduction_plot or None)
+                self.lines.append(f"Wrote the node reduction plot to {picture}")
+            except (RuntimeError, OSError) as error:
+                self.lines.append(f"No node reduction plot: {error}")
+
+
+def _captured(work: Callable[[], Any]) -> tuple[Any, str]:
+    with contextlib.redirect_stdout(io.StringIO()) as text:
+        return work(), text.getvalue()
+
+
+def _move_beside(path: Path, output: Path) -> None:
+    with explained(f"write {output.with_name(path.name)}", "check the folder's free space and permissions"):
+        if path.is_dir():
+            shutil.copytree(path, output.with_name(path.name), dirs_exist_ok=True)
+        else:
+            shutil.move(path, output.with_name(path.name))

@@ -1,0 +1,141 @@
+"""onnxsim's flags, taken from its own parser and turned into our options."""
+
+import argparse
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from onnxsim_guard.cli import arguments
+from onnxsim_guard.cli.terminal import PROGRAM
+from onnxsim_guard.errors import GuardError, first_line
+from onnxsim_guard.options import Options, Shapes, make_options
+from onnxsim_guard.planning.orders import nearest
+from onnxsim_guard.upstream import internals
+
+# Each flag falls in one of these groups, by its argparse destination. Any other is a step that
+# follows simplification, and is handed on to onnxsim.
+SAME_NAME = (
+    "check_n", "skip_fuse_bn", "skip_constant_folding", "skip_shape_inference", "check_rtol", "check_atol",
+    "input_fill", "custom_lib", "include_subgraph", "unused_output", "certify", "mutable_initializer",
+    "save_as_external_data", "external_data_threshold", "inline_functions", "ort_profile", "merge_ort_profile",
+)  # fmt: skip
+TRANSLATED = (
+    "input_model", "output_model", "skip_optimization", "skip_optimizer", "enable_optimization", "input_shape",
+    "overwrite_input_shape", "test_input_shape", "enable_onnxruntime_optimization", "input_data_path",
+    "initializers_as_non_constants", "skip_schema_import", "target_opset", "providers", "cuda", "profile",
+    "node_reduction_plot", "graph_diff", "tensor_size_threshold", "list_default_optimizers", "list_other_optimizers",
+)  # fmt: skip
+OBSOLETE = ("enable_fuse_bn", "dynamic_input_shape")
+_RENAMED = {"input_shape": "overwrite_input_shape", "skip_optimizer": "skip_optimization"}
+_DEFAULT_PROFILE = "onnxsim_profile.json"
+
+
+@dataclass(frozen=True)
+class Request:
+    input: Path
+    output: Path | None
+    options: Options
+    # The flags of the steps that follow simplification, where they differ from onnxsim's defaults.
+    handed_on: dict[str, Any]
+    graph_diff: bool
+    node_reduction_plot: str | None
+
+
+def parse(argv: list[str]) -> tuple[argparse.Namespace, Request, list[str]]:
+    """The parsed flags, the work that they ask for, and warnings about old spellings."""
+    theirs = internals.argument_parser()
+    defaults = vars(theirs.parse_args(["", ""]))
+    parser = arguments.Parser(PROGRAM, parents=[theirs], add_help=False, conflict_handler="resolve")
+    arguments.add_own_flags(parser)
+    flags = _parse_in_any_order(parser, argv)
+    if flags.output_model is None and not flags.dry_run:
+        raise GuardError("no OUTPUT given; name one, or add --dry-run")
+
+    warnings = [f"{_flag(name)} is no longer needed" for name in OBSOLETE if getattr(flags, name)]
+    for old, new in _RENAMED.items():
+        if getattr(flags, old) is not None:
+            if getattr(flags, new) is not None:
+                raise GuardError(f"{_flag(old)} is the old name of {_flag(new)}; give only one")
+            setattr(flags, new, getattr(flags, old))
+            warnings.append(f"{_flag(old)} is now called {_flag(new)}")
+    ours = {*SAME_NAME, *TRANSLATED, *OBSOLETE}
+    request = Request(
+        input=Path(flags.input_model),
+        output=None if flags.output_model is None else Path(flags.output_model),
+        options=_options(flags),
+        handed_on={
+            name: getattr(flags, name)
+            for name, default in defaults.items()
+            if name not in ours and getattr(flags, name) != default
+        },
+        graph_diff=flags.graph_diff,
+        node_reduction_plot=flags.node_reduction_plot,
+    )
+    return flags, request, warnings
+
+
+def _parse_in_any_order(parser: argparse.ArgumentParser, argv: list[str]) -> argparse.Namespace:
+    for action in parser._actions:
+        if action.dest == "output_model":
+            action.nargs, action.required = "?", False
+        action.metavar = {"input_model": "INPUT", "output_model": "OUTPUT", "check_n": "CHECK_N"}.get(
+            action.dest, action.metavar
+        )
+    parser.usage = PROGRAM  # Or argparse would format all of it, on every run.
+    flags, unknown = parser.parse_known_intermixed_args(argv)
+    if unknown:
+        known = (flag for action in parser._actions for flag in action.option_strings)
+        hint = nearest(unknown[0].partition("=")[0], known) if unknown[0].startswith("-") else ""
+        parser.error(f"unrecognized argument {unknown[0]!r}{hint}")
+    return flags
+
+
+def _options(flags: argparse.Namespace) -> Options:
+    if flags.cuda and flags.providers is not None:
+        raise GuardError("--cuda stands for a list of --providers; give only one")
+    plots = flags.node_reduction_plot is not None
+    return make_options(
+        **{name: getattr(flags, name) for name in (*SAME_NAME, *arguments.POLICY)},
+        perform_optimization=flags.skip_optimization != [],
+        skipped_optimizers=flags.skip_optimization,
+        extra_optimizers=flags.enable_optimization,
+        overwrite_input_shapes=_shapes(flags.overwrite_input_shape),
+        test_input_shapes=_shapes(flags.test_input_shape),
+        onnxruntime_optimization=flags.enable_onnxruntime_optimization,
+        input_data=dict(map(_named_array, flags.input_data_path or ())) or None,
+        initializers_as_constants=not flags.initializers_as_non_constants,
+        import_custom_schemas=not flags.skip_schema_import,
+        target_opset_version=flags.target_opset,
+        providers=["CUDAExecutionProvider", "CPUExecutionProvider"] if flags.cuda else flags.providers,
+        profile=(flags.profile or _DEFAULT_PROFILE) if plots else flags.profile,
+    )
+
+
+def _shapes(words: list[str] | None) -> Shapes:
+    shapes: dict[str | None, list[int]] = {}
+    for word in words or ():
+        name, colon, sizes = word.rpartition(":")  # Names may hold colons; sizes do not.
+        try:
+            shapes[name if colon else None] = [int(size) for size in sizes.split(",")]
+        except ValueError:
+            raise GuardError(f"{word!r} is not a shape; write it like 1,3,224,224 or input:1,3,224,224") from None
+    return shapes
+
+
+def _named_array(word: str) -> tuple[str, np.ndarray]:
+    name, _, path = word.rpartition(":")
+    try:
+        array = np.load(path)
+    except (OSError, ValueError, EOFError) as error:
+        raise GuardError(
+            f"--input-data-path: cannot read {path} ({first_line(error, 80)}); give NAME:FILE.npy"
+        ) from error
+    if not name or not isinstance(array, np.ndarray):
+        raise GuardError(f"--input-data-path: {word!r} is not one named array; give NAME:FILE.npy")
+    return name, array
+
+
+def _flag(destination: str) -> str:
+    return f"--{destination.replace('_', '-')}"

@@ -1,0 +1,39 @@
+"""The command's exit statuses, and how a failure becomes one."""
+
+from collections.abc import Iterable
+from enum import IntEnum
+
+from onnxsim_guard.errors import CrashError, GuardError, first_line
+from onnxsim_guard.report import Report, Verdict
+
+
+class Status(IntEnum):
+    OK = 0
+    FAILED = 1
+    BAD_INPUT = 2
+    TOO_LARGE = 3
+    CRASHED = 4
+    INTERRUPTED = 130
+
+
+_BY_GRAVITY = (Status.OK, Status.TOO_LARGE, Status.FAILED, Status.BAD_INPUT, Status.CRASHED)
+
+
+def worst(statuses: Iterable[Status]) -> Status:
+    return max(statuses, key=_BY_GRAVITY.index, default=Status.OK)
+
+
+def of_report(report: Report) -> Status:
+    if report.check.verdict is Verdict.DIFFERENT:
+        return Status.FAILED
+    return Status.OK if report.max_size_met else Status.TOO_LARGE
+
+
+def of_error(error: Exception) -> tuple[Status, str]:
+    if isinstance(error, GuardError):
+        return Status.CRASHED if isinstance(error, CrashError) else Status.BAD_INPUT, str(error)
+    if isinstance(error, MemoryError):
+        return Status.CRASHED, "out of memory; free some, or lower --max-size"
+    if isinstance(error, OSError):
+        return Status.BAD_INPUT, f"{first_line(error)}; check the paths, the permissions and the free space"
+    return (Status.CRASHED, f"internal error ({type(error).__name__}: {first_line(error)}); --verbose shows where")

@@ -1,0 +1,168 @@
+"""A report as lines of text: the one-screen summary, and the full list for --explain."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from onnxsim_guard.report import Action, Decision, Reason, Report, Verdict
+from onnxsim_guard.sizes import MIB, format_size
+
+Line = tuple[str, str]  # Text, and its style.
+
+_OP_ROWS = 6
+_NODES_SHOWN = 4
+_HELD_BECAUSE = {
+    Reason.MAX_SIZE: ("rejected by --max-size", "a larger --max-size"),
+    Reason.OVERSIZED: ("oversized", "--allow-bloat"),
+    Reason.LARGE_INTERMEDIATE: ("behind a very large intermediate", "--allow-bloat"),
+    Reason.MAX_GROWTH: ("over the growth budget", "a larger --max-growth"),
+    Reason.FUSION_GROWTH: ("not fused, to keep within the growth budget", "a larger --max-growth"),
+    Reason.NEVER_FOLD: ("named by --never-fold", ""),
+    Reason.SHOULD_FOLD: ("refused by should_fold", ""),
+    Reason.CAST_BACK: ("restoring float64", ""),
+}
+_CHANGES = {
+    Action.REWRITTEN: ("Rewrote", "oversized node"),
+    Action.NARROWED: ("Narrowed", "node"),
+    Action.MERGED: ("Merged", "duplicated constant"),
+    Action.SHRUNK: ("Shrank", "constant"),
+}
+_VERDICTS = {
+    Verdict.SAME: ("the same", "green"),
+    Verdict.DIFFERENT: ("different", "red"),
+    Verdict.UNCHECKED: ("could not be checked", "yellow"),
+}
+
+
+def summary(report: Report) -> Iterator[Line]:
+    yield from _table(report)
+    growth = report.unguarded.bytes / max(report.before.bytes, 1)
+    times = f", {growth:,.1f} times the input" if growth >= 1.5 else ""
+    yield f"Plain onnxsim is projected to produce {format_size(report.unguarded.bytes)}{times}.", ""
+    yield from _held(report.held)
+    yield from ((line, "") for line in (*_changes(report), *_notes(report)))
+    yield from check_lines(report)
+    if report.dry_run:
+        yield ("Dry run: nothing was written. The figures are projected, and leave out onnxsim's fusions.", "bold")
+    elif report.output:
+        yield (
+            f"Wrote {report.output}" + (f", and its weights to {report.side_file}" if report.side_file else ""),
+            "bold",
+        )
+
+
+def one_line(report: Report) -> str:
+    sizes = f"{format_size(report.before.bytes)} -> {format_size(report.after.bytes)}"
+    parts = [sizes, f"{report.before.nodes} -> {report.after.nodes} nodes", f"{len(report.held)} held"]
+    if report.check.verdict in _VERDICTS:
+        parts.append(f"check: {_VERDICTS[report.check.verdict][0]}")
+    if report.side_file:
+        parts.append(f"weights in {report.side_file}")
+    return f"{report.input}: {', '.join(parts)}"
+
+
+def explanation(report: Report) -> Iterator[Line]:
+    if not report.decisions:
+        yield "No decision moved a noticeable number of bytes, and no constant node is left.", ""
+    for decision in by_weight(report.decisions):
+        yield sentence(decision), ""
+
+
+def by_weight(decisions: Sequence[Decision]) -> list[Decision]:
+    return sorted(decisions, key=lambda decision: (decision.action is not Action.HELD, -abs(decision.bytes or 0)))
+
+
+def sentence(decision: Decision) -> str:
+    size = decision.bytes or 0
+    if decision.action is Action.REWRITTEN:
+        effect = f" (folding it would add {format_size(size)})"
+    elif decision.action in (Action.HELD, Action.LEFT):
+        effect = f" ({decision.remedy} folds it)" if decision.remedy else ""
+    else:
+        effect = f" ({'adds' if size > 0 else 'saves'} {format_size(abs(size))})"
+    op = f" [{decision.op_type}]" if decision.op_type not in decision.node else ""
+    return f"{decision.action} {decision.node}{op}: {decision.detail}{effect}"
+
+
+def check_lines(report: Report) -> Iterator[Line]:
+    check = report.check
+    if check.verdict in _VERDICTS:
+        words, style = _VERDICTS[check.verdict]
+        yield f"Check: {words}: {check.detail}.", style
+        if check.random_outputs:
+            yield f"Random outputs, not compared: {', '.join(check.random_outputs)}.", ""
+
+
+def problems(report: Report) -> Iterator[str]:
+    """What makes the exit status non-zero."""
+    if report.check.verdict is Verdict.DIFFERENT:
+        yield (
+            f"the result is different: {report.check.detail}; leaving steps out does not cure it, "
+            "so use it with care, or widen --check-atol and --check-rtol"
+        )
+    if not report.max_size_met:
+        fate = "is projected at" if report.dry_run else "was written, at"
+        yield (
+            f"--max-size {format_size(report.max_size or 0)} cannot be met: the smallest result {fate} "
+            f"{format_size(report.after.bytes)} ({report.after.bytes} bytes); raise the limit, or try --shrink"
+        )
+
+
+def _table(report: Report) -> Iterator[Line]:
+    before, after = report.before.ops, report.after.ops
+    ops = sorted({*before, *after}, key=lambda op: (-abs(before.get(op, 0) - after.get(op, 0)), -after.get(op, 0), op))
+    shown = ops if len(ops) <= _OP_ROWS + 1 else ops[:_OP_ROWS]
+    rows = [(op, before.get(op, 0), after.get(op, 0)) for op in shown]
+    if rest := ops[len(shown) :]:
+        old, new = (sum(side.get(op, 0) for op in rest) for side in (before, after))
+        rows.append((f"{len(rest)} other ops", old, new))
+    width = max([10, *(len(row[0]) for row in rows)])
+
+    def row(label: str, old: object, new: object) -> str:
+        return f"{label:<{width}} {old:>10} {new:>10}"
+
+    yield row("", "before", "projected" if report.dry_run else "after"), "bold"
+    yield from ((row(*cells), "") for cells in rows)
+    yield row("All nodes", report.before.nodes, report.after.nodes), "bold"
+    yield row("Size", format_size(report.before.bytes), format_size(report.after.bytes)), "bold"
+
+
+def _held(held: Sequence[Decision]) -> Iterator[Line]:
+    groups: defaultdict[Reason, list[Decision]] = defaultdict(list)
+    for decision in by_weight(held):
+        groups[decision.reason].append(decision)
+    if not groups:
+        yield "Held nothing.", ""
+    for reason, group in groups.items():
+        because, flag = _HELD_BECAUSE[reason]
+        shown = group[: max(_NODES_SHOWN // len(groups), 1)]
+        way_out = f" ({flag} folds them all)" if flag and len(group) > 1 else ""
+        more = f"; the {'largest' if len(shown) == 1 else f'{len(shown)} largest'}" if len(group) > len(shown) else ""
+        yield f"Held {_count(len(group), 'node')}, {because}{way_out}{more}:", "yellow"
+        yield from ((f"  {sentence(decision).removeprefix('held ')}", "") for decision in shown)
+
+
+def _changes(report: Report) -> Iterator[str]:
+    for action, (verb, noun) in _CHANGES.items():
+        group = by_weight([decision for decision in report.decisions if decision.action is action])
+        if len(group) == 1:
+            yield verb + sentence(group[0]).removeprefix(action)
+        elif group:
+            total = format_size(abs(sum(decision.bytes or 0 for decision in group)))
+            effect = f"whose folds would add {total}" if action is Action.REWRITTEN else f"saving {total}"
+            yield f"{verb} {_count(len(group), noun)}, {effect}; the largest is {group[0].node}."
+
+
+def _notes(report: Report) -> Iterator[str]:
+    if left := sum(decision.action is Action.LEFT for decision in report.decisions):
+        yield f"Left {_count(left, 'other node')} unfolded, not for size (--explain says why)."
+    if unknown := report.unknown_shapes:
+        yield (
+            f"{_count(len(unknown), 'shape')} still not fully known, such as that of {unknown[0]} "
+            "(--overwrite-input-shape fixes free inputs)."
+        )
+    if report.shrinkable_bytes >= max(MIB, report.after.bytes // 10):
+        yield f"--shrink would save about {format_size(report.shrinkable_bytes)} more."
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"

@@ -1,0 +1,32 @@
+"""One model's work, with every failure turned into an outcome."""
+
+import traceback
+
+from onnxsim_guard import logs
+from onnxsim_guard.cli import status
+from onnxsim_guard.cli.follow_up import FollowUp
+from onnxsim_guard.cli.onnxsim_flags import Request
+from onnxsim_guard.cli.outcome import Outcome
+from onnxsim_guard.cli.status import Status
+from onnxsim_guard.errors import GuardError
+from onnxsim_guard.job import Job
+
+
+def perform(request: Request, *, dry_run: bool) -> Outcome:
+    name, follow_up = str(request.input), FollowUp(request)
+    try:
+        with Job(request.input, request.options, None if dry_run else request.output) as job:
+            if dry_run:
+                report = job.plan()
+            else:
+                draft, report = job.run(
+                    (lambda draft: follow_up.hand_on(draft, job.scratch)) if request.handed_on else None
+                )
+                follow_up.show_changes(job.source.model, draft.model)
+    except Exception as error:
+        if not isinstance(error, GuardError):
+            for line in traceback.format_exc().splitlines():
+                logs.noise.debug("%s", line)
+        return Outcome(name, *status.of_error(error))
+    code = Status.FAILED if follow_up.failure else status.of_report(report)
+    return Outcome(name, code, follow_up.failure, report, tuple(follow_up.lines))
