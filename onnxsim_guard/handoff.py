@@ -83,6 +83,9 @@ def _exchange(projection: Projection, marked: list[Step], aside: Aside, argument
     aside.apply(view)
     marks.apply(view)
     hollow = frozenset(value.name for value in aside.hollow)
+    if not options.initializers_as_constants:
+        for graph in reversed(scopes.graphs(view.graph)):
+            constants.lower(graph, {tensor.name for tensor in graph.initializer} - draft.variables - hollow)
     if encode(view, draft.weights).size - sum(value.nbytes for value in aside.hollow) > PROTOBUF_LIMIT:
         raise GuardError(
             "onnxsim would need over 2 GiB of weights at once; drop --enable-optimization and any rewriter"
@@ -153,12 +156,8 @@ def _take_back(draft: Draft, result: ModelProto, sent: GraphProto, aside: Aside)
     hidden = {value.name for value in aside.hidden}
     declared = {value.name for value in draft.model.graph.input}
     scopes.keep_only(graph.input, lambda value: value.name in declared or value.name not in hidden)
-    stored = draft.model.graph.initializer
-    graph.initializer.extend(
-        t
-        for t in stored
-        if (t.name in draft.protected and t.name not in present) or (t.name in declared and t.name not in hidden)
-    )
+    withheld = (draft.protected - present) | (declared - hidden)
+    graph.initializer.extend(tensor for tensor in draft.model.graph.initializer if tensor.name in withheld)
     adopt(draft, result, redeclared=bool(change))
     constants.lift(draft)
     prune(draft)

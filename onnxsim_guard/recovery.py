@@ -150,7 +150,8 @@ def _steps(options: Options) -> list[str]:
     steps = {
         FOLDING: not options.skip_constant_folding,
         SHRINKING: options.shrink,
-        ONNXSIM: True,
+        # The user's own rewrites run inside onnxsim, and are not ours to drop.
+        ONNXSIM: not options.custom_rewriter and not options.function_rewrite_rules,
         ONNXSIM_INFERENCE: not options.skip_shape_inference,
         ONNXSIM_FOLDING: not options.skip_constant_folding,
     }

@@ -1,6 +1,7 @@
 """Running models and single nodes in onnxruntime, for every element type."""
 
 import ctypes
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -18,6 +19,8 @@ _FATAL_ONLY = 4
 _SESSIONS_KEPT = 256
 # Element types that onnxruntime cannot exchange with numpy.
 _EXOTIC_NAMES = ("bfloat16", "float8", "float6", "float4", "int4", "int2")
+# Status codes, scratch paths and C++ source locations, none of which help the user.
+_PREAMBLE = re.compile(r"\[ONNXRuntimeError\] : \d+ : \w+ : |Load model from .*? failed:|\S+\.(?:cc|h):\d+ .*?\) ")
 
 
 class RunError(Exception):
@@ -39,7 +42,7 @@ class Session:
         try:
             self._session = ort.InferenceSession(model, options, providers=list(providers), enable_fallback=0)
         except Exception as error:  # onnxruntime's errors have no common base.
-            raise RunError(first_line(error)) from error
+            raise _run_error(error) from error
         outputs = self._session.get_outputs()
         self.output_names = [output.name for output in outputs]
         self._has_exotic_output = any(name in output.type for output in outputs for name in _EXOTIC_NAMES)
@@ -52,7 +55,7 @@ class Session:
             values = {name: _to_ort(feed) if _is_exotic(feed) else feed for name, feed in feeds.items()}
             return list(self._session.run(None, values))
         except Exception as error:
-            raise RunError(first_line(error)) from error
+            raise _run_error(error) from error
 
 
 class Kernels:
@@ -74,10 +77,17 @@ class Kernels:
         _refuse_trapping_division(node, arrays)
         names = _feed_names(node)
         session = self._session(node, {name: element_of(array.dtype) for name, array in arrays.items()}, names)
-        results = session.run({feed: arrays[name] for name, feed in names.items()})
-        if not all(isinstance(result, np.ndarray) for result in results):
-            raise RunError("its result is not a tensor")
-        return results
+        return _tensors(session.run({feed: arrays[name] for name, feed in names.items()}))
+
+    def run_together(self, nodes: Sequence[NodeProto], arrays: Mapping[str, np.ndarray]) -> list[np.ndarray]:
+        """The last node's named outputs, from one run of all the nodes."""
+        if len(nodes) == 1:
+            return self.run(nodes[0], arrays)
+        model = lone_node_model(self._model, nodes[-1], {name: Type.of_array(array) for name, array in arrays.items()})
+        model.graph.ClearField("node")
+        model.graph.node.extend(nodes)
+        self._weights.load_into(model)
+        return _tensors(Session(model.SerializeToString(), self._options, self._providers).run(arrays))
 
     def supports(self, node: NodeProto, elements: Mapping[str, int]) -> bool:
         """Whether the model's opset and onnxruntime both take the node with inputs of these types."""
@@ -125,6 +135,16 @@ def lone_node_model(like: ModelProto, node: NodeProto, inputs: Mapping[str, Type
     for name in filter(None, node.output):
         model.graph.output.add(name=name)
     return model
+
+
+def _run_error(error: Exception) -> RunError:
+    return RunError(first_line(_PREAMBLE.sub("", str(error))))
+
+
+def _tensors(results: list[Any]) -> list[np.ndarray]:
+    if not all(isinstance(result, np.ndarray) for result in results):
+        raise RunError("its result is not a tensor")
+    return results
 
 
 def _feed_names(node: NodeProto) -> dict[str, str]:

@@ -8,6 +8,7 @@ from onnx import TensorProto
 
 from onnxsim_guard.model import scopes
 from onnxsim_guard.model.piece import Pieces
+from onnxsim_guard.options import FOLDING
 from onnxsim_guard.planning import ops
 from onnxsim_guard.planning.dataflow import Step, Value
 from onnxsim_guard.planning.evaluation import probe
@@ -22,14 +23,15 @@ LARGE = 64 * KIB
 def narrow(projection: Projection) -> list[Decision]:
     """Returns a decision for each node narrowed; the model changed if there are any."""
     options = projection.draft.options
-    if options.skip_constant_folding:
+    # If a lossy downcast fails the check, leaving folding out must not seem to cure it.
+    if options.skip_constant_folding and FOLDING not in options.left_out:
         return []
     pieces = Pieces(projection.draft)
     retyped: set[Value] = set()
     decisions: list[Decision | None] = []
     for step in projection.steps:
         if step.op in ops.SPREADING and step.constant and _is_large(step) and step.output not in retyped:
-            if step.output.type.element == TensorProto.INT64 and options.narrow:
+            if step.output.type.element == TensorProto.INT64 and options.narrow and not options.skip_constant_folding:
                 decisions.append(_to_int32(projection, step, pieces, retyped))
             elif step.output.type.element == TensorProto.DOUBLE and options.downcast_float64:
                 decisions.append(_to_float32(projection, step, pieces, retyped))

@@ -54,7 +54,10 @@ def hide_only(projection: Projection, names: Iterable[str]) -> Aside:
     """Hide the named constants, and those that onnxsim must not take for constants or would lose."""
     sparse = (tensor.values.name for tensor in projection.draft.model.graph.sparse_initializer)
     values = projection.values
-    variables = (name for name in sorted(projection.draft.variables) if name in values and values[name].tensor)
+    # onnxsim has its own way with variables that no caller can feed, and reads small ones for shapes.
+    shows_small = not projection.draft.options.initializers_as_constants
+    tensors = (values[name].tensor for name in sorted(projection.draft.variables) if name in values)
+    variables = (tensor.name for tensor in tensors if tensor and (is_external(tensor) or not shows_small))
     return Aside([values[name] for name in dict.fromkeys([*names, *sparse, *variables])])
 
 

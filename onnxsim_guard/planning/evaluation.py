@@ -2,8 +2,10 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 import numpy as np
+from onnx import TensorProto
 
 from onnxsim_guard.model.draft import Draft
 from onnxsim_guard.model.runtime import RunError
@@ -13,6 +15,7 @@ from onnxsim_guard.sizes import MIB
 SMALL_ELEMENTS = 1024
 # The most that is allocated just to learn something about a value.
 PROBE_BYTES = 256 * MIB
+_LONGEST_RUN = 64
 
 
 def small_content(draft: Draft, value: Value) -> np.ndarray | None:
@@ -38,32 +41,65 @@ def probe(draft: Draft, value: Value) -> np.ndarray | None:
     return next((array for _, array in evaluate(draft, [value])), None)
 
 
+class Run(NamedTuple):
+    """The steps to run at once to get the last one's outputs, and the values to feed them."""
+
+    steps: list[Step]
+    feeds: list[Value]
+
+
+def run_for(step: Step) -> Run:
+    """onnxruntime keeps float32 precision from one float16 op to the next, so those run together."""
+    if not any(map(_is_unrounded, step.reads)):
+        return Run([step], step.reads)
+    ordered: dict[Step, None] = {}
+    entered = {step}
+
+    def visit(current: Step) -> None:
+        for value in filter(_is_unrounded, current.reads):
+            if value.producer and value.producer not in entered and len(entered) < _LONGEST_RUN:
+                entered.add(value.producer)
+                visit(value.producer)
+        ordered[current] = None
+
+    visit(step)
+    reads = dict.fromkeys(value for member in ordered for value in member.reads)
+    return Run(list(ordered), [value for value in reads if value.producer not in ordered])
+
+
 def evaluate(draft: Draft, wanted: Iterable[Value]) -> Iterator[tuple[Value, np.ndarray]]:
     """Yield each value that can be computed. A node that fails goes into `draft.unrunnable`."""
     targets = dict.fromkeys(wanted)
     yield from ((value, _at_hand(draft, value)) for value in targets if not _needs_step(value))
-    steps = _steps_toward(targets)
-    uses = Counter(value for step in steps for value in step.reads)
+    runs = _runs_toward(targets)
+    uses = Counter(value for run in runs.values() for value in run.feeds)
     arrays: dict[Value, np.ndarray] = {}
-    for step in steps:
-        if all(value in arrays or not _needs_step(value) for value in step.reads):
-            arrays.update(_run(draft, step, arrays))
-        for value in step.reads:
+    for step, run in runs.items():
+        if all(value in arrays or not _needs_step(value) for value in run.feeds):
+            arrays.update(_perform(draft, run, arrays))
+        for value in run.feeds:
             uses[value] -= 1
-        for value in (*step.reads, *step.outputs):
+        for value in (*run.feeds, *step.outputs):
             if value in arrays and value in targets and value.producer is step:
                 yield value, arrays[value]
             if not uses[value]:
                 arrays.pop(value, None)
 
 
-def _run(draft: Draft, step: Step, arrays: dict[Value, np.ndarray]) -> dict[Value, np.ndarray]:
-    feeds = {value.name: arrays[value] if value in arrays else _at_hand(draft, value) for value in step.reads}
+def _is_unrounded(value: Value) -> bool:
+    producer = value.producer
+    return value.type.element == TensorProto.FLOAT16 and producer is not None and not producer.has_bodies
+
+
+def _perform(draft: Draft, run: Run, arrays: dict[Value, np.ndarray]) -> dict[Value, np.ndarray]:
+    last = run.steps[-1]
+    feeds = {value.name: arrays[value] if value in arrays else _at_hand(draft, value) for value in run.feeds}
     try:
-        return dict(zip(step.outputs, draft.kernels.run(step.node, feeds), strict=True))
+        results = draft.kernels.run_together([step.node for step in run.steps], feeds)
     except RunError as error:
-        draft.unrunnable[step.output.name] = str(error)
+        draft.unrunnable[last.output.name] = str(error)
         return {}
+    return dict(zip(last.outputs, results, strict=True))
 
 
 def _needs_step(value: Value) -> bool:
@@ -77,16 +113,17 @@ def _at_hand(draft: Draft, value: Value) -> np.ndarray:
     return draft.weights.array(value.tensor)
 
 
-def _steps_toward(targets: Iterable[Value]) -> list[Step]:
+def _runs_toward(targets: Iterable[Value]) -> dict[Step, Run]:
     """Depth first, so that one result is finished, and can be freed, before the next is begun."""
-    ordered: dict[Step, None] = {}
+    ordered: dict[Step, Run] = {}
     for target in targets:
         path = [target.producer] if target.producer and _needs_step(target) else []
         while path:
-            producers = (value.producer for value in path[-1].reads if _needs_step(value))
+            run = run_for(path[-1])
+            producers = (value.producer for value in run.feeds if _needs_step(value))
             missing = [step for step in producers if step and step not in ordered]
             if missing:
                 path += missing
             else:
-                ordered[path.pop()] = None
-    return list(ordered)
+                ordered[path.pop()] = run
+    return ordered

@@ -57,6 +57,9 @@ class Inference:
         schema = self.schema(node, op)
         if UNKNOWN in types.values() or (schema is None and op not in self.functions):
             return None
+        if op == "Range":  # Runtimes take vectors of one element for its scalars, and ONNX's own functions pass them.
+            types = {name: Type(type_.element, ()) if type_.elements == 1 else type_ for name, type_ in types.items()}
+            contents = {name: array.reshape(()) if array.size == 1 else array for name, array in contents.items()}
         try:
             if schema is not None and schema.has_type_and_shape_inference_function:
                 protos = {name: type_.to_proto() for name, type_ in types.items()}

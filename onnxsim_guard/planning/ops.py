@@ -28,3 +28,7 @@ COPYING = RESHAPING | SPREADING | _ops("Gather GatherElements GatherND Slice Spl
 
 # The input that spells out the result's shape, one element for each axis.
 SHAPE_INPUT = {"ConstantOfShape": 0, "Expand": 1, "Reshape": 1}
+# A few small inputs can ask these for a result of any size, so they never run just to find it out.
+SIZED_BY_VALUES = SPREADING | _ops("""
+    AffineGrid BlackmanWindow CenterCropPad Col2Im ConstantOfShape ConvTranspose DFT HammingWindow
+    HannWindow MaxUnpool MelWeightMatrix OneHot Pad Range Resize STFT Upsample""")

@@ -13,7 +13,7 @@ from onnxsim_guard.model.types import UNKNOWN, Type
 from onnxsim_guard.model.validation import check_rank, check_shape
 from onnxsim_guard.planning import control_flow, ops, shape_reads
 from onnxsim_guard.planning.dataflow import Step, Value
-from onnxsim_guard.planning.evaluation import PROBE_BYTES, fingerprint, is_small, probe, small_content
+from onnxsim_guard.planning.evaluation import PROBE_BYTES, Run, fingerprint, is_small, probe, run_for, small_content
 from onnxsim_guard.planning.inference import Inference, is_made_up
 
 # Ops whose result has a size that depends on the data, but is at most a few times the input's.
@@ -224,26 +224,28 @@ class _Sweep:
 
     def compute(self, step: Step) -> None:
         """Run the step if its result is small, or if only running it tells its size."""
+        fetch = small_content
         if step.is_sized:
             if not all(map(is_small, step.outputs)):
                 return
-            arrays = [small_content(self.draft, value) for value in step.reads]
         elif step.op in _BOUNDED and sum(value.nbytes for value in step.reads) <= PROBE_BYTES // 16:
-            arrays = [probe(self.draft, value) for value in step.reads]
-        elif all(value.type.element for value in step.outputs) and step.op not in ops.SHAPE_INPUT:
-            arrays = [small_content(self.draft, value) for value in step.reads]
-        else:
+            fetch = probe
+        elif step.op in ops.SIZED_BY_VALUES or any(value.type.other for value in step.outputs):
             return
-        feeds = {value.name: array for value, array in zip(step.reads, arrays, strict=True) if array is not None}
-        if len(feeds) == len(arrays):
-            for value, result in zip(step.outputs, self.results(step, feeds), strict=False):
+        run = run_for(step)
+        feeds = {value.name: array for value in run.feeds if (array := fetch(self.draft, value)) is not None}
+        if len(feeds) == len(run.feeds):
+            for value, result in zip(step.outputs, self.results(run, feeds), strict=False):
                 _learn(value, result)
 
-    def results(self, step: Step, feeds: dict[str, np.ndarray]) -> list[np.ndarray]:
-        operands = (value and (value.type, fingerprint(feeds[value.name])) for value in step.inputs)
-        key = ("results", _signature(step), *operands) if all(map(is_small, step.reads)) else None
+    def results(self, run: Run, feeds: dict[str, np.ndarray]) -> list[np.ndarray]:
+        step, key = run.steps[-1], None
+        if len(run.steps) == 1 and all(map(is_small, step.reads)):
+            operands = (value and (value.type, fingerprint(feeds[value.name])) for value in step.inputs)
+            key = ("results", _signature(step), *operands)
         try:
-            results: list[np.ndarray] = self.draft.memo.get(key) or self.draft.kernels.run(step.node, feeds)
+            nodes = [member.node for member in run.steps]
+            results: list[np.ndarray] = self.draft.memo.get(key) or self.draft.kernels.run_together(nodes, feeds)
         except RunError as error:
             self.draft.unrunnable[step.output.name] = str(error)
             return []

@@ -68,6 +68,10 @@ def simplify(model: ModelProto, options: Options, arguments: dict[str, Any]) -> 
         vet = tripwire.stop_every_fold
     with internals.vetting_folds(vet, options.providers):
         result, _ = REAL_SIMPLIFY(
-            model, import_custom_schemas=options.import_custom_schemas, certify=False, **arguments
+            model,
+            import_custom_schemas=options.import_custom_schemas,
+            initializers_as_constants=options.initializers_as_constants,
+            certify=False,
+            **arguments,
         )
     return bytes(result.SerializeToString())
