@@ -1,0 +1,133 @@
+"""What the tests share: running models, running the command, and reading results."""
+
+import subprocess
+import sys
+from collections import Counter
+
+import numpy as np
+import onnx
+import onnxruntime as ort
+from onnx import helper, numpy_helper
+
+from models.cases import broadcast
+from onnxsim_guard import simplify_safe
+
+KIB, MIB = 1 << 10, 1 << 20
+COMMAND = [sys.executable, "-m", "onnxsim_guard"]
+HOSTILE = "<script>[bold]\x1b[31m</script><img src=x>"
+
+
+def graphs(graph):
+    yield graph
+    for node in graph.node:
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                yield from graphs(attribute.g)
+
+
+def ops(model):
+    return [node.op_type for node in model.graph.node if node.op_type != "Constant"]
+
+
+def all_ops(model):
+    return Counter(node.op_type for graph in graphs(model.graph) for node in graph.node if node.op_type != "Constant")
+
+
+def stored(model):
+    """Every initializer, in any scope, by name."""
+    return {t.name: numpy_helper.to_array(t) for graph in graphs(model.graph) for t in graph.initializer}
+
+
+def largest(model):
+    return max(stored(model).values(), key=lambda array: array.nbytes)
+
+
+def dims(value):
+    return [dim.dim_param or dim.dim_value for dim in value.type.tensor_type.shape.dim]
+
+
+def type_of(model, name):
+    return next(value.type.tensor_type.elem_type for value in model.graph.value_info if value.name == name)
+
+
+def blank_shapes(model):
+    """The values that have no saved shape with a number for every dimension."""
+    values = (value for graph in graphs(model.graph) for value in (*graph.value_info, *graph.output))
+    static = {
+        value.name
+        for value in values
+        if value.type.tensor_type.HasField("shape")
+        and all(dim.HasField("dim_value") for dim in value.type.tensor_type.shape.dim)
+    }
+    return [name for g in graphs(model.graph) for node in g.node for name in node.output if name and name not in static]
+
+
+def feeds_for(model, free=3):
+    generator, feeds = np.random.default_rng(0), {}
+    given = {tensor.name for tensor in model.graph.initializer}
+    for value in model.graph.input:
+        dtype = helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type)
+        shape = [dim if isinstance(dim, int) and dim else free for dim in dims(value)]
+        if value.name not in given:
+            data = generator.random(shape, np.float32) if dtype.kind == "f" else generator.integers(1, 3, shape)
+            feeds[value.name] = np.asarray(data, dtype)
+    return feeds
+
+
+def run(model, feeds):
+    """`model` is a ModelProto or a path."""
+    options = ort.SessionOptions()
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.log_severity_level = 4
+    options.intra_op_num_threads = 1
+    options.enable_cpu_mem_arena = False
+    source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else str(model)
+    return ort.InferenceSession(source, options).run(None, feeds)
+
+
+def assert_same_outputs(before, after, *, exact=False, **given):
+    feeds = feeds_for(before) | given
+    for expected, actual in zip(run(before, feeds), run(after, feeds), strict=True):
+        expected, actual = np.asarray(expected), np.asarray(actual)
+        assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
+        if expected.dtype.kind != "f":
+            assert np.array_equal(actual, expected)
+        elif exact:
+            assert actual.tobytes() == expected.tobytes()
+        else:
+            assert np.allclose(actual, expected, rtol=1e-3, atol=1e-4, equal_nan=True)
+
+
+def guard(model, **options):
+    """Simplify, and assert what every run owes: a valid model, the same outputs, and no step given up."""
+    result = simplify_safe(model, **options)
+    onnx.checker.check_model(result.model, full_check=True)
+    assert_same_outputs(model, result.model)
+    assert not result.report.skipped_steps
+    return result
+
+
+def reasons(result, action="held"):
+    return {decision.node: decision.reason for decision in result.report.decisions if decision.action == action}
+
+
+def saved(model, path, **options):
+    """Save a copy, since onnx.save empties a model that it stores externally."""
+    onnx.save(onnx.ModelProto.FromString(model.SerializeToString()), path, **options)
+    return path
+
+
+def saved_with_side_file(model, path, location=None):
+    return saved(model, path, save_as_external_data=True, location=location or f"{path.name}.data")
+
+
+def spawn(*arguments, **options):
+    """Run the command as a process of its own."""
+    return subprocess.run([*COMMAND, *map(str, arguments)], capture_output=True, text=True, timeout=300, **options)
+
+
+def hostile():
+    """A model whose held node has a name that a terminal or a browser might act on."""
+    model = broadcast(512)
+    model.graph.node[0].name = HOSTILE
+    return model

@@ -1,0 +1,145 @@
+"""The command beside the real onnxsim command."""
+
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxsim
+import pytest
+
+from models.cases import parse, random
+from onnxsim_guard.cli import onnxsim_flags
+from onnxsim_guard.upstream import internals
+from tests.helpers import KIB, all_ops, dims, ops, saved, spawn
+
+# What the flags that we hand on have in their names. A new flag of any other kind needs a decision.
+FOLLOW_UP_WORDS = ("quantize", "calibration", "fp8", "mlir", "coreml", "tflite")
+
+
+def lean():
+    """Nothing here bloats, and each family of flags has something to change."""
+    statistics = {name: np.abs(random(4, seed=k)) + 0.5 for k, name in enumerate(("scale", "shift", "mean", "spread"))}
+    return parse(
+        """g (float[n, 3, 8, 8] "in:0", float[32] bias) => (float[n, 32] y, float[n, 32] extra) {
+            conv = Conv <pads = [1, 1, 1, 1]> ("in:0", kernel)
+            norm = BatchNormalization(conv, scale, shift, mean, spread)
+            active = local.Act(norm)
+            batch = Shape <end = 1> (active)  target = Concat <axis = 0> (batch, rest)  flat = Reshape(active, target)
+            turned = Transpose <perm = [1, 0]> (weight)  product = MatMul(flat, turned)
+            same = Identity(product)  y = Add(same, bias)  extra = Sigmoid(y)
+        }
+        <domain: "local", opset_import: ["": 17]>
+        Act (a) => (b) { b = Relu(a) }""",
+        domains=["local"],
+        kernel=random(4, 3, 3, 3),
+        weight=random(32, 256, scale=0.1),
+        bias=random(32),
+        rest=[256],
+        **statistics,
+    )
+
+
+@pytest.fixture
+def plain_onnxsim(monkeypatch):
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["onnxsim", *map(str, arguments)])
+        try:
+            onnxsim.main()
+        except SystemExit as exit_:
+            return exit_.code or 0
+        return 0
+
+    return run
+
+
+def outline(path):
+    model = onnx.load(path)
+    inputs = [(value.name, dims(value)) for value in model.graph.input]
+    opsets = {entry.domain: entry.version for entry in model.opset_import}
+    return all_ops(model), inputs, [value.name for value in model.graph.output], opsets
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "",
+        "2 --test-input-shape in:0:2,3,8,8 --check-rtol 1e-3 --check-atol 1e-3 --input-fill ones",
+        "--skip-optimization",
+        "--skip-optimization fuse_bn_into_conv eliminate_identity",
+        "--skip-optimizer eliminate_identity",
+        "--skip-fuse-bn",
+        "--enable-fuse-bn --dynamic-input-shape",
+        "--skip-constant-folding",
+        "--skip-shape-inference",
+        "--overwrite-input-shape in:0:2,3,8,8",
+        "--input-shape in:0:2,3,8,8",
+        "--unused-output extra",
+        "--mutable-initializer",
+        "--initializers-as-non-constants",
+        "--no-large-tensor",
+        "--include-subgraph --no-certify --skip-schema-import",
+        "--inline-functions",
+        "--inline-functions --target-opset 20",
+        "--providers CPUExecutionProvider",
+        "--save-as-external-data",
+        "--external-data-threshold 1KB",
+        "--graph-diff",
+        "--profile trace.json",
+        "--dynamic-quantize",
+        "--weight-only-quantize",
+        "--inline-functions --fp16-quantize",
+        "--inline-functions --overwrite-input-shape in:0:1,3,8,8 --static-quantize --calibration-samples 2",
+    ],
+)
+def test_same_ops_inputs_opsets_and_status(cli, plain_onnxsim, tmp_path, flags):
+    path = saved(lean(), tmp_path / "in.onnx")
+
+    ran = cli(path, "ours.onnx", *flags.split())
+
+    assert ran.status == plain_onnxsim(path, "theirs.onnx", *flags.split()) == 0
+    assert outline("ours.onnx") == outline("theirs.onnx")
+    assert Path("ours.onnx.data").exists() == Path("theirs.onnx.data").exists()
+
+
+def test_every_flag_in_onnxsims_help_is_accounted_for():
+    text = subprocess.run([sys.executable, "-m", "onnxsim", "--help"], capture_output=True, text=True).stdout
+    flags = set(re.findall(r"^  (?:-\w, )?(--[\w-]+)", text, re.MULTILINE)) - {"--help", "--version"}
+    destinations = {
+        flag: action.dest for action in internals.argument_parser()._actions for flag in action.option_strings
+    }
+    ours = {*onnxsim_flags.SAME_NAME, *onnxsim_flags.TRANSLATED, *onnxsim_flags.OBSOLETE}
+    our_help = spawn("--help").stdout.split()
+
+    assert len(flags) >= 80
+    assert [f for f in flags if destinations[f] not in ours and not any(word in f for word in FOLLOW_UP_WORDS)] == []
+    assert [flag for flag in flags if flag not in our_help] == []
+
+
+@pytest.mark.parametrize("flag", ["--dynamic-quantize", "--fp16-quantize", "--enable-onnxruntime-optimization"])
+def test_other_steps_do_not_fold_what_was_held(cli, bloating, flag):
+    assert cli(bloating, "out.onnx", flag).status == 0
+    assert "Sub" in ops(onnx.load("out.onnx"))
+    assert Path("out.onnx").stat().st_size < 8 * KIB
+
+
+def test_profile_and_graph_diff_are_produced(cli, tmp_path):
+    ran = cli(saved(lean(), tmp_path / "in.onnx"), "out.onnx", "--profile", "trace.json", "--graph-diff")
+
+    assert json.loads(Path("trace.json").read_text())["traceEvents"]
+    assert "Identity" in ran.out.partition("before")[0]
+
+
+def test_emitter_that_is_not_installed_fails_as_in_onnxsim_and_the_model_is_kept(cli, plain_onnxsim, bloating):
+    ran = cli(bloating, "out.onnx", "--emit-coreml")
+
+    assert ran.status == plain_onnxsim(bloating, "theirs.onnx", "--emit-coreml") == 1
+    assert "coremltools" in ran.err + ran.out
+    assert ops(onnx.load("out.onnx")) == ["Sub", "Add"]
+
+
+def test_passes_are_listed():
+    assert "fuse_bn_into_conv" in spawn("--list-default-optimizers").stdout

@@ -1,0 +1,188 @@
+"""Reading and writing: side files, text formats, kills and full disks."""
+
+import itertools
+import os
+import resource
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+from models.cases import broadcast, parse, random
+from onnxsim_guard import simplify_safe
+from tests.helpers import COMMAND, KIB, MIB, feeds_for, ops, run, saved, saved_with_side_file, spawn
+
+EXTERNAL = "--save-as-external-data"
+
+
+def linear(seed=0, width=256):
+    text = f"g (float[1, {width}] x) => (float[1, {width}] y) {{ h = MatMul(x, w)  y = Identity(h) }}"
+    return parse(text, w=random(width, width, seed=seed))
+
+
+def computes(path, model):
+    feeds = feeds_for(model)
+    return np.array_equal(run(onnx.load(path), feeds), run(model, feeds))
+
+
+def sizes(folder):
+    return {path.name: path.stat().st_size for path in folder.iterdir()}
+
+
+def test_rerun_never_grows_the_side_file(cli, tmp_path):
+    path = saved_with_side_file(linear(), tmp_path / "in.onnx")
+
+    ran = cli(path, "out.onnx", EXTERNAL)
+    first = sizes(tmp_path)
+    cli(path, "out.onnx", EXTERNAL)
+
+    assert "its weights to out.onnx.data" in ran.out
+    assert sizes(tmp_path) == first
+    assert sorted(first) == ["in.onnx", "in.onnx.data", "out.onnx", "out.onnx.data"]
+    assert first["out.onnx.data"] == 256 * KIB
+    assert os.stat("out.onnx.data").st_mode == os.stat("out.onnx").st_mode == path.stat().st_mode
+    assert computes("out.onnx", linear())
+
+
+@pytest.mark.parametrize("flags", [[], [EXTERNAL], [1, EXTERNAL]])
+@pytest.mark.parametrize("save", [saved, saved_with_side_file])
+def test_output_may_be_the_input(cli, tmp_path, save, flags):
+    path = save(linear(), tmp_path / "model.onnx")
+
+    assert cli(path, path, *flags).status == 0
+    assert ops(onnx.load(path)) == ["MatMul"]
+    assert computes(path, linear())
+
+
+def test_side_file_of_another_model_is_not_touched(cli, tmp_path):
+    other = saved_with_side_file(linear(1), tmp_path / "other.onnx", location="out.onnx.data")
+
+    ran = cli(saved(linear(), tmp_path / "in.onnx"), "out.onnx", EXTERNAL)
+
+    assert "another model uses out.onnx.data" in ran.err
+    assert computes(other, linear(1))
+    assert computes("out.onnx", linear())
+
+
+def test_download_cache_of_symbolic_links(cli, tmp_path):
+    blobs, snapshot = tmp_path / "blobs", tmp_path / "snapshots/main"
+    blobs.mkdir()
+    snapshot.mkdir(parents=True)
+    saved_with_side_file(linear(), snapshot / "model.onnx")
+    for number, path in enumerate(list(snapshot.iterdir())):
+        path.rename(blobs / str(number))
+        path.symlink_to(f"../../blobs/{number}")
+
+    ran = cli(snapshot / "model.onnx", "out.onnx", 1)
+
+    assert "Check: the same" in ran.out
+    assert computes("out.onnx", linear())
+
+
+def test_python_call_streams_from_path_to_path(tmp_path):
+    path, output = saved_with_side_file(linear(), tmp_path / "in.onnx"), tmp_path / "out.onnx"
+
+    result = simplify_safe(path, 1, output_path=output, external_data_threshold="1KB")
+
+    assert result.report.side_file == f"{output}.data"
+    assert result.model.ByteSize() < KIB
+    assert result.report.after.bytes == sizes(tmp_path)["out.onnx"] + sizes(tmp_path)["out.onnx.data"]
+    assert computes(output, linear())
+
+
+@pytest.mark.filterwarnings("ignore:The onnxtxt format is experimental")
+@pytest.mark.parametrize("suffix", [".textproto", ".pbtxt", ".json", ".onnxtxt"])
+def test_text_formats_by_extension(cli, tmp_path, suffix):
+    path = saved(broadcast(512), tmp_path / f"in{suffix}")
+
+    assert cli(path, f"out{suffix}", 1).status == 0
+    assert "outer" in Path(f"out{suffix}").read_text()
+    assert ops(onnx.load(f"out{suffix}")) == ["Sub", "Add"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_text_as_windows_saves_it(cli, encoding):
+    text = '<ir_version: 8, opset_import: ["": 17]>\r\ng (float[1] x) => (float[1] y) {\r\n y = Neg(x)\r\n}'
+    Path("in.onnxtxt").write_bytes(text.encode(encoding))
+
+    assert cli("in.onnxtxt", "out.onnx").status == 0
+    assert ops(onnx.load("out.onnx")) == ["Neg"]
+
+
+def test_kill_at_each_rename_leaves_the_earlier_pair_or_the_new_one(tmp_path):
+    old, new, output = linear(1), linear(2), tmp_path / "out.onnx"
+    options = {"output_path": output, "external_data_threshold": 0}
+    seen = set()
+    for survived in itertools.count():
+        simplify_safe(old, **options)
+        if not (child := os.fork()):
+            renames = [os.replace] * survived + [lambda *paths: os.kill(os.getpid(), signal.SIGKILL)]
+            os.replace = lambda *paths, renames=renames: renames.pop(0)(*paths)
+            try:
+                simplify_safe(new, **options)
+            finally:
+                os._exit(0)
+        killed = os.waitpid(child, 0)[1] != 0
+
+        seen.add((computes(output, old), computes(output, new), killed))
+        if not killed:
+            break
+
+    assert seen == {(True, False, True), (False, True, True), (False, True, False)}
+    assert sorted(sizes(tmp_path)) == ["out.onnx", "out.onnx.data"]
+
+
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM])
+def test_kill_while_the_command_writes(tmp_path, how):
+    old, new = linear(1), linear(2, width=4096)
+    source, folder = saved(new, tmp_path / "in.onnx"), tmp_path / "results"
+    folder.mkdir()
+    output = saved_with_side_file(old, folder / "out.onnx")
+    before = sizes(folder)
+
+    def is_writing():
+        try:
+            return any(size for name, size in sizes(folder).items() if name not in before)
+        except FileNotFoundError:
+            return False
+
+    with subprocess.Popen([*COMMAND, source, output, EXTERNAL], stderr=subprocess.PIPE, text=True) as process:
+        while process.poll() is None and not is_writing():
+            time.sleep(0.0005)
+        process.send_signal(how)
+        assert "Traceback" not in process.stderr.read()
+
+    assert process.returncode != 0
+    assert computes(output, new if onnx.load(output).ByteSize() > MIB else old)
+
+
+@pytest.mark.parametrize("flags", [[], [EXTERNAL]])
+def test_full_disk_leaves_the_earlier_output(tmp_path, flags):
+    source = saved(linear(2, width=1024), tmp_path / "in.onnx")
+    output = saved_with_side_file(linear(1), tmp_path / "out.onnx")
+    before = sizes(tmp_path)
+
+    ran = spawn(source, output, *flags, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (MIB, MIB)))
+
+    assert (ran.returncode, len(ran.stderr.splitlines())) == (2, 1)
+    assert "File too large" in ran.stderr
+    assert sizes(tmp_path) == before
+    assert computes(output, linear(1))
+
+
+def test_run_that_the_system_kills_ends_with_a_message(tmp_path):
+    os.mkfifo(tmp_path / "in.onnx")
+
+    with subprocess.Popen(
+        [*COMMAND, "in.onnx", "out.onnx"], cwd=tmp_path, stderr=subprocess.PIPE, text=True
+    ) as process:
+        with (tmp_path / "in.onnx").open("wb"):  # Opening returns once the worker is reading.
+            os.kill(int(Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text()), signal.SIGKILL)
+        message = process.stderr.read()
+
+    assert process.returncode == 4
+    assert "lack of memory" in message

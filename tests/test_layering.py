@@ -1,0 +1,36 @@
+"""Imports run one way, as docs/architecture.md describes."""
+
+import ast
+from graphlib import TopologicalSorter
+from pathlib import Path
+
+import onnxsim_guard
+
+PACKAGE = Path(onnxsim_guard.__file__).parent
+LAYERS = """errors logs collector sizes options report isolation staging model planning passes shrink upstream verify
+    handoff marking pipeline recovery extras describing job api patching cli __main__""".split()
+
+
+def name_of(path):
+    return ".".join(path.relative_to(PACKAGE).with_suffix("").parts)
+
+
+def imports():
+    paths = {name_of(path): path for path in PACKAGE.rglob("*.py") if path.stem != "__init__"}
+    found = {}
+    for name, path in paths.items():
+        statements = [node for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.ImportFrom)]
+        targets = {t for s in statements for alias in s.names for t in (s.module, f"{s.module}.{alias.name}")}
+        found[name] = {target.removeprefix("onnxsim_guard.") for target in targets} & paths.keys()
+    return found
+
+
+def test_no_module_imports_from_a_later_layer():
+    def layer(module):
+        return LAYERS.index(module.partition(".")[0])
+
+    assert [(a, b) for a, targets in imports().items() for b in targets if layer(b) > layer(a)] == []
+
+
+def test_there_is_no_cycle():
+    assert len(list(TopologicalSorter(imports()).static_order())) == len(imports())

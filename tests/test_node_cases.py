@@ -1,0 +1,18 @@
+"""A sample of ONNX's own node tests. `python -m scripts.node_tests` runs them all."""
+
+from scripts.node_tests import cases, failures
+
+ONCE_BROKEN = (
+    "test_affine_grid_3d_align_corners_expanded",
+    "test_attention_4d_causal_fp16_expanded",
+)
+
+
+def test_sample_gives_its_expected_outputs():
+    names = [*ONCE_BROKEN, *sorted(cases())[::12]]
+
+    outcomes = {name: failures(cases()[name]) for name in names}
+
+    assert {name: broken for name, broken in outcomes.items() if broken} == {}
+    assert all(outcomes[name] == [] for name in ONCE_BROKEN)
+    assert sum(broken is not None for broken in outcomes.values()) > len(names) // 2
