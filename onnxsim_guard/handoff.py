@@ -10,36 +10,46 @@ from onnxsim_guard.isolation import WorkError, isolated
 from onnxsim_guard.model import scopes
 from onnxsim_guard.model.decoding import decode_copy
 from onnxsim_guard.model.draft import Draft, copy_of
-from onnxsim_guard.model.encoding import encode
 from onnxsim_guard.model.types import Type
+from onnxsim_guard.model.weights import Weights, is_external, set_inline, stored_bytes
 from onnxsim_guard.passes import annotations, constants, set_aside
 from onnxsim_guard.passes.hold import Marks, steps_to_mark, would_be_damaged
 from onnxsim_guard.passes.naming import make_names_unique
 from onnxsim_guard.passes.prune import prune
 from onnxsim_guard.passes.set_aside import Aside
 from onnxsim_guard.passes.shapes import save_shapes
+from onnxsim_guard.planning import fusions
 from onnxsim_guard.planning.dataflow import Step
 from onnxsim_guard.planning.orders import Orders
 from onnxsim_guard.planning.projection import Projection
 from onnxsim_guard.report import Action, Decision
-from onnxsim_guard.sizes import PROTOBUF_LIMIT
+from onnxsim_guard.sizes import MIB, PROTOBUF_LIMIT
 from onnxsim_guard.upstream import simplifier
 from onnxsim_guard.verify import contract
 
 # These copy a body's nodes into the outer graph, and lose the nodes' domains on the way.
 _FLATTENING_PASSES = {"If": "eliminate_if_with_const_cond", "Loop": "eliminate_loop_with_const_trip_count"}
+_ROOM_FOR_GRAPH = 64 * MIB
 
 
 class Handoffs:
     """The runs of onnxsim on one draft."""
 
-    def __init__(self, orders: Orders) -> None:
+    def __init__(self, orders: Orders, start: GraphProto) -> None:
         self._orders = orders
         self._already_whole: set[str] = set()
         self._count = 0
+        self._weights_wait = False
+        # In plain onnxsim, a Shape node that we have folded would keep fuse_qkv back until the
+        # better fusion into Gemm has had its turn.
+        self._qkv_waits = self._owes_qkv = fusions.has_shape_beside_products(start)
+
+    def has_more(self, projection: Projection) -> bool:
+        """Whether some fusion has yet to get its turn."""
+        return self._weights_wait or (self._owes_qkv and fusions.has_three_products(projection))
 
     def simplify(self, projection: Projection, kept: Mapping[Step, Decision], shielded: list[str]) -> bool:
-        """Returns whether more weights are waiting for their turn."""
+        """Returns whether the draft changed. If not, the projection still stands."""
         options = projection.draft.options
         marked = steps_to_mark(projection, kept, self._orders)
         if options.has_foreign_rewrites:
@@ -53,9 +63,12 @@ class Handoffs:
             aside = set_aside.choose(projection, hidden, self._already_whole)
         self._already_whole.update(value.name for value in aside.whole)
         skipped = self._unsafe_passes(projection, marked) + ["fuse_attention"] * bool(aside.hollow)
+        skipped += ["fuse_qkv"] * self._qkv_waits
         self._count += 1
-        _exchange(projection, marked, aside, simplifier.arguments_for(options, skipped, profiled=self._count == 1))
-        return aside.unfinished
+        self._weights_wait = aside.unfinished
+        self._owes_qkv, self._qkv_waits = self._qkv_waits, self._qkv_waits and aside.unfinished
+        arguments = simplifier.arguments_for(options, skipped, profiled=self._count == 1)
+        return _exchange(projection, marked, aside, arguments, even_if_same=False) is not None
 
     def _unsafe_passes(self, projection: Projection, marked: list[Step]) -> list[str]:
         if len(projection.graphs) == 1:
@@ -72,10 +85,14 @@ def run_only(projection: Projection, *, needs_weights: bool, **arguments: Any) -
     large = [] if needs_weights else set_aside.large_weights(projection)
     aside = set_aside.hide_only(projection, (value.name for value in large))
     marked = [step for step in projection.steps if would_be_damaged(step)]
-    return _exchange(projection, marked, aside, simplifier.IDLE | arguments)
+    result = _exchange(projection, marked, aside, simplifier.IDLE | arguments, even_if_same=True)
+    assert result is not None
+    return result
 
 
-def _exchange(projection: Projection, marked: list[Step], aside: Aside, arguments: dict[str, Any]) -> ModelProto:
+def _exchange(
+    projection: Projection, marked: list[Step], aside: Aside, arguments: dict[str, Any], *, even_if_same: bool
+) -> ModelProto | None:
     draft, marks = projection.draft, Marks(marked)
     options = draft.options
     save_shapes(projection)
@@ -86,28 +103,44 @@ def _exchange(projection: Projection, marked: list[Step], aside: Aside, argument
     if not options.initializers_as_constants:
         for graph in reversed(scopes.graphs(view.graph)):
             constants.lower(graph, {tensor.name for tensor in graph.initializer} - draft.variables - hollow)
-    if encode(view, draft.weights).size - sum(value.nbytes for value in aside.hollow) > PROTOBUF_LIMIT:
-        raise GuardError(
-            "onnxsim would need over 2 GiB of weights at once; drop --enable-optimization and any rewriter"
-        )
     sent = GraphProto(input=view.graph.input, output=view.graph.output)
     raised: list[Exception] = []
     if rewriter := arguments.get("custom_rewriter"):
         arguments["custom_rewriter"] = _behind_marks(rewriter, marks, raised)
 
-    def work() -> bytes:
-        draft.weights.load_into(view, but=hollow)
-        return simplifier.simplify(view, options, arguments)
+    def work() -> bytes | None:
+        _load_weights(view, draft.weights, hollow)
+        result = simplifier.simplify(view, options, arguments)
+        is_same = not even_if_same and not options.has_foreign_rewrites and _is_same(view.graph, result.graph)
+        return None if is_same else result.SerializeToString()
 
     # A child could not use the parent's accelerator, and a rewriter's side effects would be lost.
     data = isolated(work, "onnxsim", fork=not rewriter and not options.providers)
     if raised:
         raise raised[0]
+    if data is None:
+        return None
     result = decode_copy(data, draft.weights)
     del data
     marks.release(result)
     _take_back(draft, result, sent, aside)
     return result
+
+
+def _load_weights(view: ModelProto, weights: Weights, hollow: frozenset[str]) -> None:
+    parked = [tensor for tensor in scopes.tensors(view) if is_external(tensor) and tensor.name not in hollow]
+    if sum(map(stored_bytes, parked)) > PROTOBUF_LIMIT - _ROOM_FOR_GRAPH:
+        raise GuardError("onnxsim would need 2 GiB of weights at once; drop --enable-optimization and any rewriter")
+    for tensor in parked:
+        set_inline(tensor, weights.span(tensor).read())
+
+
+def _is_same(sent: GraphProto, result: GraphProto) -> bool:
+    """Whether onnxsim changed no node and no tensor, and learnt nothing about a shape."""
+    if sent.node != result.node or sent.initializer != result.initializer:
+        return False
+    shapes = {value.name: value.type for value in (*sent.value_info, *sent.output)}
+    return all(shapes.get(value.name) == value.type for value in (*result.value_info, *result.output))
 
 
 def _acceptable_copy(model: ModelProto) -> ModelProto:

@@ -6,6 +6,7 @@ threads can deadlock, so otherwise it runs in place, one call at a time, with it
 
 import ctypes
 import faulthandler
+import gc
 import os
 import pickle
 import re
@@ -107,6 +108,7 @@ def _be_child(work: Callable[[], Any], results: int, output: int) -> NoReturn:
     try:
         die_with_parent()
         faulthandler.disable()
+        gc.disable()  # A collection would touch, and so copy, every page shared with the parent.
         os.dup2(output, 1)
         os.dup2(output, 2)
         # The old streams stay referenced, or they would flush the parent's buffered text again.

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Self
 
 from onnxsim_guard import extras, logs, pipeline
+from onnxsim_guard.collector import rare_collections
 from onnxsim_guard.describing import cautions, describe
 from onnxsim_guard.errors import explained
 from onnxsim_guard.model.draft import Draft
@@ -36,11 +37,13 @@ class Job:
     def __init__(self, model: ModelLike, options: Options, output: Path | None = None) -> None:
         self.options = options
         simplifier.check_options(options)
+        simplifier.import_schemas(options)
         if output:
             check_writable(output)
         self._cleanup = ExitStack()
         with ExitStack() as on_failure:
             on_failure.push(self._cleanup)
+            self._cleanup.enter_context(rare_collections())
             self._load(model, output)
             on_failure.pop_all()
 

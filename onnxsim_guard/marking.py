@@ -6,6 +6,7 @@ from onnxsim_guard import logs
 from onnxsim_guard.model.draft import Draft
 from onnxsim_guard.passes.branches import inline_constant_ifs
 from onnxsim_guard.passes.cheapen import cheapen
+from onnxsim_guard.passes.dedupe import dedupe
 from onnxsim_guard.passes.fold import fold
 from onnxsim_guard.passes.narrow import narrow
 from onnxsim_guard.passes.prune import prune
@@ -51,18 +52,19 @@ class Marker:
 
     def settle(self, *, dry_run: bool = False) -> Settled:
         """A dry run stops at the plan, before anything large is computed."""
-        edits = 0
+        edits, merged = 0, False
         while True:
+            merges = dedupe(self.draft, small_across_scopes=False)
+            self.record(merges)
+            merged |= merges is not None
             logs.progress.info("projecting the cost of each fold")
             projection = project(self.draft)
             may_edit = edits < _MOST_EDITS
             if not (may_edit and self._restructure(projection)):
                 plan = make_plan(projection, self.orders, self.budget)
                 kept = explain_kept(plan)
-                if not (
-                    may_edit and (self.record(cheapen(plan, kept, self.orders)) or (not dry_run and self._fold(plan)))
-                ):
-                    return Settled(plan, kept, changed=edits > 0)
+                if not (may_edit and self._carry_out(plan, kept, dry_run)):
+                    return Settled(plan, kept, changed=merged or edits > 0)
             prune(self.draft)
             edits += 1
 
@@ -79,8 +81,10 @@ class Marker:
                 self.unguarded = snapshot
         return self.record(narrow(projection))
 
-    def _fold(self, plan: Plan) -> bool:
-        if not plan.ledger.removed:
+    def _carry_out(self, plan: Plan, kept: dict[Step, Decision], dry_run: bool) -> bool:
+        if self.record(cheapen(plan, kept, self.orders)):
+            return True
+        if dry_run or not plan.ledger.removed:
             return False
         if fold(plan):
             self.budget = plan.budget

@@ -33,7 +33,7 @@ class Simplified:
 
 def simplify(prepared: Prepared, options: Options, orders: Orders, budget: Budget) -> Simplified:
     marker = _start(prepared, options, orders, budget)
-    draft, handoffs = marker.draft, Handoffs(orders)
+    draft, handoffs = marker.draft, Handoffs(orders, marker.draft.model.graph)
 
     # 1 and 2: narrow, then fold what is cheap and hold what is not.
     settled = marker.settle()
@@ -44,21 +44,22 @@ def simplify(prepared: Prepared, options: Options, orders: Orders, budget: Budge
     rounds = 0
     while ONNXSIM not in options.left_out and rounds < _MOST_ROUNDS:
         logs.progress.info("running onnxsim")
-        weights_wait = handoffs.simplify(settled.projection, settled.kept, list(fusions.shields(settled.plan)))
-        merges = dedupe(draft, small_across_scopes=False)
-        marker.record(merges)
-        settled = marker.settle()
-        if not weights_wait and not settled.changed and merges is None:
+        changed = handoffs.simplify(settled.projection, settled.kept, list(fusions.shields(settled.plan)))
+        if changed:
+            settled = marker.settle()
+        if handoffs.has_more(settled.projection):
+            continue
+        if not (changed and settled.changed):
             break
-        rounds += not weights_wait
+        rounds += 1
     kept = _explain_kept(settled, orders)
 
-    # 4: store equal constants once and, if asked, rebuild the patterned ones.
+    # 4: rebuild patterned constants if asked, and merge the equal ones that settling has not.
     projection = settled.projection
-    if options.shrink and marker.record(shrink(projection, marker.stored_by_name)):
-        projection = project(draft)
-    if (merges := dedupe(draft, small_across_scopes=True)) is not None:
-        marker.record(merges)
+    shrunk = options.shrink and marker.record(shrink(projection, marker.stored_by_name))
+    merges = dedupe(draft, small_across_scopes=True) if shrunk or len(projection.graphs) > 1 else None
+    marker.record(merges)
+    if shrunk or merges is not None:
         projection = project(draft)
     return Simplified(marker, projection, kept + marker.decisions, finish(projection, prepared))
 
@@ -75,7 +76,6 @@ def rehearse(
 def _start(prepared: Prepared, options: Options, orders: Orders, budget: Budget) -> Marker:
     marker = Marker(prepared.draft.fork(options), orders, budget)
     prune(marker.draft)
-    marker.record(dedupe(marker.draft, small_across_scopes=False))
     return marker
 
 

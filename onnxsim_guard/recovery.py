@@ -60,7 +60,8 @@ class Trials:
                 return first, _incurable(first)
             culprit, fault = found
             self._refuse_if_hopeless(culprit, fault)
-            warnings.append(f"left out {culprit}: with it, {fault.fault}")
+            way_out = " (a wider --check-atol keeps it)" * ("differs by up to" in fault.check.detail)
+            warnings.append(f"left out {culprit}: with it, {fault.fault}{way_out}")
             attempt = self._attempt(attempt.options.without([culprit]))
         return attempt, warnings
 

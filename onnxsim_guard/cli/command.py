@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import argparse
 import json
-from collections.abc import Iterable, Sequence
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -30,8 +32,9 @@ def run(argv: list[str]) -> Status:
 
 
 def _run(argv: list[str]) -> Status:
-    # These import onnx, which takes a second.
-    from onnxsim_guard.cli import folder, onnxsim_flags, task
+    # These import onnx, which takes a second. onnxsim would add a third of one, for a table that we do not print.
+    with _hidden("sympy"), _hidden("onnx_ir"):
+        from onnxsim_guard.cli import folder, onnxsim_flags, task
 
     flags, request, warnings = onnxsim_flags.parse(argv)
     for warning in warnings:
@@ -61,6 +64,18 @@ def _run(argv: list[str]) -> Status:
                 path, _report_text(path, sorted(outcomes, key=lambda outcome: outcome.input), is_folder).encode()
             )
     return status.worst(outcome.status for outcome in outcomes)
+
+
+@contextmanager
+def _hidden(module: str) -> Iterator[None]:
+    """Make an optional module seem absent, unless it is already loaded."""
+    is_unloaded = module not in sys.modules
+    sys.modules.setdefault(module, None)  # type: ignore[arg-type]
+    try:
+        yield
+    finally:
+        if is_unloaded:
+            del sys.modules[module]
 
 
 def _check_report_path(path: Path, requests: Sequence[Request]) -> None:

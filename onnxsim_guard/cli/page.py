@@ -60,7 +60,7 @@ def _picture(report: Report) -> str:
     models = {"Before": report.before, "After": report.after, "Unguarded (projected)": report.unguarded}
     shares: Counter[str] = Counter()
     for snapshot in models.values():
-        shares.update({op: 1_000_000 * size // max(snapshot.bytes, 1) for op, size in snapshot.bytes_by_reader.items()})
+        shares.update({op: 1_000_000 * size // max(snapshot.bytes, 1) for op, size in _readers(snapshot).items()})
     colours = dict(zip((op for op, _ in shares.most_common()), _COLOURS, strict=False))
     parts = {label: _split(snapshot, colours) for label, snapshot in models.items()}
     if any(sizes[_REST] for sizes in parts.values()):
@@ -86,8 +86,16 @@ def _picture(report: Report) -> str:
     return f'<div class="chart">{"".join(chart)}</div>\n<table>{head}{"".join(legend)}</table>'
 
 
+def _readers(snapshot: Snapshot) -> Counter[str]:
+    """A MatMul that was fused into a Gemm reads the same weight, so the two share a colour."""
+    sizes: Counter[str] = Counter()
+    for op, size in snapshot.bytes_by_reader.items():
+        sizes["MatMul, Gemm" if op in ("MatMul", "Gemm") else op] += size
+    return sizes
+
+
 def _split(snapshot: Snapshot, named: dict[str, str]) -> dict[str, int]:
-    sizes = {op: snapshot.bytes_by_reader.get(op, 0) for op in named}
+    sizes = {op: _readers(snapshot)[op] for op in named}
     return sizes | {_REST: max(snapshot.bytes - sum(sizes.values()), 0)}
 
 

@@ -36,7 +36,7 @@ _VERDICTS = {
 def summary(report: Report) -> Iterator[Line]:
     yield from _table(report)
     growth = report.unguarded.bytes / max(report.before.bytes, 1)
-    times = f", {growth:,.1f} times the input" if growth >= 1.5 else ""
+    times = f", {growth:,.{int(growth < 10)}f} times the input" if growth >= 1.5 else ""
     yield f"Plain onnxsim is projected to produce {format_size(report.unguarded.bytes)}{times}.", ""
     yield from _held(report.held)
     yield from ((line, "") for line in (*_changes(report), *_notes(report)))

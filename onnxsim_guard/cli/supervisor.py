@@ -1,5 +1,6 @@
 """The entry point: a small parent that is still there to speak when the work is killed or crashes."""
 
+import gc
 import os
 import signal
 import sys
@@ -8,6 +9,7 @@ from typing import NoReturn
 
 from onnxsim_guard.cli import command, terminal
 from onnxsim_guard.cli.status import Status
+from onnxsim_guard.collector import rare_collections
 from onnxsim_guard.isolation import CAN_FORK, describe_death, die_with_parent
 
 
@@ -24,10 +26,13 @@ def main() -> NoReturn:
     signal.signal(signal.SIGTERM, _interrupt)
     signal.signal(signal.SIGINT, _interrupt)
     try:
-        sys.exit(command.run(sys.argv[1:]))
+        with rare_collections():
+            status = command.run(sys.argv[1:])
     except KeyboardInterrupt:
         terminal.error("interrupted")
-        sys.exit(Status.INTERRUPTED)
+        status = Status.INTERRUPTED
+    gc.freeze()  # Or the interpreter would spend a tenth of a second collecting on its way out.
+    sys.exit(status)
 
 
 def _interrupt(number: int, frame: object) -> NoReturn:

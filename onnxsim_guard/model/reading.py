@@ -16,7 +16,7 @@ from onnxsim_guard.model.encoding import encode
 from onnxsim_guard.model.side_files import LFS_POINTER, SideFiles, location_of
 from onnxsim_guard.model.spans import FileSpan, MemorySpan, Span
 from onnxsim_guard.model.types import Type
-from onnxsim_guard.model.weights import Weights, is_external, set_inline
+from onnxsim_guard.model.weights import PARK_FROM, Weights, is_external, set_inline
 
 ModelLike = ModelProto | bytes | str | os.PathLike[str]
 
@@ -139,6 +139,8 @@ def _take_in(tensor: TensorProto, weights: Weights, sides: SideFiles | None) -> 
         weights.park(tensor, _side_span(tensor, sides))
         return
     expected = Type.of_tensor(tensor)
+    if (expected.nbytes or 0) < PARK_FROM and tensor.HasField("raw_data") and len(tensor.raw_data) == expected.nbytes:
+        return  # Most tensors are like this, and need nothing.
     try:
         if tensor.data_type == TensorProto.STRING:
             fits = len(tensor.string_data) == expected.elements

@@ -71,7 +71,7 @@ def tensors(model: ModelProto) -> list[TensorProto]:
     owners: list[Any] = [model.graph, *model.functions]
     for owner in owners:
         for node in owner.node:
-            for entry in node.attribute[:]:
+            for entry in node.attribute[:] if node.attribute else ():
                 kind = entry.type
                 if kind in _TENSOR_KINDS:
                     found += [entry.t] if entry.HasField("t") else entry.tensors

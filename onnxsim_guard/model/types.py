@@ -13,6 +13,7 @@ Shape = tuple[Dim, ...]
 
 _PACKED_BITS = {"INT2": 2, "UINT2": 2, "INT4": 4, "UINT4": 4, "FLOAT4E2M1": 4, "FLOAT6E2M3": 6, "FLOAT6E3M2": 6}
 _GUESSED_STRING_BITS = 128
+ELEMENTS = frozenset(TensorProto.DataType.values()) - {TensorProto.UNDEFINED}
 
 
 @cache
@@ -61,7 +62,7 @@ class Type(NamedTuple):
 
     @staticmethod
     def of_tensor(tensor: TensorProto) -> "Type":
-        return Type(tensor.data_type, tuple(tensor.dims))
+        return Type(tensor.data_type, tuple(tensor.dims[:]))
 
     @staticmethod
     def of_array(array: np.ndarray) -> "Type":
@@ -108,7 +109,7 @@ def _from_bytes(data: bytes) -> Type:
     if not proto.HasField("tensor_type"):
         return Type(other=data) if proto.WhichOneof("value") else UNKNOWN
     tensor = proto.tensor_type
-    element = tensor.elem_type if tensor.elem_type in TensorProto.DataType.values() else 0
+    element = tensor.elem_type if tensor.elem_type in ELEMENTS else 0
     if not tensor.HasField("shape"):
         return Type(element)
     return Type(element, tuple(map(_dim, tensor.shape.dim)))

@@ -7,7 +7,7 @@ from onnx import GraphProto, ModelProto, NodeProto, TensorProto
 
 from onnxsim_guard.errors import GuardError
 from onnxsim_guard.model import scopes
-from onnxsim_guard.model.types import Dim, Type
+from onnxsim_guard.model.types import ELEMENTS, Dim, Type
 
 MAX_NESTING = 24
 MAX_RANK = 32
@@ -34,7 +34,7 @@ def check_rank(name: str, rank: int) -> None:
 
 
 def check_tensor_type(tensor: TensorProto) -> None:
-    if not tensor.data_type or tensor.data_type not in TensorProto.DataType.values():
+    if tensor.data_type not in ELEMENTS:
         raise GuardError(f"tensor {tensor.name!r} has the unknown type {tensor.data_type}; upgrade onnx, or {AGAIN}")
     dims = tensor.dims[:]
     if dims:
@@ -65,18 +65,23 @@ def _check_graph(graph: GraphProto, outer: ChainMap[str, None], depth: int) -> N
         twice = next(name for name in names if name in seen or seen.add(name))  # type: ignore[func-returns-value]
         raise GuardError(f"value {twice!r} is defined twice in one graph; {AGAIN}")
     _check_text(names)
-    _check_text(text for node in graph.node for text in (node.name, node.op_type, node.domain))
     visible = outer.new_child(local)
+    ready, needs_sorting = {"", *scopes.given_names(graph)}, False
     for node in graph.node:
-        for name in node.input[:]:
-            if name and name not in local and name not in outer:
+        _check_text((node.name, node.op_type, node.domain))
+        for name in () if ready.issuperset(node.input[:]) else filter(None, node.input):
+            if name not in visible:
                 raise GuardError(f"node {node.name or node.op_type!r} reads {name!r}, which nothing defines; {AGAIN}")
-        for body in scopes.bodies(node):
+            needs_sorting = True
+        for body in scopes.bodies(node) if node.attribute else ():
             _check_graph(body, visible, depth + 1)
+            needs_sorting = True
+        ready.update(node.output[:])
     for value in graph.output:
         if value.name not in visible:
             raise GuardError(f"nothing defines the output {value.name!r}; {AGAIN}")
-    scopes.sort_nodes(graph)
+    if needs_sorting:
+        scopes.sort_nodes(graph)
 
 
 def _check_text(names: Iterable[object]) -> None:

@@ -44,7 +44,7 @@ def is_plain(element: int) -> bool:
 
 def stored_bytes(tensor: TensorProto) -> int:
     """What the tensor's data takes in a file."""
-    if is_external(tensor) or tensor.HasField("raw_data"):
+    if tensor.HasField("raw_data") or is_external(tensor):
         return Type.of_tensor(tensor).nbytes or 0
     return tensor.ByteSize()
 
@@ -145,8 +145,8 @@ class Weights:
             tensor.ClearField(name)
         self.park(tensor, self.keep(raw))
 
-    def load_into(self, model: ModelProto, but: frozenset[str] = frozenset()) -> None:
-        """Put the bytes back into the model's parked tensors, except those named."""
+    def load_into(self, model: ModelProto) -> None:
+        """Put the bytes back into the model's parked tensors."""
         for tensor in scopes.tensors(model):
-            if is_external(tensor) and tensor.name not in but:
+            if is_external(tensor):
                 set_inline(tensor, self.span(tensor).read())

@@ -1,6 +1,6 @@
 """From a draft to the model that the user gets: declared as the input was, in a canonical order."""
 
-from onnx import GraphProto, ValueInfoProto
+from onnx import ValueInfoProto
 
 from onnxsim_guard.model import scopes
 from onnxsim_guard.model.types import Type
@@ -24,8 +24,7 @@ def finish(projection: Projection, prepared: Prepared) -> list[str]:
             output.CopyFrom(declared)
             if not _sharpen(output, found, overridden):
                 contradicted.append(output.name)
-    for graph in projection.graphs:
-        _order_initializers(graph)
+    _order_initializers(projection)
     # Up to IR 3 every initializer is an input, and with --initializers-as-non-constants every
     # initializer is a variable. There, and as a body's output, a constant needs a node.
     needs_nodes = draft.model.ir_version < 4 or not draft.options.initializers_as_constants
@@ -57,8 +56,9 @@ def _sharpen(output: ValueInfoProto, found: Type, overridden: bool) -> bool:
     return agrees
 
 
-def _order_initializers(graph: GraphProto) -> None:
+def _order_initializers(projection: Projection) -> None:
     """By first use, so that a second run writes the same bytes."""
-    reads = dict.fromkeys(name for node in graph.node for name in scopes.reads(node))
+    reads = dict.fromkeys(value.name for step in projection.steps for value in step.reads)
     places = {name: place for place, name in enumerate(reads)}
-    graph.initializer.sort(key=lambda tensor: (places.get(tensor.name, len(places)), tensor.name))
+    for graph in projection.graphs:
+        graph.initializer.sort(key=lambda tensor: (places.get(tensor.name, len(places)), tensor.name))

@@ -48,8 +48,8 @@ def steps_to_mark(projection: Projection, kept: Mapping[Step, Decision], orders:
 def would_be_damaged(step: Step) -> bool:
     """onnxsim's own graph has no place for an overload, nor for some kinds of attribute."""
     node = step.node
-    is_exotic = bool(node.overload) or any(entry.type in _LOST_ATTRIBUTES for entry in node.attribute[:])
-    return is_exotic and bool(step.outputs) and not step.has_bodies
+    is_exotic = node.overload or (node.attribute and any(entry.type in _LOST_ATTRIBUTES for entry in node.attribute[:]))
+    return bool(is_exotic and step.outputs and not step.has_bodies)
 
 
 class Marks:

@@ -11,6 +11,9 @@ from onnxsim_guard.planning.projection import Projection
 
 def save_shapes(projection: Projection, only: Collection[str] | None = None) -> None:
     """Rewrite every graph's value_info and outputs, and each body's inputs."""
+    if projection.is_saved and only is None:
+        return
+    projection.is_saved = only is None
     values = projection.values
     annotated: dict[str, ValueInfoProto] = {}
     outputs = set()

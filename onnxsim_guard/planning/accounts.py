@@ -1,6 +1,7 @@
 """A model's size and make-up, as it is or as a plan would leave it."""
 
 from collections import Counter
+from itertools import chain
 
 from onnx import ModelProto
 
@@ -42,7 +43,7 @@ def measured_snapshot(model: ModelProto, size: int) -> Snapshot:
     ops: Counter[str] = Counter()
     stored = {tensor.name: stored_bytes(tensor) for graph in graphs for tensor in graph.initializer}
     by_reader: Counter[str] = Counter()
-    for node in (node for graph in graphs for node in graph.node):
+    for node in chain.from_iterable(graph.node for graph in graphs):
         op = scopes.op_of(node)
         ops[op] += 1
         if op == "Constant" and node.attribute and node.output:

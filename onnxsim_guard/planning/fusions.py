@@ -1,11 +1,11 @@
 """What onnxsim's fusions need of the stored constants, and what they would add."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from onnx import TensorProto
+from onnx import GraphProto, TensorProto
 
 from onnxsim_guard.model.types import Type
 from onnxsim_guard.planning.dataflow import Step, Value
@@ -83,6 +83,21 @@ def attention_weights(projection: Projection) -> Iterator[list[Value]]:
                 reshape = source.producer if product.op == "Gemm" else None
                 by_input[reshape.input(0) if reshape and reshape.op == "Reshape" else source].append(product.input(1))
             yield from (weights for weights in by_input.values() if len(weights) == 3)
+
+
+def has_shape_beside_products(graph: GraphProto) -> bool:
+    """Whether a Shape node reads a value that three matrix products read."""
+    firsts: dict[str, list[str]] = {"MatMul": [], "Shape": []}
+    for node in graph.node:
+        if node.op_type in firsts:
+            firsts[node.op_type] += node.input[:1]
+    products = Counter(firsts["MatMul"])
+    return any(products[name] == 3 for name in firsts["Shape"])
+
+
+def has_three_products(projection: Projection) -> bool:
+    """Whether a value is read by three matrix products alone, which onnxsim joins into one."""
+    return any([step.op for step in value.readers] == ["MatMul"] * 3 for value in projection.values.values())
 
 
 def is_scale_in_chain(value: Value) -> bool:

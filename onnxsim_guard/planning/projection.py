@@ -21,7 +21,7 @@ _BOUNDED = frozenset({"Compress", "NonMaxSuppression", "NonZero", "Unique"})
 _LONGEST_FLOAT_SETTING = 16  # Resize's scales and roi.
 
 
-@dataclass(frozen=True)
+@dataclass
 class Projection:
     draft: Draft
     # In running order, with the steps of a body just before the step that owns it.
@@ -29,6 +29,8 @@ class Projection:
     values: dict[str, Value]
     graphs: list[GraphProto]
     inference: Inference
+    # Whether the draft's value_info holds exactly these types.
+    is_saved: bool = False
 
     def condition(self, step: Step) -> bool | None:
         """Which branch an If takes, where that is known."""
@@ -107,9 +109,8 @@ class _Sweep:
             self.values[name] = Value(name, Type(sparse.values.data_type, tuple(sparse.dims)), graph)
 
     def step(self, node: NodeProto, graph: GraphProto, depth: int, trusted: bool) -> Step:
-        inputs = [self.values[name] if name else None for name in node.input[:]]
-        reads = [value for value in dict.fromkeys(inputs) if value]
-        step = Step(node, scopes.op_of(node), graph, depth, inputs, reads)
+        inputs = list(map(self.values.get, node.input[:]))
+        step = Step(node, scopes.op_of(node), graph, depth, inputs, list(filter(None, dict.fromkeys(inputs))))
         names = node.output[:]
         if node.attribute and scopes.bodies(node):
             types = self.enter_bodies(step, trusted)
@@ -118,9 +119,8 @@ class _Sweep:
             types = self.infer(step)
             if step.op == "Dropout" and types and len(types) == 2 and types[1].shape is None:
                 types = types[0], Type(types[1].element or types[0].element, types[0].shape)  # Old opsets.
-        names = [name for name in names if name]
-        types = types or (UNKNOWN,) * len(names)
-        step.outputs = [Value(name, type_, graph, step) for name, type_ in zip(names, types, strict=True)]
+        for position, name in enumerate(filter(None, names)):
+            step.outputs.append(Value(name, types[position] if types else UNKNOWN, graph, step))
         return step
 
     def enter_bodies(self, step: Step, trusted: bool) -> tuple[Type, ...] | None:
@@ -152,15 +152,15 @@ class _Sweep:
         if step.op in ops.SHAPE_INPUT and step.has_input(ops.SHAPE_INPUT[step.op]):
             check_rank(step.name, step.input(ops.SHAPE_INPUT[step.op]).type.elements or 0)
         settings = {} if step.op in ops.ELEMENTWISE else self.settings(step)
-        key = ("types", _signature(step), *(value and (value.type, settings.get(value)) for value in step.inputs))
-        memo = self.draft.memo
-        if key not in memo:
+        key = (_signature(step), *[value and (value.type, settings.get(value)) for value in step.inputs])
+        types: tuple[Type, ...] | None = self.draft.memo.get(key, ())
+        if types == ():
             contents = {value.name: value.content for value in settings if value.content is not None}
             types = self.inference.outputs(step.node, step.op, {v.name: v.type for v in step.reads}, contents)
             for type_ in types or ():
                 check_shape(step.name, type_.shape)
-            memo[key] = types
-        return memo[key]  # type: ignore[no-any-return]
+            self.draft.memo[key] = types
+        return types
 
     def settings(self, step: Step) -> dict[Value, bytes]:
         """The known inputs that may steer the result's shape, such as axes, pads and scales."""
@@ -256,7 +256,7 @@ class _Sweep:
 
 def _signature(step: Step) -> tuple[object, ...]:
     node = step.node
-    attributes = tuple([entry.SerializeToString() for entry in node.attribute[:]])
+    attributes = tuple([entry.SerializeToString() for entry in node.attribute[:]]) if node.attribute else ()
     return step.op, node.overload, attributes, tuple(map(bool, node.output[:]))
 
 

@@ -61,17 +61,23 @@ def arguments_for(options: Options, also_skipped: Iterable[str], profiled: bool)
     return arguments
 
 
-def simplify(model: ModelProto, options: Options, arguments: dict[str, Any]) -> bytes:
-    """The serialized result. Of its own accord onnxsim may fold only what cannot bloat."""
+def import_schemas(options: Options) -> None:
+    """Done before a fork, so that each child does not build onnxsim's table of ops again."""
+    if options.import_custom_schemas:
+        onnxsim.import_onnx_schemas()
+
+
+def simplify(model: ModelProto, options: Options, arguments: dict[str, Any]) -> ModelProto:
+    """Of its own accord onnxsim may fold only what cannot bloat."""
     vet: Callable[[bytes, list[bytes]], None] = tripwire.stop_growing_folds
     if options.should_fold:  # It is owed a say on every fold.
         vet = tripwire.stop_every_fold
     with internals.vetting_folds(vet, options.providers):
         result, _ = REAL_SIMPLIFY(
             model,
-            import_custom_schemas=options.import_custom_schemas,
+            import_custom_schemas=False,
             initializers_as_constants=options.initializers_as_constants,
             certify=False,
             **arguments,
         )
-    return bytes(result.SerializeToString())
+    return result  # type: ignore[no-any-return]

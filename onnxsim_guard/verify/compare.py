@@ -1,5 +1,6 @@
 """CHECK_N: running the user's model and the result in onnxruntime, and comparing their outputs."""
 
+import hashlib
 import pickle
 from collections.abc import Iterator
 from functools import cached_property
@@ -47,6 +48,7 @@ class Comparer:
         for name in sorted(set(options.input_data or ()).difference(inputs)):
             raise GuardError(f"--input-data-path: the model has no input {name!r}{nearest(name, inputs)}")
         self._maker = InputMaker(self._reference.graph, options)
+        self._differences: dict[bytes | None, str | None] = {}
 
     def check(self, result: Draft) -> Check:
         if len(self._random) == len(self._reference.graph.output):
@@ -58,11 +60,9 @@ class Comparer:
         logs.progress.info("checking the result")
         path = save_scratch(result.model, result.weights, self._scratch / "result.onnx")
         try:
-            difference = isolated(lambda: self._first_difference(path), "onnxruntime")
+            difference = self._difference_of(path)
         except CrashError as error:
             return self._verdict(Verdict.UNCHECKED, str(error))
-        except WorkError as error:
-            difference = f"the result does not run ({error})"
         finally:
             for file in self._scratch.glob("result.onnx*"):
                 file.unlink()
@@ -70,6 +70,19 @@ class Comparer:
             return self._verdict(Verdict.DIFFERENT, difference)
         count = self._options.check_n
         return self._verdict(Verdict.SAME, f"the outputs match on {count} test input{'s' * (count != 1)}")
+
+    def _difference_of(self, path: Path) -> str | None:
+        """Most steps of a bisection give a model that was already compared. A run with no fault hashes nothing."""
+        digest = _digest(path) if self._differences else None
+        if digest in self._differences:
+            return self._differences[digest]
+        try:
+            difference = isolated(lambda: self._first_difference(path), "onnxruntime")
+        except WorkError as error:
+            difference = f"the result does not run ({error})"
+        if difference or digest:
+            self._differences[digest or _digest(path)] = difference
+        return difference
 
     def _verdict(self, verdict: Verdict, detail: str) -> Check:
         return Check(verdict, detail, self._random)
@@ -141,6 +154,14 @@ class Comparer:
                 if name not in self._random and (how := difference(expected[name], actual, self._options)):
                     return f"output {name!r} {how}"
         return None
+
+
+def _digest(model: Path) -> bytes:
+    digests = []
+    for path in sorted(model.parent.glob(f"{model.name}*")):
+        with path.open("rb") as file:
+            digests.append(hashlib.file_digest(file, "sha256").digest())
+    return b"".join(digests)
 
 
 def difference(expected: Any, actual: Any, options: Options) -> str | None:
