@@ -11,10 +11,12 @@ from onnx import ModelProto
 
 from onnxsim_guard.errors import explained
 from onnxsim_guard.job import Job
+from onnxsim_guard.keywords import make_options
 from onnxsim_guard.model.draft import copy_of
 from onnxsim_guard.model.reading import ModelLike
-from onnxsim_guard.options import Fold, Options, Shapes, make_options
+from onnxsim_guard.options import Fold, Options, Shapes
 from onnxsim_guard.report import Report, Verdict
+from onnxsim_guard.sizes import PROTOBUF_LIMIT
 
 Size = str | int
 
@@ -96,13 +98,15 @@ def simplify_safe(
 
     The arguments up to `gradient_precision` are those of `onnxsim.simplify`; docs/api.md describes
     the rest. `ok` is False only if `check_n` found different outputs. With `output_path`, the model
-    is saved there, and the one returned leaves any side file unloaded. Raises GuardError.
+    is saved there too; if the input had a side file, the one returned leaves its own unloaded.
+    Raises GuardError.
     """
     options = _options(locals())
     with explained("simplify the model", "check its files"), Job(model, options, _path(output_path)) as job:
         draft, report = job.run()
         if report.output and os.path.isfile(report.output):  # It may have replaced the draft's source.
-            result = onnx.load(report.output, load_external_data=False)
+            is_loadable = not job.source.side_files and report.after.bytes <= PROTOBUF_LIMIT
+            result = onnx.load(report.output, load_external_data=is_loadable)
         else:
             result = copy_of(draft.model)
             draft.weights.load_into(result)

@@ -12,6 +12,7 @@ from onnxsim_guard.planning.accounts import measured_snapshot
 from onnxsim_guard.planning.projection import Projection
 from onnxsim_guard.report import Action, Decision, Reason, Report, Snapshot
 from onnxsim_guard.shrink.rebuild import shrinkable_bytes
+from onnxsim_guard.verify import contract
 
 
 def describe(
@@ -45,13 +46,16 @@ def describe(
     )
 
 
-def cautions(result: Simplified, prepared: Prepared) -> list[str]:
+def cautions(result: Simplified, prepared: Prepared, source: Source) -> list[str]:
     """What a user would not expect of the finished model."""
     draft = result.marker.draft
     warnings = [
         f"output {name!r} is declared with a shape that the graph does not give it"
         for name in result.contradicted_outputs
     ]
+    misfit = draft.options.overwrite_input_shapes and contract.validity_breach(source.model, draft.model, full=True)
+    if misfit:
+        warnings.append(f"the graph does not fit the shapes of --overwrite-input-shape: {misfit}")
     added = scopes.opsets(draft.model).keys() - scopes.opsets(prepared.draft.model).keys()
     if added and not draft.options.has_foreign_rewrites:
         warnings.append(

@@ -51,6 +51,7 @@ def optimize_in_onnxruntime(source: Source, scratch: Path) -> ModelProto:
 def convert_opset(draft: Draft) -> None:
     """First, because the converter passes over marked nodes, and changes what can fold."""
     target = draft.options.target_opset_version
+    target = internals.LATEST_OPSET if target == "latest" else target
     if target is None or target == scopes.opsets(draft.model).get(""):
         return
     try:

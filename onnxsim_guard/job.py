@@ -25,7 +25,7 @@ from onnxsim_guard.planning.budget import Budget
 from onnxsim_guard.planning.orders import Orders
 from onnxsim_guard.planning.projection import Projection, project
 from onnxsim_guard.recovery import Trials
-from onnxsim_guard.report import Report
+from onnxsim_guard.report import Report, Verdict
 from onnxsim_guard.staging import check_writable, is_stream
 from onnxsim_guard.upstream import simplifier
 from onnxsim_guard.verify.compare import Comparer, random_outputs
@@ -91,7 +91,7 @@ class Job:
         result, size = attempt.result, attempt.size
         assert result is not None
         draft = result.marker.draft
-        warnings = self._warnings + warnings + cautions(result, self._prepared)
+        warnings = self._warnings + warnings + cautions(result, self._prepared, self.source)
         if draft.options.wants_analysis or follow_up:
             extras.analyse(draft, self._prepared)
             warnings += extras.certify(self.source, draft)
@@ -103,7 +103,10 @@ class Job:
             warnings.append("the saved shapes were dropped, since only that meets --max-size")
         after = accounts.measured_snapshot(draft.model, size)
         report = describe(self.source, result.marker, result.projection, result.decisions, after, warnings)
-        report = replace(report, check=attempt.check, skipped_steps=attempt.options.left_out)
+        check = attempt.check
+        if follow_up and check.verdict is Verdict.SAME:
+            check = replace(check, detail=f"{check.detail}, before any quantizing")
+        report = replace(report, check=check, skipped_steps=attempt.options.left_out)
         return draft, self._save(draft, report, self._destination) if self._destination else report
 
     def _comparer(self) -> Comparer | None:

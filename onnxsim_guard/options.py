@@ -1,14 +1,13 @@
-"""Everything that the user can ask for, checked once and carried as one frozen value."""
+"""Everything that the user can ask for, carried as one frozen value."""
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from onnxsim_guard.errors import GuardError
-from onnxsim_guard.sizes import KIB, MIB, Growth, parse_growth, parse_size
+from onnxsim_guard.sizes import KIB, MIB, Growth
 
 if TYPE_CHECKING:
     from onnx import NodeProto
@@ -106,8 +105,6 @@ class Options:
             raise GuardError(f"input_fill is {self.input_fill!r}; use one of {', '.join(INPUT_FILLS)}")
         if self.check_n < 0:
             raise GuardError(f"CHECK_N is {self.check_n}; give a count of test inputs, 0 or more")
-        if not isinstance(self.target_opset_version, int | None) and self.target_opset_version != "latest":
-            raise GuardError(f"the target opset is {self.target_opset_version!r}; give a number or 'latest'")
 
     def runs(self, optimizer: str) -> bool:
         """Whether this onnxsim pass, and so any work of ours that does the same, is wanted."""
@@ -136,42 +133,3 @@ class Options:
         if self.tensor_size_threshold is not None:
             return self.tensor_size_threshold
         return PRICE_PER_NODE * nodes_removed
-
-
-def make_options(skip_fuse_bn: bool = False, **given: Any) -> Options:
-    """Options from values as a user writes them. None stands for the default."""
-    if skip_fuse_bn:
-        given["skipped_optimizers"] = _names(given.get("skipped_optimizers") or ()) | {"fuse_bn_into_conv"}
-    return Options(
-        **{
-            name: _PARSERS[name](value) if name in _PARSERS else value
-            for name, value in given.items()
-            if value is not None
-        }
-    )
-
-
-def _names(names: str | Iterable[str]) -> frozenset[str]:
-    return frozenset([names] if isinstance(names, str) else names)
-
-
-def _shapes(shapes: Shapes) -> Shapes:
-    try:
-        return {name: tuple(map(operator.index, shape)) for name, shape in shapes.items()}
-    except (AttributeError, TypeError):
-        raise GuardError(f"{shapes!r} is not a set of shapes; write it like {{'input': [1, 3, 224, 224]}}") from None
-
-
-_PARSERS: dict[str, Callable[[Any], Any]] = {
-    "max_size": parse_size,
-    "max_growth": parse_growth,
-    "tensor_size_threshold": parse_size,
-    "external_data_threshold": parse_size,
-    "never_fold": _names,
-    "always_fold": _names,
-    "unused_output": _names,
-    "skipped_optimizers": _names,
-    "extra_optimizers": tuple,
-    "overwrite_input_shapes": _shapes,
-    "test_input_shapes": _shapes,
-}

@@ -40,8 +40,8 @@ def parse_size(size: str | float) -> int:
 
 
 def parse_growth(growth: str | float) -> Growth:
-    if isinstance(growth, float) and 0 < growth < 1:
-        raise GuardError(f"{growth} is less than a byte; for a share, write '{growth * 100:g}%'")
+    if re.fullmatch(r"0?\.\d+", str(growth)) and float(growth):
+        raise GuardError(f"{growth} is less than a byte; for a share, write '{float(growth) * 100:g}%'")
     if isinstance(growth, str) and (match := _PERCENTAGE.fullmatch(growth.strip())):
         return Growth(share=float(match[1]) / 100)
     try:

@@ -6,6 +6,7 @@ import sys
 import types
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
+import numpy as np
 import onnxsim
 import pytest
 
@@ -114,6 +115,35 @@ def test_onnxsims_analyses_run_on_the_guarded_model():
     result = simplify_safe(model, check_hazards=True).model
 
     assert any(entry.key.startswith("onnxsim.nan_check") for entry in result.metadata_props)
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("check_n", "out.onnx"),
+        ("always_fold", True),
+        ("always_fold", [1]),
+        ("should_fold", True),
+        ("allow_bloat", "false"),
+        ("profile", True),
+        ("check_atol", "small"),
+        ("input_data", np.ones(3)),
+        ("overwrite_input_shapes", [1, 2]),
+    ],
+)
+def test_argument_of_the_wrong_kind_is_named(name, value):
+    with pytest.raises(GuardError, match=f"^{name} is "):
+        simplify_safe(broadcast(4), **{name: value})
+
+
+def test_numpy_scalars_paths_and_bare_names_are_taken(tmp_path):
+    options = {"allow_bloat": np.True_, "profile": tmp_path / "trace.json", "providers": "CPUExecutionProvider"}
+
+    assert ops(guard(broadcast(512), check_n=np.int64(1), **options).model) == ["Add"]
+
+
+def test_model_comes_back_whole_even_if_it_is_saved_with_a_side_file(tmp_path):
+    assert guard(broadcast(512), output_path=tmp_path / "out.onnx", external_data_threshold=0).report.side_file
 
 
 @pytest.mark.parametrize("size", ["1M", "1MB", "1 MiB", "1mb", "1024k", "1048576", " 1.0 M ", 1048576])

@@ -143,6 +143,7 @@ def test_side_file_named_outside_the_folder(cli, tmp_path, absolute):
     ("flags", "cause"),
     [
         ("--max-size lots", "'lots' is not a size"),
+        ("--max-growth 0.1", "write '10%'"),
         ("--max-size=-1", "is not a size"),
         ("--max-growth 5%%", "not a size or a percentage"),
         ("--overwrite-input-shape x:1,two", "is not a shape"),

@@ -141,5 +141,28 @@ def test_emitter_that_is_not_installed_fails_as_in_onnxsim_and_the_model_is_kept
     assert ops(onnx.load("out.onnx")) == ["Sub", "Add"]
 
 
+def test_latest_opset_is_the_one_that_a_fresh_onnxsim_picks(tmp_path):
+    path = saved(lean(), tmp_path / "in.onnx")
+    flags = ["--inline-functions", "--target-opset", "latest"]
+
+    spawn(path, tmp_path / "ours.onnx", *flags)
+    subprocess.run([sys.executable, "-m", "onnxsim", path, tmp_path / "theirs.onnx", *flags], capture_output=True)
+
+    assert outline(tmp_path / "ours.onnx") == outline(tmp_path / "theirs.onnx")
+
+
+def test_quantizing_drops_the_old_weights_and_the_check_says_when_it_ran(cli, tmp_path):
+    path = saved(lean(), tmp_path / "in.onnx")
+
+    assert "before any quantizing" in cli(path, "out.onnx", 1, "--inline-functions", "--fp16-quantize").out
+    assert Path("out.onnx").stat().st_size < path.stat().st_size
+
+
+def test_shapes_that_the_graph_does_not_fit_get_a_warning(cli, tmp_path):
+    model = parse("g (float[1, n] x) => (float[1, 2] y) { y = MatMul(x, w) }", w=random(4, 2))
+
+    assert "does not fit" in cli(saved(model, tmp_path / "in.onnx"), "out.onnx", "--overwrite-input-shape", "1,5").err
+
+
 def test_passes_are_listed():
     assert "fuse_bn_into_conv" in spawn("--list-default-optimizers").stdout

@@ -225,6 +225,13 @@ def test_every_opset_is_kept(opset):
     assert (all_ops(result)["Tile"], all_ops(result)["Shape"]) == (1, 0)
 
 
+def test_newest_opset_folds_even_if_onnxruntime_is_behind():
+    model = broadcast(4)
+    model.ir_version, model.opset_import[0].version = onnx.IR_VERSION, onnx.defs.onnx_opset_version()
+
+    assert ops(simplify_safe(model).model) == ["Add"]
+
+
 def test_stale_saved_shape_is_not_believed():
     model = parse("g (float[n, 4] x) => (int64[2] y) <float[1, 4] r> { r = Relu(x)  y = Shape(r) }")
 

@@ -151,6 +151,7 @@ def test_folder_goes_on_past_a_bad_file(cli, jobs):
     saved(broadcast(4), "models/deep/c.onnx")
     Path("models/b.onnx").write_text("<html>")
     Path("models/config.json").write_text("{}")
+    Path("models/config.pbtxt").write_text("max_batch_size: 8")
 
     ran = cli("models", "results", "--jobs", jobs, "--report", "report.json")
 

@@ -7,8 +7,8 @@ from pathlib import Path
 import onnxsim_guard
 
 PACKAGE = Path(onnxsim_guard.__file__).parent
-LAYERS = """errors logs collector sizes options report isolation staging model planning passes shrink upstream verify
-    handoff marking pipeline recovery extras describing job api patching cli __main__""".split()
+LAYERS = """errors logs collector sizes options keywords report isolation staging model planning passes shrink
+    upstream verify handoff marking pipeline recovery extras describing job api patching cli __main__""".split()
 
 
 def name_of(path):

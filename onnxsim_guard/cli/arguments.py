@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 from onnxsim_guard import __version__
 from onnxsim_guard.cli.terminal import PROGRAM
 from onnxsim_guard.errors import GuardError
-from onnxsim_guard.options import make_options
+from onnxsim_guard.keywords import make_options
 from onnxsim_guard.sizes import parse_growth, parse_size
 
 REPORT_SUFFIXES = (".json", ".html", ".htm")
@@ -36,6 +36,8 @@ exit status: 0 done; 1 the outputs differ, or a later step failed; 2 bad input o
 
 class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
+        if message.endswith("required: INPUT"):
+            message += "; put INPUT and OUTPUT before any flag that takes a list"
         raise GuardError(message if ";" in message else f"{message}; see {PROGRAM} --help")
 
 
@@ -44,7 +46,12 @@ def add_own_flags(parser: argparse.ArgumentParser) -> None:
     names: dict[str, Any] = {"nargs": "+", "action": "extend", "metavar": "OP_OR_NODE"}
 
     add = parser.add_argument_group("what is folded").add_argument
-    add("--max-size", type=size, metavar="SIZE", help="no fold takes the model past this (default: 2GB)")
+    add(
+        "--max-size",
+        type=size,
+        metavar="SIZE",
+        help="no fold takes the model past this (default: 2GB, side files aside)",
+    )
     add(
         "--max-growth",
         type=_checked_by(parse_growth),
@@ -68,7 +75,11 @@ def add_own_flags(parser: argparse.ArgumentParser) -> None:
     add("--shrink", action="store_true", help="rebuild patterned constants from a few nodes, bit for bit")
 
     add = parser.add_argument_group("what is shown").add_argument
-    add("--explain", action="store_true", help="list every decision, with its reason")
+    add(
+        "--explain",
+        action="store_true",
+        help="list each sizeable decision and each node left unfolded, with its reason",
+    )
     add("--dry-run", action="store_true", help="project and explain, and write no model; OUTPUT is optional")
     add(
         "--report",

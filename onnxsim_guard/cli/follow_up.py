@@ -18,6 +18,7 @@ from onnxsim_guard.isolation import WorkError, isolated
 from onnxsim_guard.model.draft import Draft
 from onnxsim_guard.model.reading import read
 from onnxsim_guard.model.writing import save_scratch
+from onnxsim_guard.passes.prune import prune
 from onnxsim_guard.upstream import internals
 
 _IDLE = [
@@ -64,6 +65,7 @@ class FollowUp:
         if not target.exists():
             raise GuardError(f"{self.failure}; drop its flag, or correct it")
         adopt(draft, read(target, draft.weights).model, redeclared=False)
+        prune(draft)  # Quantizers leave the old weights behind.
         for path in folder.iterdir():
             if path.name not in (target.name, f"{target.name}.data"):
                 _move_beside(path, output)

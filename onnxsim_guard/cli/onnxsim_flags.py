@@ -1,6 +1,7 @@
 """onnxsim's flags, taken from its own parser and turned into our options."""
 
 import argparse
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,8 +10,9 @@ import numpy as np
 
 from onnxsim_guard.cli import arguments
 from onnxsim_guard.cli.terminal import PROGRAM
-from onnxsim_guard.errors import GuardError, first_line
-from onnxsim_guard.options import Options, Shapes, make_options
+from onnxsim_guard.errors import GuardError
+from onnxsim_guard.keywords import make_options
+from onnxsim_guard.options import Options, Shapes
 from onnxsim_guard.planning.orders import nearest
 from onnxsim_guard.upstream import internals
 
@@ -52,6 +54,8 @@ def parse(argv: list[str]) -> tuple[argparse.Namespace, Request, list[str]]:
     flags = _parse_in_any_order(parser, argv)
     if flags.output_model is None and not flags.dry_run:
         raise GuardError("no OUTPUT given; name one, or add --dry-run")
+    if (flags.output_model or "").endswith(os.sep) and Path(flags.input_model).is_file():
+        raise GuardError(f"cannot write {flags.output_model}: it names a folder, and INPUT is a file; give a file name")
 
     warnings = [f"{_flag(name)} is no longer needed" for name in OBSOLETE if getattr(flags, name)]
     for old, new in _RENAMED.items():
@@ -129,9 +133,8 @@ def _named_array(word: str) -> tuple[str, np.ndarray]:
     try:
         array = np.load(path)
     except (OSError, ValueError, EOFError) as error:
-        raise GuardError(
-            f"--input-data-path: cannot read {path} ({first_line(error, 80)}); give NAME:FILE.npy"
-        ) from error
+        cause = error.strerror if isinstance(error, OSError) else "it is not an array saved by numpy.save"
+        raise GuardError(f"--input-data-path: cannot read {path} ({cause}); give NAME:FILE.npy") from error
     if not name or not isinstance(array, np.ndarray):
         raise GuardError(f"--input-data-path: {word!r} is not one named array; give NAME:FILE.npy")
     return name, array

@@ -42,7 +42,7 @@ def summary(report: Report) -> Iterator[Line]:
     yield from ((line, "") for line in (*_changes(report), *_notes(report)))
     yield from check_lines(report)
     if report.dry_run:
-        yield ("Dry run: nothing was written. The figures are projected, and leave out onnxsim's fusions.", "bold")
+        yield ("Dry run: no model was written. The figures are projected, and leave out onnxsim's fusions.", "bold")
     elif report.output:
         yield (
             f"Wrote {report.output}" + (f", and its weights to {report.side_file}" if report.side_file else ""),
@@ -154,11 +154,11 @@ def _changes(report: Report) -> Iterator[str]:
 
 def _notes(report: Report) -> Iterator[str]:
     if left := sum(decision.action is Action.LEFT for decision in report.decisions):
-        yield f"Left {_count(left, 'other node')} unfolded, not for size (--explain says why)."
+        yield f"Left {_count(left, 'node')} unfolded for reasons other than size (--explain lists them)."
     if unknown := report.unknown_shapes:
         yield (
             f"{_count(len(unknown), 'shape')} still not fully known, such as that of {unknown[0]} "
-            "(--overwrite-input-shape fixes free inputs)."
+            "(if inputs have free dimensions, --overwrite-input-shape helps)."
         )
     if report.shrinkable_bytes >= max(MIB, report.after.bytes // 10):
         yield f"--shrink would save about {format_size(report.shrinkable_bytes)} more."

@@ -8,6 +8,7 @@ from onnx import ModelProto, serialization
 
 # Other tools use these extensions too, so in a folder they do not mark a model.
 _AMBIGUOUS = (".json", ".pb")
+_TRITON_SETTINGS = "config.pbtxt"
 
 
 def text_format(path: Path) -> str | None:
@@ -17,7 +18,8 @@ def text_format(path: Path) -> str | None:
 
 def looks_like_model(path: Path) -> bool:
     suffix = path.suffix.lower()
-    return suffix not in _AMBIGUOUS and serialization.registry.get_format_from_file_extension(suffix) is not None
+    is_known = serialization.registry.get_format_from_file_extension(suffix) is not None
+    return is_known and suffix not in _AMBIGUOUS and path.name != _TRITON_SETTINGS
 
 
 def parse_text(data: bytes, name: str) -> ModelProto:

@@ -3,11 +3,13 @@
 import ctypes
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import cache
 from typing import Any
 
 import numpy as np
 import onnxruntime as ort
-from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
+from onnx import ModelProto, NodeProto, TensorProto, defs, helper, numpy_helper, parser
 
 from onnxsim_guard.errors import first_line
 from onnxsim_guard.model import scopes
@@ -17,6 +19,7 @@ from onnxsim_guard.model.weights import Weights
 CPU = ("CPUExecutionProvider",)
 _FATAL_ONLY = 4
 _SESSIONS_KEPT = 256
+_NEWEST_IR_NEEDED = 10  # For overloaded functions.
 # Element types that onnxruntime cannot exchange with numpy.
 _EXOTIC_NAMES = ("bfloat16", "float8", "float6", "float4", "int4", "int2")
 # Status codes, scratch paths and C++ source locations, none of which help the user.
@@ -34,6 +37,13 @@ def session_options() -> ort.SessionOptions:
     options.log_severity_level = _FATAL_ONLY
     options.enable_cpu_mem_arena = False
     options.enable_mem_pattern = False
+    return options
+
+
+def _single_threaded() -> ort.SessionOptions:
+    """With no thread pool, which a fork would not survive."""
+    options = session_options()
+    options.intra_op_num_threads = 1
     return options
 
 
@@ -66,8 +76,7 @@ class Kernels:
     ) -> None:
         self._model, self._weights, self._providers = model, weights, providers or CPU
         self._sessions: dict[tuple[object, ...], Session | str] = {}
-        self._options = session_options()
-        self._options.intra_op_num_threads = 1
+        self._options = _single_threaded()
         if profile is not None:
             self._options.enable_profiling = True
             self._options.profile_file_prefix = profile or "onnxsim_ort_profile"
@@ -86,6 +95,7 @@ class Kernels:
         model = lone_node_model(self._model, nodes[-1], {name: Type.of_array(array) for name, array in arrays.items()})
         model.graph.ClearField("node")
         model.graph.node.extend(nodes)
+        _backdate(model)
         self._weights.load_into(model)
         return _tensors(Session(model.SerializeToString(), self._options, self._providers).run(arrays))
 
@@ -120,6 +130,7 @@ class Kernels:
     def _wrap(self, node: NodeProto, elements: Mapping[str, int], names: Mapping[str, str]) -> bytes:
         model = lone_node_model(self._model, node, {feed: Type(elements[name]) for name, feed in names.items()})
         scopes.rename_in(model.graph.node[0].input, names)
+        _backdate(model)
         self._weights.load_into(model)
         return model.SerializeToString()
 
@@ -139,6 +150,28 @@ def lone_node_model(like: ModelProto, node: NodeProto, inputs: Mapping[str, Type
 
 def _run_error(error: Exception) -> RunError:
     return RunError(first_line(_PREAMBLE.sub("", str(error))))
+
+
+def _backdate(model: ModelProto) -> None:
+    """onnx is often a release ahead of onnxruntime, which still knows every op that has not changed since."""
+    model.ir_version = min(model.ir_version, _NEWEST_IR_NEEDED)
+    for entry in model.opset_import:
+        if not entry.domain and not _loads_opset(entry.version):
+            with suppress(defs.SchemaError):
+                standard = (node for node in scopes.nodes(model.graph) if not node.domain)
+                oldest = max((defs.get_schema(n.op_type, entry.version).since_version for n in standard), default=0)
+                older = range(min(entry.version, defs.onnx_opset_version()), max(oldest, 7) - 1, -1)
+                entry.version = next(filter(_loads_opset, older), entry.version)
+
+
+@cache
+def _loads_opset(version: int) -> bool:
+    text = f'<ir_version: 4, opset_import: ["": {version}]> g (float x) => (float y) {{ y = Identity(x) }}'
+    try:
+        Session(parser.parse_model(text).SerializeToString(), _single_threaded())
+    except RunError:
+        return False
+    return True
 
 
 def _tensors(results: list[Any]) -> list[np.ndarray]:

@@ -77,7 +77,8 @@ class Orders:
         known = labels | {name for node in nodes for name in node.output}
         lists = {"--never-fold": self._options.never_fold, "--always-fold": self._options.always_fold}
         return [
-            f"{flag} {name!r} matches no op type or node{nearest(name, labels)}"
+            f"{flag} {name!r} matches no op type or node"
+            + ("; CHECK_N goes before the flag" if name.isdecimal() else nearest(name, labels))
             for flag, names in lists.items()
             for name in sorted(names - known)
         ]

@@ -13,6 +13,8 @@ from onnxsim import backend, model_info, onnx_simplifier, onnxsim_cpp2py_export,
 
 # onnxsim runs it by default, but does not list it with the default passes.
 _UNLISTED_DEFAULT = "fuse_matmul_add_bias_into_gemm_batched"
+# Read now: once onnx's schemas are imported, it rises to an opset that the converter may not know.
+LATEST_OPSET: int = onnxsim_cpp2py_export.max_default_domain_opset_version()
 
 
 def optional_passes() -> list[str]:

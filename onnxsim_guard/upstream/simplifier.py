@@ -16,6 +16,7 @@ REAL_SIMPLIFY = onnxsim.simplify
 
 # The arguments under which onnxsim only does the one extra thing that it is asked.
 IDLE: dict[str, Any] = {"perform_optimization": False, "skip_constant_folding": True, "skip_shape_inference": True}
+_GEMM_BACKENDS = ("ort_cpu", "unrestricted", "webgpu", "webnn")
 
 
 def check_options(options: Options) -> None:
@@ -24,8 +25,8 @@ def check_options(options: Options) -> None:
         internals.validate_providers(options.providers)
     except ValueError as error:
         raise GuardError(f"{first_line(error)}; choose other --providers") from error
-    if options.gemm_fusion_backend not in ("ort_cpu", "unrestricted", "webgpu", "webnn"):
-        raise GuardError(f"gemm_fusion_backend is {options.gemm_fusion_backend!r}; use 'ort_cpu' or 'unrestricted'")
+    if options.gemm_fusion_backend not in _GEMM_BACKENDS:
+        raise GuardError(f"gemm_fusion_backend is {options.gemm_fusion_backend!r}; use one of {_GEMM_BACKENDS}")
     for name in options.extra_optimizers:
         known = internals.default_passes() + internals.optional_passes()
         if name not in known:

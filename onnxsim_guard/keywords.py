@@ -1,0 +1,78 @@
+"""Options from values as a user writes them, checked before a wrong one can look like a fault in the model."""
+
+import operator
+import os
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import fields
+from typing import Any
+
+from onnxsim_guard.errors import GuardError
+from onnxsim_guard.options import Options, Shapes
+from onnxsim_guard.sizes import parse_growth, parse_size
+
+_SWITCHES = frozenset(field.name for field in fields(Options) if isinstance(field.default, bool))
+
+
+def make_options(skip_fuse_bn: bool = False, **given: Any) -> Options:
+    """None stands for the default, except that for a switch it is off, as in onnxsim."""
+    parsed = {name: _parse(name, value) for name, value in given.items() if value is not None or name in _SWITCHES}
+    if skip_fuse_bn:
+        parsed["skipped_optimizers"] = frozenset({*parsed.get("skipped_optimizers", ()), "fuse_bn_into_conv"})
+    return Options(**parsed)
+
+
+def _parse(name: str, value: Any) -> Any:
+    if name not in _PARSERS:
+        return value
+    parser, expected = _PARSERS[name]
+    try:
+        return parser(value)
+    except GuardError:
+        raise
+    except (AttributeError, TypeError, ValueError):
+        raise GuardError(f"{name} is {value!r:.60}; give {expected}") from None
+
+
+def _switch(value: Any) -> bool:
+    return False if value is None else bool(operator.index(value + 0))
+
+
+def _listed(items: str | Iterable[Any]) -> tuple[Any, ...]:
+    return (items,) if isinstance(items, str) else tuple(items)
+
+
+def _names(names: str | Iterable[str]) -> frozenset[str]:
+    return frozenset(map(_of_kind(str), _listed(names)))
+
+
+def _shapes(shapes: Shapes) -> Shapes:
+    return {name: tuple(map(operator.index, shape)) for name, shape in shapes.items()}
+
+
+def _of_kind(kind: Any) -> Callable[[Any], Any]:
+    def check(value: Any) -> Any:
+        if not isinstance(value, kind):
+            raise TypeError
+        return value
+
+    return check
+
+
+_PARSERS: dict[str, tuple[Callable[[Any], Any], str]] = {
+    name: (parser, expected)
+    for names, parser, expected in (
+        (_SWITCHES, _switch, "True or False"),
+        (("max_size", "tensor_size_threshold", "external_data_threshold"), parse_size, "a size"),
+        (("max_growth",), parse_growth, "a size or a percentage"),
+        (("never_fold", "always_fold", "unused_output", "skipped_optimizers"), _names, "a name or a list of names"),
+        (("extra_optimizers", "providers"), _listed, "a list of names"),
+        (("overwrite_input_shapes", "test_input_shapes"), _shapes, "shapes like {'input': [1, 3, 224, 224]}"),
+        (("check_n",), operator.index, "a count of test inputs (a file to write goes in output_path)"),
+        (("check_rtol", "check_atol"), float, "a number"),
+        (("target_opset_version",), lambda v: v if v == "latest" else operator.index(v), "a number or 'latest'"),
+        (("profile", "ort_profile", "custom_lib"), os.fspath, "a path"),
+        (("should_fold", "custom_rewriter"), _of_kind(Callable), "a function"),
+        (("input_data",), _of_kind(Mapping), "arrays by name, like {'input': array}"),
+    )
+    for name in names
+}
