@@ -13,7 +13,7 @@ from onnxsim_guard.model.draft import Draft, copy_of
 from onnxsim_guard.model.types import Type
 from onnxsim_guard.model.weights import Weights, is_external, set_inline, stored_bytes
 from onnxsim_guard.passes import annotations, constants, set_aside
-from onnxsim_guard.passes.hold import Marks, steps_to_mark, would_be_damaged
+from onnxsim_guard.passes.hold import Marks, steps_to_mark
 from onnxsim_guard.passes.naming import make_names_unique
 from onnxsim_guard.passes.prune import prune
 from onnxsim_guard.passes.set_aside import Aside
@@ -21,6 +21,7 @@ from onnxsim_guard.passes.shapes import save_shapes
 from onnxsim_guard.planning import fusions
 from onnxsim_guard.planning.dataflow import Step
 from onnxsim_guard.planning.orders import Orders
+from onnxsim_guard.planning.pitfalls import would_be_damaged
 from onnxsim_guard.planning.projection import Projection
 from onnxsim_guard.report import Action, Decision
 from onnxsim_guard.sizes import MIB, PROTOBUF_LIMIT
@@ -102,7 +103,7 @@ def _exchange(
     hollow = frozenset(value.name for value in aside.hollow)
     if not options.initializers_as_constants:
         for graph in reversed(scopes.graphs(view.graph)):
-            constants.lower(graph, {tensor.name for tensor in graph.initializer} - draft.variables - hollow)
+            constants.lower(view, graph, {tensor.name for tensor in graph.initializer} - draft.variables - hollow)
     sent = GraphProto(input=view.graph.input, output=view.graph.output)
     raised: list[Exception] = []
     if rewriter := arguments.get("custom_rewriter"):

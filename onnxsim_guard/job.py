@@ -72,7 +72,6 @@ class Job:
         self._prepared = prepare(start, weights, options)
         draft = self._prepared.draft
         self._orders = Orders(options, self._prepared.former_names)
-        self._warnings = self._orders.unmatched(draft.model, source.model) + simplifier.unknown_skips(options)
         extras.convert_opset(draft)
         self._budget = Budget.of(options, source.size, source.external_bytes)
         if options.inline_functions or options.target_opset_version:  # The user asked for what these add.
@@ -81,7 +80,7 @@ class Job:
     def plan(self) -> Report:
         marker, settled, decisions = pipeline.rehearse(self._prepared, self.options, self._orders, self._budget)
         after = accounts.projected_snapshot(settled.projection, settled.plan.ledger)
-        report = describe(self.source, marker, settled.projection, decisions, after, self._warnings)
+        report = describe(self.source, marker, settled.projection, decisions, after, self._misspellings())
         return replace(report, dry_run=True)
 
     def run(self, follow_up: Callable[[Draft], None] | None = None) -> tuple[Draft, Report]:
@@ -91,7 +90,7 @@ class Job:
         result, size = attempt.result, attempt.size
         assert result is not None
         draft = result.marker.draft
-        warnings = self._warnings + warnings + cautions(result, self._prepared, self.source)
+        warnings = self._misspellings() + warnings + cautions(result, self._prepared, self.source)
         if draft.options.wants_analysis or follow_up:
             extras.analyse(draft, self._prepared)
             warnings += extras.certify(self.source, draft)
@@ -108,6 +107,10 @@ class Job:
             check = replace(check, detail=f"{check.detail}, before any quantizing")
         report = replace(report, check=check, skipped_steps=attempt.options.left_out)
         return draft, self._save(draft, report, self._destination) if self._destination else report
+
+    def _misspellings(self) -> list[str]:
+        unmatched = self._orders.unmatched(self._prepared.draft.model, self.source.model)
+        return unmatched + simplifier.unknown_skips(self.options)
 
     def _comparer(self) -> Comparer | None:
         if not self.options.check_n:

@@ -80,5 +80,27 @@ def test_tile_of_the_data_goes_with_the_tile_of_the_index():
     assert ops(guard(model).model) == ["Reshape", "Gather"]
 
 
+def test_expand_of_a_lower_rank_meets_a_tile():
+    model = parse(
+        """g (float[512, 512] x) => (float[512, 512] y) {
+            wide = Expand(row, shape)  board = Tile(cell, repeats)  both = Add(wide, board)  y = Mul(x, both)
+        }""",
+        row=random(512),
+        shape=[512, 512],
+        cell=random(2, 2),
+        repeats=[256, 256],
+    )
+
+    assert ops(guard(model).model) == ["Tile", "Add", "Mul"]
+
+
+def test_remedy_that_names_a_moved_node_works_without_a_warning():
+    model = spread("Expand", "root = Sqrt(wide)  y = MatMul(x, root)")
+
+    result = guard(model, always_fold=[*reasons(guard(model))])
+
+    assert (ops(result.model), result.report.warnings) == (["MatMul"], ())
+
+
 def test_expand_then_sqrt_leaves_one_node():
     assert ops(guard(cases.expand_then_sqrt(1024)).model) == ["Mul"]

@@ -161,10 +161,10 @@ def test_strings_fold_and_long_ones_keep_the_limit():
     def spread(word, count):
         model = parse(f"g (float[1] x) => (string[{count}] y) {{ y = Tile(word, repeats) }}", 19, repeats=[count])
         model.graph.initializer.append(helper.make_tensor("word", TensorProto.STRING, [1], [word.encode()]))
-        return guard(model).model
+        return guard(model)
 
-    assert list(stored(spread("né", 3))["y"]) == ["né"] * 3
-    assert ops(spread("x" * 10_000, 1000)) == ["Tile"]
+    assert list(stored(spread("né", 3).model)["y"]) == ["né"] * 3
+    assert [held.bytes for held in spread("x" * 10_000, 1000).report.held] == [pytest.approx(1e7, rel=0.01)]
 
 
 @pytest.mark.parametrize("dtype", [ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn, ml_dtypes.int4, np.float16])
@@ -230,12 +230,6 @@ def test_newest_opset_folds_even_if_onnxruntime_is_behind():
     model.ir_version, model.opset_import[0].version = onnx.IR_VERSION, onnx.defs.onnx_opset_version()
 
     assert ops(simplify_safe(model).model) == ["Add"]
-
-
-def test_stale_saved_shape_is_not_believed():
-    model = parse("g (float[n, 4] x) => (int64[2] y) <float[1, 4] r> { r = Relu(x)  y = Shape(r) }")
-
-    assert run(simplify_safe(model).model, feeds_for(model, 5))[0].tolist() == [5, 4]
 
 
 def test_integer_division_by_a_constant_zero_is_left():

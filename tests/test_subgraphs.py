@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from models.cases import parse, random
-from tests.helpers import KIB, all_ops, assert_same_outputs, guard, reasons, stored
+from tests.helpers import KIB, all_ops, assert_same_outputs, blank_shapes, guard, reasons, stored
 
 WORK = "grid = Sub(column, row)  small = Neg(row)  a = Add({0}, grid)  r = Mul(a, small)"
 SQUARE = "float[512, 512]"
@@ -67,6 +67,22 @@ def test_weight_tied_in_both_branches_stays_one_copy(include_subgraph):
     )
 
     assert len(stored(guard(model, include_subgraph=include_subgraph).model)) == 1
+
+
+@pytest.mark.parametrize(("condition", "blank"), [("Identity(c)", []), ("Less(i, one)", ["y"])])
+def test_loop_that_cannot_stop_early_has_a_known_length(condition, blank):
+    model = parse(
+        f"""g (float[2] x) => (float[?, 2] y) {{
+            y = Loop(turns, go) <body = b (int64 i, bool c) => (bool again, float[2] r) {{
+                again = {condition}  r = Abs(x)
+            }}>
+        }}""",
+        turns=3,
+        go=True,
+        one=1,
+    )
+
+    assert blank_shapes(guard(model).model) == blank
 
 
 def test_shape_of_a_value_that_grows_in_a_loop_is_not_frozen():

@@ -28,6 +28,8 @@ class Draft:
     variables: frozenset[str] = frozenset()
     # Values that something outside the graph's nodes refers to by name.
     protected: frozenset[str] = frozenset()
+    # Whether the saved shapes of standard ops may fill what inference leaves blank.
+    trusts_shapes: bool = True
     # Outputs of the nodes that onnxruntime could not run, with its reason.
     unrunnable: dict[str, str] = field(default_factory=dict)
     # Outputs of the Casts that undo a float64 downcast; folding one would undo the saving too.

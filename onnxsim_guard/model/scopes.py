@@ -26,6 +26,11 @@ def int_attribute(node: NodeProto, name: str, default: int = 0) -> int:
     return default if entry is None else entry.i
 
 
+def ints_attribute(node: NodeProto, name: str) -> list[int]:
+    entry = attribute(node, name)
+    return [] if entry is None else entry.ints[:]
+
+
 def opsets(model: ModelProto) -> dict[str, int]:
     return {"" if entry.domain == "ai.onnx" else entry.domain: entry.version for entry in model.opset_import}
 

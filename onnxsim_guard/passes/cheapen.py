@@ -102,8 +102,10 @@ class _Rewriter:
             is_small = math.prod(small) <= max(*map(math.prod, shapes), PRICE_PER_NODE // 8)
         else:
             small = spreads[0].small
-            op, operand = "Tile", tuple(b // a for a, b in zip(small, spreads[0].large, strict=True))
-            is_small = all((spread.small, spread.large) == (small, large) for spread in spreads) and all(
+            if any((spread.small, spread.large) != (small, large) for spread in spreads):
+                return False
+            op, operand = "Tile", tuple(b // a for a, b in zip(small, large, strict=True))
+            is_small = all(
                 size == 1 or count == 1
                 for shape in others
                 for size, count in zip(shape[::-1], operand[::-1], strict=False)

@@ -4,12 +4,13 @@ from collections.abc import Collection
 from functools import partial
 
 import numpy as np
-from onnx import GraphProto, NodeProto, TensorProto, helper
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper
 
 from onnxsim_guard.model import scopes
 from onnxsim_guard.model.draft import Draft
 
 _LITERALS = {"float": np.float32, "int": np.int64, "string": object}
+_FLOATS = (TensorProto.FLOAT16, TensorProto.FLOAT, TensorProto.DOUBLE)
 
 
 def lift(draft: Draft) -> None:
@@ -17,15 +18,27 @@ def lift(draft: Draft) -> None:
         scopes.keep_only(graph.node, partial(_stays, draft, graph))
 
 
-def lower(graph: GraphProto, chosen: Collection[str]) -> None:
+def lower(model: ModelProto, graph: GraphProto, chosen: Collection[str]) -> None:
+    """Before opset 9 a Constant holds only floats, so other tensors stay initializers."""
     if not chosen:
         return
+    is_old = scopes.opsets(model).get("", 0) < 9
+    outputs = {value.name for value in graph.output}
+    kept: set[str] = set()
     names = scopes.Names(node.name for node in graph.node)
     lowered = {tensor.name: tensor for tensor in graph.initializer if tensor.name in chosen}
     for name, tensor in lowered.items():
-        graph.node.append(helper.make_node("Constant", [], [name], names.fresh(name), value=tensor))
+        if not is_old or tensor.data_type in _FLOATS:
+            graph.node.append(helper.make_node("Constant", [], [name], names.fresh(name), value=tensor))
+            continue
+        model.ir_version = max(model.ir_version, 4)
+        if name in outputs:
+            tensor.name = scopes.Names.of(model.graph).fresh(name)
+            graph.node.append(helper.make_node("Identity", [tensor.name], [name], names.fresh(name)))
+        else:
+            kept.add(name)
     if lowered:
-        scopes.keep_only(graph.initializer, lambda tensor: tensor.name not in lowered)
+        scopes.keep_only(graph.initializer, lambda tensor: tensor.name in kept or tensor.name not in lowered)
         scopes.sort_nodes(graph)
 
 

@@ -30,7 +30,7 @@ def finish(projection: Projection, prepared: Prepared) -> list[str]:
     needs_nodes = draft.model.ir_version < 4 or not draft.options.initializers_as_constants
     for graph in reversed(projection.graphs):
         needy = graph.initializer if needs_nodes else () if graph is main else graph.output
-        constants.lower(graph, {entry.name for entry in needy} - draft.variables)
+        constants.lower(draft.model, graph, {entry.name for entry in needy} - draft.variables)
     annotations.drop_orphans(main)
     return contradicted
 

@@ -7,24 +7,19 @@ unlike its twins, so it gets a seed of its own instead, and onnxsim still infers
 
 from collections.abc import Iterable, Mapping
 
-from onnx import AttributeProto, ModelProto, NodeProto, helper
+from onnx import ModelProto, NodeProto, helper
 
 from onnxsim_guard.model import scopes
 from onnxsim_guard.planning import ops
 from onnxsim_guard.planning.dataflow import Step, Value
 from onnxsim_guard.planning.orders import Orders
+from onnxsim_guard.planning.pitfalls import misleads_onnxsim
 from onnxsim_guard.planning.projection import Projection
 from onnxsim_guard.report import Action, Decision
 
 DOMAIN = "onnxsim_guard.held"
 # From here to twice this, float32 holds every integer.
 _FIRST_SEED = 1 << 23
-_LOST_ATTRIBUTES = (
-    AttributeProto.SPARSE_TENSOR,
-    AttributeProto.SPARSE_TENSORS,
-    AttributeProto.TYPE_PROTO,
-    AttributeProto.TYPE_PROTOS,
-)
 
 
 def steps_to_mark(projection: Projection, kept: Mapping[Step, Decision], orders: Orders) -> list[Step]:
@@ -40,16 +35,9 @@ def steps_to_mark(projection: Projection, kept: Mapping[Step, Decision], orders:
         is_first_held = step in kept and kept[step].action is Action.HELD
         is_first_held = is_first_held and all(value.tensor for value in step.sources)
         needs_mark = is_first_held or step.random or (may_fold and orders.forbids(step))
-        if (needs_mark and step.outputs and not step.has_bodies) or would_be_damaged(step):
+        if step.outputs and not step.has_bodies and (needs_mark or misleads_onnxsim(projection, step)):
             marked.append(step)
     return marked
-
-
-def would_be_damaged(step: Step) -> bool:
-    """onnxsim's own graph has no place for an overload, nor for some kinds of attribute."""
-    node = step.node
-    is_exotic = node.overload or (node.attribute and any(entry.type in _LOST_ATTRIBUTES for entry in node.attribute[:]))
-    return bool(is_exotic and step.outputs and not step.has_bodies)
 
 
 class Marks:

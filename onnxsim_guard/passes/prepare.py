@@ -3,14 +3,15 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from onnx import GraphProto, ModelProto, ValueInfoProto, inliner
+from onnx import GraphProto, ModelProto, TensorProto, ValueInfoProto
 
-from onnxsim_guard.errors import GuardError, first_line
-from onnxsim_guard.model import scopes, validation
+from onnxsim_guard.model import scopes
 from onnxsim_guard.model.draft import Draft, copy_of
+from onnxsim_guard.model.types import Type
 from onnxsim_guard.model.weights import Weights
 from onnxsim_guard.options import Options
 from onnxsim_guard.passes import constants, overrides
+from onnxsim_guard.passes.inline import inline_functions
 from onnxsim_guard.passes.naming import make_names_unique
 
 
@@ -27,7 +28,7 @@ class Prepared:
 def prepare(original: ModelProto, weights: Weights, options: Options) -> Prepared:
     model = copy_of(original)
     if options.inline_functions and model.functions:
-        model = _inline_functions(model)
+        model = inline_functions(model)
     graph = model.graph
     overrides.apply(model, options)
     declared = GraphProto(input=graph.input, output=graph.output)
@@ -45,18 +46,19 @@ def prepare(original: ModelProto, weights: Weights, options: Options) -> Prepare
         for entry in note.quant_parameter_tensor_names
     )
     protected = frozenset(entry.value for entry in parameters) | _read_by_training(model)
-    draft = Draft(model, weights, options, variables, protected)
+    draft = Draft(model, weights, options, variables, protected, _shapes_look_current(graph, variables))
     constants.lift(draft)
     return Prepared(draft, list(declared.input), list(declared.output), former_names)
 
 
-def _inline_functions(model: ModelProto) -> ModelProto:
-    try:
-        inlined = inliner.inline_local_functions(model, convert_version=True)
-    except Exception as error:  # The inliner's errors have no common base.
-        raise GuardError(f"the functions cannot be inlined ({first_line(error)}); drop --inline-functions") from error
-    validation.check_structure(inlined)
-    return inlined
+def _shapes_look_current(graph: GraphProto, variables: frozenset[str]) -> bool:
+    """Saved sizes may date from before an input was made free, or rest on a default that a caller overrides."""
+    inputs = {value.name: Type.from_proto(value.type) for value in graph.input}
+    if any(type_.element == TensorProto.INT64 for name, type_ in inputs.items() if name in variables):
+        return False
+    free = {dim for type_ in inputs.values() for dim in type_.shape or () if not isinstance(dim, int)}
+    saved = {dim for value in graph.value_info for dim in Type.from_proto(value.type).shape or ()} if free else set()
+    return all(dim in saved or (dim is None and not all(isinstance(other, int) for other in saved)) for dim in free)
 
 
 def _variables(model: ModelProto, graphs: list[GraphProto], options: Options) -> frozenset[str]:

@@ -17,6 +17,7 @@ from onnxsim_guard.model import scopes
 from onnxsim_guard.model.weights import is_external, is_plain
 from onnxsim_guard.planning import fusions
 from onnxsim_guard.planning.dataflow import Value
+from onnxsim_guard.planning.pitfalls import LONGEST_STORED_VECTOR
 from onnxsim_guard.planning.projection import Projection
 from onnxsim_guard.sizes import KIB, MIB
 
@@ -24,7 +25,6 @@ BATCH_BYTES = 16 * MIB
 # A model with no more than this in large weights goes whole.
 SMALL_MODEL_BYTES = 4 * MIB
 LARGE_WEIGHT_BYTES = 32 * KIB
-_LARGEST_VECTOR = MIB
 _LARGEST_OPERAND = 128 * MIB
 _IDENTITY_READERS = frozenset({"Add", "And", "Div", "Mul", "Or", "Pow", "Sub"})
 
@@ -101,7 +101,7 @@ def choose(projection: Projection, shielded: Iterable[str], already_whole: set[s
     aside.unfinished |= bool(attention)
     whole = set(aside.whole)
     for value in large:
-        if value in whole or (len(value.type.shape or ()) == 1 and value.nbytes <= _LARGEST_VECTOR):
+        if value in whole or (len(shape := value.type.static or ()) == 1 and shape[0] <= LONGEST_STORED_VECTOR):
             continue
         if not attention and value.graph is projection.graphs[0] and fusions.is_matrix_weight(value):
             aside.hollow.append(value)

@@ -13,7 +13,7 @@ def save_shapes(projection: Projection, only: Collection[str] | None = None) -> 
     """Rewrite every graph's value_info and outputs, and each body's inputs."""
     if projection.is_saved and only is None:
         return
-    projection.is_saved = only is None
+    projection.is_saved, projection.draft.trusts_shapes = only is None, True
     values = projection.values
     annotated: dict[str, ValueInfoProto] = {}
     outputs = set()

@@ -26,10 +26,13 @@ class Value:
     # Needed even if no node reads it.
     exported: bool = False
     readers: list[Step] = field(default_factory=list)
+    # For constant strings, whose type does not tell their size: the longest one, and all of them.
+    longest_string: int = 0
+    string_bytes: int = 0
 
     @property
     def nbytes(self) -> int:
-        return self.type.nbytes or 0
+        return self.string_bytes or self.type.nbytes or 0
 
     @property
     def is_stored_constant(self) -> bool:
@@ -52,6 +55,8 @@ class Step:
     constant: bool = False
     # The result follows from an input's shape, whatever that input holds.
     from_shape: bool = False
+    # A size of the result is left blank, because inference and onnxruntime disagree on it.
+    disputed: bool = False
 
     @property
     def name(self) -> str:

@@ -10,9 +10,10 @@ from onnx import TensorProto
 from onnxsim_guard.model.draft import Draft
 from onnxsim_guard.model.runtime import RunError
 from onnxsim_guard.planning.dataflow import Step, Value
-from onnxsim_guard.sizes import MIB
+from onnxsim_guard.sizes import KIB, MIB
 
 SMALL_ELEMENTS = 1024
+_SMALL_STRING_BYTES = 16 * KIB
 # The most that is allocated just to learn something about a value.
 PROBE_BYTES = 256 * MIB
 _LONGEST_RUN = 64
@@ -27,7 +28,7 @@ def small_content(draft: Draft, value: Value) -> np.ndarray | None:
 
 def is_small(value: Value) -> bool:
     elements = value.type.elements
-    return elements is not None and elements <= SMALL_ELEMENTS
+    return elements is not None and elements <= SMALL_ELEMENTS and value.string_bytes <= _SMALL_STRING_BYTES
 
 
 def fingerprint(array: np.ndarray) -> bytes:

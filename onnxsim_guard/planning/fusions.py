@@ -109,6 +109,12 @@ def is_scale_in_chain(value: Value) -> bool:
     )
 
 
+def merged_scales(step: Step) -> list[Value]:
+    """The two constants that onnxsim would multiply together, if this is the second of two Muls."""
+    inner = _inner_mul(step)
+    return [scale for mul in (inner, step) if mul and (scale := _stored_operand(mul))] if inner else []
+
+
 def _copied_kernels(projection: Projection) -> Iterator[Growth]:
     for value in projection.values.values():
         if value.is_stored_constant and len(value.readers) + value.exported > 1:

@@ -8,6 +8,10 @@ def _ops(names: str) -> frozenset[str]:
 RANDOM = _ops("Bernoulli Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike")
 QUANTIZING = _ops("DequantizeLinear QuantizeLinear")
 SPREADING = _ops("Expand Tile")
+POOLING = _ops("AveragePool LpPool MaxPool")
+SCALING = _ops("Resize Upsample")
+# The result's size depends on the data, but is at most a few times the input's.
+SELECTING = _ops("Compress NonMaxSuppression NonZero Unique")
 
 # Each output element depends on the input elements at its own place, after broadcasting.
 VARIADIC = _ops("Max Mean Min Sum")

@@ -37,6 +37,8 @@ class Orders:
         self._options, self._former_names = options, former_names
         self._answers: dict[str, bool | None] = {}
         self._any_listed = bool(options.never_fold or options.always_fold)
+        # Nodes are made during a run too, and a remedy may name one.
+        self._names_met: set[str] = set()
 
     def given(self, step: Step) -> Order | None:
         """What has been said of this step so far."""
@@ -47,6 +49,7 @@ class Orders:
             return None
         name = step.node.name
         names = {name, self._former_names.get(name, name), *(value.name for value in step.outputs)}
+        self._names_met |= names
         for words, strength in ((names, Strength.NAME), ({step.op, step.node.op_type}, Strength.OP_TYPE)):
             if words & self._options.never_fold:
                 return Order(False, strength, Reason.NEVER_FOLD)
@@ -69,12 +72,12 @@ class Orders:
         self._answers[step.output.name] = None if answer is None else bool(answer)
 
     def unmatched(self, *models: ModelProto) -> list[str]:
-        """A warning for each listed name that is in none of these forms of the model."""
+        """A warning for each listed name that is in none of these forms of the model, and was not met since."""
         if not self._any_listed:
             return []
         nodes = [node for model in models for node in scopes.nodes(model.graph)]
         labels = {label for node in nodes for label in (node.name, node.op_type, scopes.op_of(node))}
-        known = labels | {name for node in nodes for name in node.output}
+        known = labels | self._names_met | {name for node in nodes for name in node.output}
         lists = {"--never-fold": self._options.never_fold, "--always-fold": self._options.always_fold}
         return [
             f"{flag} {name!r} matches no op type or node"

@@ -13,11 +13,11 @@ from onnxsim_guard.model.types import UNKNOWN, Type
 from onnxsim_guard.model.validation import check_rank, check_shape
 from onnxsim_guard.planning import control_flow, ops, shape_reads
 from onnxsim_guard.planning.dataflow import Step, Value
+from onnxsim_guard.planning.disputes import disputed_axes
 from onnxsim_guard.planning.evaluation import PROBE_BYTES, Run, fingerprint, is_small, probe, run_for, small_content
 from onnxsim_guard.planning.inference import Inference, is_made_up
 
-# Ops whose result has a size that depends on the data, but is at most a few times the input's.
-_BOUNDED = frozenset({"Compress", "NonMaxSuppression", "NonZero", "Unique"})
+_STRING_HEADER_BYTES = 4
 _LONGEST_FLOAT_SETTING = 16  # Resize's scales and roi.
 
 
@@ -43,7 +43,7 @@ class Projection:
 def project(draft: Draft) -> Projection:
     """Shapes saved in the model fill what inference leaves blank, unless one of them proves stale."""
     try:
-        return _Sweep(draft, trust_saved=True).run()
+        return _Sweep(draft, trust_saved=draft.trusts_shapes).run()
     except _StaleShapeError:
         return _Sweep(draft, trust_saved=False).run()
 
@@ -103,6 +103,9 @@ class _Sweep:
             name = tensor.name
             if name not in inputs:
                 value = self.values[name] = Value(name, Type.of_tensor(tensor), graph, tensor=tensor)
+                if value.type.element == TensorProto.STRING:
+                    value.longest_string = max(map(len, tensor.string_data), default=0) + _STRING_HEADER_BYTES
+                    value.string_bytes = tensor.ByteSize()
                 value.constant, value.peak = name not in self.draft.variables, value.nbytes
         for sparse in graph.sparse_initializer:
             name = sparse.values.name
@@ -119,6 +122,8 @@ class _Sweep:
             types = self.infer(step)
             if step.op == "Dropout" and types and len(types) == 2 and types[1].shape is None:
                 types = types[0], Type(types[1].element or types[0].element, types[0].shape)  # Old opsets.
+            if types and (step.op in ops.POOLING or step.op in ops.SCALING):
+                types = _without_disputes(step, types)
         for position, name in enumerate(filter(None, names)):
             step.outputs.append(Value(name, types[position] if types else UNKNOWN, graph, step))
         return step
@@ -135,12 +140,28 @@ class _Sweep:
             return self.graph(body, given, step.depth + 1, trusted and step.op != "Loop")
 
         types = control_flow.output_types(step, enter, self.projection.condition(step))
+        if types and (turns := self.turns(step)):
+            carried = len(step.inputs) - 2
+            types[carried:] = [t._replace(shape=t.shape and (turns, *t.shape[1:])) for t in types[carried:]]
         step.has_bodies = True
         step.random = any(inner.random for inner in self.steps[first:])
         step.reads = [self.values[name] for name in dict.fromkeys(scopes.reads(step.node)) if name]
         if types is None or len(types) != len(step.node.output):
             return self.inference.outputs(step.node, step.op, {value.name: value.type for value in step.reads}, {})
         return tuple(type_ for name, type_ in zip(step.node.output, types, strict=True) if name)
+
+    def turns(self, step: Step) -> int | None:
+        """How often a Loop runs, if its trip count is constant and nothing can stop it sooner."""
+        body = scopes.bodies(step.node)[0]
+        if step.op != "Loop" or len(body.input) < 2 or not step.has_input(0):
+            return None
+        going_on = self.values[body.output[0].name]
+        while going_on.producer and going_on.producer.op == "Identity":
+            going_on = going_on.producer.input(0)
+        conditions = [*filter(None, step.inputs[1:2]), *[going_on] * (going_on.name != body.input[1].name)]
+        contents = [small_content(self.draft, v) if v.constant else None for v in (step.input(0), *conditions)]
+        numbers = [int(content.item()) if content is not None and content.size == 1 else 0 for content in contents]
+        return numbers[0] if min(numbers) > 0 else None
 
     def is_random(self, step: Step) -> bool:
         if step.op == "Dropout" and step.has_input(2):
@@ -181,12 +202,15 @@ class _Sweep:
         if saved == inferred or inferred.other:
             return
         saved = saved.keeping_dims(lambda dim: dim in self.input_symbols or not is_made_up(dim))
-        if not trusted and self.inference.is_standard(step.node, step.op):
+        is_inferred = self.inference.is_standard(step.node, step.op) or (
+            step.op in self.inference.functions and inferred.element
+        )
+        if not trusted and is_inferred:
             value.type = inferred if inferred.element else saved._replace(shape=None)
         elif inferred.shape is None or saved.shape is None:
             shape = saved.shape if inferred.shape is None else inferred.shape
             value.type = Type(inferred.element or saved.element, shape, b"" if inferred.element else saved.other)
-        elif self.contradicts(saved, inferred):
+        elif self.contradicts(step, saved, inferred):
             if trusted:
                 raise _StaleShapeError
         else:
@@ -194,10 +218,11 @@ class _Sweep:
             dims = (theirs if ours is None or isinstance(theirs, int) else ours for ours, theirs in pairs)
             value.type = Type(inferred.element or saved.element, tuple(dims))
 
-    def contradicts(self, saved: Type, inferred: Type) -> bool:
+    def contradicts(self, step: Step, saved: Type, inferred: Type) -> bool:
         theirs, ours = saved.shape or (), inferred.shape or ()
+        unknowable = step.disputed or (step.op in ops.SELECTING and not all(value.constant for value in step.reads))
         return len(theirs) != len(ours) or any(
-            isinstance(a, int) and a != b and (isinstance(b, int) or b in self.input_symbols)
+            isinstance(a, int) and a != b and (isinstance(b, int) or b in self.input_symbols or unknowable)
             for a, b in zip(theirs, ours, strict=True)
         )
 
@@ -214,6 +239,9 @@ class _Sweep:
         step.constant = True
         for value in step.outputs:
             value.constant = True
+            if value.type.element == TensorProto.STRING:
+                value.longest_string = _longest_string(step)
+                value.string_bytes = value.longest_string * (value.type.elements or 0)
         if step.output.name not in self.draft.unrunnable and self.inference.is_plain(step.node, step.op):
             self.compute(step)
         peaks = [value.peak for value in step.reads if value.peak is not None]
@@ -228,7 +256,7 @@ class _Sweep:
         if step.is_sized:
             if not all(map(is_small, step.outputs)):
                 return
-        elif step.op in _BOUNDED and sum(value.nbytes for value in step.reads) <= PROBE_BYTES // 16:
+        elif step.op in ops.SELECTING and sum(value.nbytes for value in step.reads) <= PROBE_BYTES // 16:
             fetch = probe
         elif step.op in ops.SIZED_BY_VALUES or any(value.type.other for value in step.outputs):
             return
@@ -252,6 +280,21 @@ class _Sweep:
         if key and step.is_sized:
             self.draft.memo[key] = results
         return results
+
+
+def _without_disputes(step: Step, types: tuple[Type, ...]) -> tuple[Type, ...]:
+    axes = disputed_axes(step, types[0])
+    step.disputed = bool(axes)
+    return tuple(
+        type_._replace(shape=type_.shape and tuple(None if axis in axes else d for axis, d in enumerate(type_.shape)))
+        for type_ in types
+    )
+
+
+def _longest_string(step: Step) -> int:
+    """Zero where the strings are made from numbers, and their type's guess stands."""
+    lengths = [value.longest_string for value in step.inputs if value]
+    return sum(lengths) if step.op == "StringConcat" else max(lengths, default=0)
 
 
 def _signature(step: Step) -> tuple[object, ...]:

@@ -6,7 +6,7 @@ stopped here stays an ordinary node with constant inputs, which the next plan de
 
 from onnx import ModelProto, TensorProto, shape_inference
 
-from onnxsim_guard.model.types import Type
+from onnxsim_guard.model.types import UNKNOWN, Type
 
 ALWAYS_ALLOWED_BYTES = 512
 _LONGEST_SETTING_BYTES = 4096
@@ -28,11 +28,11 @@ def stop_growing_folds(fold: bytes, inputs: list[bytes]) -> None:
             graph.initializer.append(TensorProto.FromString(data))
             graph.initializer[-1].name = declared.name
     inferred = shape_inference.infer_shapes(model, data_prop=True).graph
-    sizes = {v.name: Type.from_proto(v.type).nbytes for v in (*inferred.input, *inferred.value_info, *inferred.output)}
+    types = {v.name: Type.from_proto(v.type) for v in (*inferred.input, *inferred.value_info, *inferred.output)}
     for node in graph.node:
-        # A Mul is how a fusion scales a weight, and the budget has allowed for that.
-        operands = [sizes.get(name) or 0 for name in node.input] if node.op_type == "Mul" else []
-        limit = max([ALWAYS_ALLOWED_BYTES, *operands])
-        results = [sizes.get(name) for name in node.output if name]
+        # A Mul is how a fusion scales a convolution's kernel, and the budget has allowed for that.
+        operands = [types.get(name, UNKNOWN) for name in node.input] if node.op_type == "Mul" else []
+        limit = max([ALWAYS_ALLOWED_BYTES, *(type_.nbytes or 0 for type_ in operands if len(type_.shape or ()) > 2)])
+        results = [types.get(name, UNKNOWN).nbytes for name in node.output if name]
         if node.op_type != "Constant" and any(size is None or size > limit for size in results):
             raise FoldStoppedError
