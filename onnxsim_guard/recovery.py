@@ -95,7 +95,7 @@ class Trials:
             failure = str(error) if error.crashed else f"onnxsim failed ({error})"
             return Attempt(options, fault=failure, unusable=True, crashed=error.crashed)
         attempt = Attempt(options, result, size)
-        if breach := self._breach(result):
+        if breach := self._signature_breach(result.marker.draft) or self._validity_breach(result):
             return replace(attempt, fault=breach, unusable=True)
         check = self.comparer.check(result.marker.draft) if self.comparer else Check()
         fault = check.detail if check.verdict is Verdict.DIFFERENT else self._overgrowth(result, size)
@@ -113,17 +113,17 @@ class Trials:
             budget = replace(budget, reserve=missed if replans < _REPLANS else budget.max_size)
             replans += 1
 
-    def _breach(self, result: pipeline.Simplified) -> str | None:
-        draft = result.marker.draft
+    def _signature_breach(self, draft: Draft) -> str | None:
+        if draft.redeclared:
+            return None
         overridden = bool(draft.options.overwrite_input_shapes)
-        if not draft.redeclared and (
-            breach := contract.signature_breach(self.prepared.inputs, self.prepared.outputs, draft.model, overridden)
-        ):
-            return breach
+        return contract.signature_breach(self.prepared.inputs, self.prepared.outputs, draft.model, overridden)
+
+    def _validity_breach(self, result: pipeline.Simplified) -> str | None:
+        draft = result.marker.draft
         # A wrong declaration, or a graph that never fitted the new shapes, is not the result's fault.
-        return contract.validity_breach(
-            self.original, draft.model, full=not result.contradicted_outputs and not overridden
-        )
+        is_excused = result.contradicted_outputs or draft.options.overwrite_input_shapes
+        return contract.validity_breach(self.original, draft.model, full=not is_excused)
 
     def _overgrowth(self, result: pipeline.Simplified, size: int) -> str | None:
         """Growth past the limit that no fold explains, such as a fusion's or an unrolled loop's."""
@@ -142,7 +142,8 @@ def _incurable(attempt: Attempt) -> list[str]:
     """What to say of a fault that leaving steps out does not cure."""
     if attempt.unusable:
         error = CrashError if attempt.crashed else GuardError
-        raise error(f"{attempt.fault}, and leaving steps out does not help; try with fewer options")
+        way_out = "correct that part of the model, or try with fewer options"
+        raise error(f"{attempt.fault}, and leaving steps out does not help; {way_out}")
     return [] if attempt.check.verdict is Verdict.DIFFERENT else [f"{attempt.fault}, whichever step is left out"]
 
 

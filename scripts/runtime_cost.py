@@ -51,7 +51,7 @@ def latency(model, data):
 
 def print_gathers():
     print("\n| Elements in a run | GatherElements, ms | Gather, ms |\n|--:|--:|--:|")
-    for run in (1, 4, 8, 16, 32, 256):
+    for run in (1, 4, 32, 256):
         shape = (4096 // run, 256, run) if run > 1 else (4096, 256)
         index, data = np.random.default_rng(0).integers(0, 256, 256, np.int32), random(*shape)
         declared = "g (float{0} x) => (float{0} y)".format(list(shape))

@@ -170,6 +170,19 @@ def test_signature_check(after, breach):
     assert breach in found if breach else found is None
 
 
+def test_flaw_of_the_input_that_known_shapes_reveal_is_named():
+    # onnxruntime runs a Gemm on a vector only while it cannot tell the rank at load time.
+    model = parse(
+        """g (float[4] x) => (float[?, ?] y) {
+            s = Shape(x)  t = Abs(s)  r = Reshape(x, t)  q = Squeeze(r)  y = Gemm(q, w)
+        }""",
+        w=random(4, 2),
+    )
+
+    with pytest.raises(GuardError, match="expected to have rank 2"):
+        simplify_safe(model)
+
+
 def test_result_that_the_checker_rejects_is_not_returned():
     def spoil(model):
         model.graph.node[0].op_type = "And"

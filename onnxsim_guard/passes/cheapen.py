@@ -19,8 +19,8 @@ from onnxsim_guard.planning.orders import Orders
 from onnxsim_guard.planning.policy import Plan
 from onnxsim_guard.report import Action, Decision, Reason
 
-# Gather copies whole runs of elements. With shorter runs than this, GatherElements is faster.
-SHORTEST_GATHER_RUN = 32
+# Gather copies whole runs of elements. This is the shortest at which it was measured to be the faster.
+SHORTEST_GATHER_RUN = 4
 
 
 class _Spread(NamedTuple):

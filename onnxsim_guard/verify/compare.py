@@ -104,7 +104,8 @@ class Comparer:
             except RunError as error:
                 failure = error
         if session is None:
-            return f"onnxruntime cannot load the input model ({failure}); custom ops need --custom-lib"
+            way_out = "; custom ops need --custom-lib" * ("regist" in str(failure).lower())
+            return f"onnxruntime cannot load the input model ({failure}){way_out}"
         failures = []
         for style in styles():
             try:
