@@ -14,12 +14,12 @@ import onnx
 import onnxruntime as ort
 
 from onnxsim_guard.model import scopes
-from onnxsim_guard.model.runtime import Session, session_options
+from onnxsim_guard.model.runtime import RunError, Session, session_options
 from onnxsim_guard.model.types import Type
 from onnxsim_guard.options import Options
 from onnxsim_guard.planning.ops import RANDOM
 from onnxsim_guard.verify.compare import difference
-from onnxsim_guard.verify.inputs import InputMaker, Style
+from onnxsim_guard.verify.inputs import InputMaker, styles
 
 # Wide enough for the rounding that fusions bring to a deep network.
 TOLERANCE = Options(check_rtol=1e-3, check_atol=1e-3)
@@ -44,21 +44,29 @@ def nodes_and_blanks(path):
     return len(nodes), sum(name not in static for node in nodes for name in node.output if name)
 
 
-def inputs_for(path):
-    return InputMaker(structure(path).graph, Options()).make(Style(free_size=8, integers=range(1, 16)), trial=0)
+def candidate_inputs(path):
+    maker = InputMaker(structure(path).graph, Options())
+    return (maker.make(style, trial=0) for style in styles())
 
 
 def same(original, result):
     if any(node.op_type in RANDOM for node in structure(original).graph.node):
         return "random"
-    feeds = inputs_for(original)
-    expected, actual = (Session(path, session_options()).run(feeds) for path in (original, result))
-    return "no" if difference(expected, actual, TOLERANCE) else "yes"
+    for feeds in candidate_inputs(original):
+        try:
+            expected = Session(original, session_options()).run(feeds)
+        except RunError:
+            continue
+        try:
+            return "no" if difference(expected, Session(result, session_options()).run(feeds), TOLERANCE) else "yes"
+        except RunError:
+            return "does not run"
+    return "not run"
 
 
 def cost(path):
     """With onnxruntime's default settings, under which it folds held nodes as it loads."""
-    feeds, start = inputs_for(path), time.perf_counter()
+    feeds, start = next(candidate_inputs(path)), time.perf_counter()
     session = ort.InferenceSession(path)
     load = time.perf_counter() - start
     moments = [session.run(None, feeds) and time.perf_counter() for _ in range(8)]
