@@ -7,7 +7,7 @@ import onnxruntime as ort
 from onnx import ModelProto
 
 from onnxsim_guard.errors import GuardError
-from onnxsim_guard.handoff import run_only
+from onnxsim_guard.handoff.exchange import run_only
 from onnxsim_guard.isolation import WorkError, isolated
 from onnxsim_guard.model import scopes
 from onnxsim_guard.model.draft import Draft, copy_of

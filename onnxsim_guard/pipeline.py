@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from onnxsim_guard import logs
-from onnxsim_guard.handoff import Handoffs
+from onnxsim_guard.handoff.rounds import Handoffs
 from onnxsim_guard.marking import Marker, Settled
 from onnxsim_guard.options import ONNXSIM, Options
 from onnxsim_guard.passes.dedupe import dedupe

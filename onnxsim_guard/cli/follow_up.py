@@ -13,7 +13,7 @@ from onnx import ModelProto
 from onnxsim_guard import logs
 from onnxsim_guard.cli.onnxsim_flags import Request
 from onnxsim_guard.errors import GuardError, explained
-from onnxsim_guard.handoff import adopt
+from onnxsim_guard.handoff.results import adopt
 from onnxsim_guard.isolation import WorkError, isolated
 from onnxsim_guard.model.draft import Draft
 from onnxsim_guard.model.reading import read

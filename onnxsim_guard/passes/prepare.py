@@ -3,16 +3,16 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from onnx import GraphProto, ModelProto, TensorProto, ValueInfoProto
+from onnx import GraphProto, ModelProto, ValueInfoProto
 
 from onnxsim_guard.model import scopes
 from onnxsim_guard.model.draft import Draft, copy_of
-from onnxsim_guard.model.types import Type
 from onnxsim_guard.model.weights import Weights
 from onnxsim_guard.options import Options
 from onnxsim_guard.passes import constants, overrides
 from onnxsim_guard.passes.inline import inline_functions
 from onnxsim_guard.passes.naming import make_names_unique
+from onnxsim_guard.planning import saved_shapes
 
 
 @dataclass(frozen=True)
@@ -46,19 +46,9 @@ def prepare(original: ModelProto, weights: Weights, options: Options) -> Prepare
         for entry in note.quant_parameter_tensor_names
     )
     protected = frozenset(entry.value for entry in parameters) | _read_by_training(model)
-    draft = Draft(model, weights, options, variables, protected, _shapes_look_current(graph, variables))
+    draft = Draft(model, weights, options, variables, protected, saved_shapes.look_current(graph, variables))
     constants.lift(draft)
     return Prepared(draft, list(declared.input), list(declared.output), former_names)
-
-
-def _shapes_look_current(graph: GraphProto, variables: frozenset[str]) -> bool:
-    """Saved sizes may date from before an input was made free, or rest on a default that a caller overrides."""
-    inputs = {value.name: Type.from_proto(value.type) for value in graph.input}
-    if any(type_.element == TensorProto.INT64 for name, type_ in inputs.items() if name in variables):
-        return False
-    free = {dim for type_ in inputs.values() for dim in type_.shape or () if not isinstance(dim, int)}
-    saved = {dim for value in graph.value_info for dim in Type.from_proto(value.type).shape or ()} if free else set()
-    return all(dim in saved or (dim is None and not all(isinstance(other, int) for other in saved)) for dim in free)
 
 
 def _variables(model: ModelProto, graphs: list[GraphProto], options: Options) -> frozenset[str]:

@@ -1,12 +1,14 @@
 """The types that flow into the bodies of If, Loop and Scan, and out of them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from onnx import GraphProto, TensorProto
 
 from onnxsim_guard.model import scopes
+from onnxsim_guard.model.draft import Draft
 from onnxsim_guard.model.types import UNKNOWN, Type
-from onnxsim_guard.planning.dataflow import Step
+from onnxsim_guard.planning.dataflow import Step, Value
+from onnxsim_guard.planning.evaluation import small_content
 
 # Projects a body, given its inputs' types, and returns its outputs' types. A later call for the
 # same body replaces the earlier one.
@@ -31,6 +33,28 @@ def output_types(step: Step, enter: Enter, condition: bool | None) -> list[Type]
     for body in bodies:
         enter(body, _scan_inputs(step, given) if step.op == "Scan" else ())
     return None
+
+
+def with_known_turns(draft: Draft, loop: Step, values: Mapping[str, Value], types: list[Type]) -> list[Type]:
+    """Give the stacked outputs their length, if the trip count is constant and nothing can stop the loop sooner."""
+    body = scopes.bodies(loop.node)[0]
+    if len(body.input) < 2 or not loop.has_input(0):
+        return types
+    going_on = values[body.output[0].name]
+    while going_on.producer and going_on.producer.op == "Identity":
+        going_on = going_on.producer.input(0)
+    conditions = [*filter(None, loop.inputs[1:2]), *[going_on] * (going_on.name != body.input[1].name)]
+    turns, *flags = (_integer(draft, value) for value in (loop.input(0), *conditions))
+    if turns <= 0 or not all(flags):
+        return types
+    carried = len(body.input) - 2
+    return types[:carried] + [t._replace(shape=t.shape and (turns, *t.shape[1:])) for t in types[carried:]]
+
+
+def _integer(draft: Draft, value: Value) -> int:
+    """0 unless the value is a known scalar."""
+    content = small_content(draft, value) if value.constant else None
+    return int(content.item()) if content is not None and content.size == 1 else 0
 
 
 def _loop(step: Step, body: GraphProto, carried: list[Type], enter: Enter) -> list[Type]:

@@ -11,7 +11,17 @@ from onnxsim_guard.planning import ops
 from onnxsim_guard.planning.dataflow import Step
 
 
-def disputed_axes(step: Step, inferred: Type) -> list[int]:
+def without_disputes(step: Step, types: tuple[Type, ...]) -> tuple[Type, ...]:
+    """The inferred types with those sizes blank. It sets `step.disputed`."""
+    axes = _disputed_axes(step, types[0])
+    step.disputed = bool(axes)
+    return tuple(
+        type_._replace(shape=type_.shape and tuple(None if axis in axes else d for axis, d in enumerate(type_.shape)))
+        for type_ in types
+    )
+
+
+def _disputed_axes(step: Step, inferred: Type) -> list[int]:
     given = step.input(0).type.shape if step.has_input(0) else None
     if given is None or inferred.shape is None or len(given) != len(inferred.shape):
         return []

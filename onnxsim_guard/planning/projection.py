@@ -13,9 +13,10 @@ from onnxsim_guard.model.types import UNKNOWN, Type
 from onnxsim_guard.model.validation import check_rank, check_shape
 from onnxsim_guard.planning import control_flow, ops, shape_reads
 from onnxsim_guard.planning.dataflow import Step, Value
-from onnxsim_guard.planning.disputes import disputed_axes
+from onnxsim_guard.planning.disputes import without_disputes
 from onnxsim_guard.planning.evaluation import PROBE_BYTES, Run, fingerprint, is_small, probe, run_for, small_content
-from onnxsim_guard.planning.inference import Inference, is_made_up
+from onnxsim_guard.planning.inference import Inference
+from onnxsim_guard.planning.saved_shapes import SavedShapes, StaleShapeError
 
 _STRING_HEADER_BYTES = 4
 _LONGEST_FLOAT_SETTING = 16  # Resize's scales and roi.
@@ -44,12 +45,8 @@ def project(draft: Draft) -> Projection:
     """Shapes saved in the model fill what inference leaves blank, unless one of them proves stale."""
     try:
         return _Sweep(draft, trust_saved=draft.trusts_shapes).run()
-    except _StaleShapeError:
+    except StaleShapeError:
         return _Sweep(draft, trust_saved=False).run()
-
-
-class _StaleShapeError(Exception):
-    pass
 
 
 class _Sweep:
@@ -59,8 +56,7 @@ class _Sweep:
         self.values: dict[str, Value] = {}
         self.inference = Inference(draft)
         self.projection = Projection(draft, self.steps, self.values, [], self.inference)
-        dims = (dim for value in draft.model.graph.input for dim in Type.from_proto(value.type).shape or ())
-        self.input_symbols = {dim for dim in dims if isinstance(dim, str)}
+        self.saved_shapes = SavedShapes(draft.model.graph, self.inference)
         self.functions_are_random = any(
             node.op_type in ops.RANDOM or (node.op_type == "Dropout" and len(node.input) > 2)
             for node in scopes.function_nodes(draft.model)
@@ -83,7 +79,7 @@ class _Sweep:
             step = self.step(node, graph, depth, trusted)
             for value in step.outputs:
                 if value.name in saved:
-                    self.complete(step, value, Type.from_proto(saved[value.name]), trusted)
+                    self.saved_shapes.complete(step, value, Type.from_proto(saved[value.name]), trusted)
                 self.values[value.name] = value
             self.settle_constant(step)
             self.steps.append(step)
@@ -123,7 +119,7 @@ class _Sweep:
             if step.op == "Dropout" and types and len(types) == 2 and types[1].shape is None:
                 types = types[0], Type(types[1].element or types[0].element, types[0].shape)  # Old opsets.
             if types and (step.op in ops.POOLING or step.op in ops.SCALING):
-                types = _without_disputes(step, types)
+                types = without_disputes(step, types)
         for position, name in enumerate(filter(None, names)):
             step.outputs.append(Value(name, types[position] if types else UNKNOWN, graph, step))
         return step
@@ -140,28 +136,14 @@ class _Sweep:
             return self.graph(body, given, step.depth + 1, trusted and step.op != "Loop")
 
         types = control_flow.output_types(step, enter, self.projection.condition(step))
-        if types and (turns := self.turns(step)):
-            carried = len(step.inputs) - 2
-            types[carried:] = [t._replace(shape=t.shape and (turns, *t.shape[1:])) for t in types[carried:]]
+        if types and step.op == "Loop":
+            types = control_flow.with_known_turns(self.draft, step, self.values, types)
         step.has_bodies = True
         step.random = any(inner.random for inner in self.steps[first:])
         step.reads = [self.values[name] for name in dict.fromkeys(scopes.reads(step.node)) if name]
         if types is None or len(types) != len(step.node.output):
             return self.inference.outputs(step.node, step.op, {value.name: value.type for value in step.reads}, {})
         return tuple(type_ for name, type_ in zip(step.node.output, types, strict=True) if name)
-
-    def turns(self, step: Step) -> int | None:
-        """How often a Loop runs, if its trip count is constant and nothing can stop it sooner."""
-        body = scopes.bodies(step.node)[0]
-        if step.op != "Loop" or len(body.input) < 2 or not step.has_input(0):
-            return None
-        going_on = self.values[body.output[0].name]
-        while going_on.producer and going_on.producer.op == "Identity":
-            going_on = going_on.producer.input(0)
-        conditions = [*filter(None, step.inputs[1:2]), *[going_on] * (going_on.name != body.input[1].name)]
-        contents = [small_content(self.draft, v) if v.constant else None for v in (step.input(0), *conditions)]
-        numbers = [int(content.item()) if content is not None and content.size == 1 else 0 for content in contents]
-        return numbers[0] if min(numbers) > 0 else None
 
     def is_random(self, step: Step) -> bool:
         if step.op == "Dropout" and step.has_input(2):
@@ -195,36 +177,6 @@ class _Sweep:
                 if content is not None:
                     found[value] = fingerprint(content)
         return found
-
-    def complete(self, step: Step, value: Value, saved: Type, trusted: bool) -> None:
-        """Fill the blanks in an inferred type from the one saved in the model."""
-        inferred = value.type
-        if saved == inferred or inferred.other:
-            return
-        saved = saved.keeping_dims(lambda dim: dim in self.input_symbols or not is_made_up(dim))
-        is_inferred = self.inference.is_standard(step.node, step.op) or (
-            step.op in self.inference.functions and inferred.element
-        )
-        if not trusted and is_inferred:
-            value.type = inferred if inferred.element else saved._replace(shape=None)
-        elif inferred.shape is None or saved.shape is None:
-            shape = saved.shape if inferred.shape is None else inferred.shape
-            value.type = Type(inferred.element or saved.element, shape, b"" if inferred.element else saved.other)
-        elif self.contradicts(step, saved, inferred):
-            if trusted:
-                raise _StaleShapeError
-        else:
-            pairs = zip(inferred.shape, saved.shape, strict=True)
-            dims = (theirs if ours is None or isinstance(theirs, int) else ours for ours, theirs in pairs)
-            value.type = Type(inferred.element or saved.element, tuple(dims))
-
-    def contradicts(self, step: Step, saved: Type, inferred: Type) -> bool:
-        theirs, ours = saved.shape or (), inferred.shape or ()
-        unknowable = step.disputed or (step.op in ops.SELECTING and not all(value.constant for value in step.reads))
-        return len(theirs) != len(ours) or any(
-            isinstance(a, int) and a != b and (isinstance(b, int) or b in self.input_symbols or unknowable)
-            for a, b in zip(theirs, ours, strict=True)
-        )
 
     def settle_constant(self, step: Step) -> None:
         rule = shape_reads.RULES.get(step.op)
@@ -280,15 +232,6 @@ class _Sweep:
         if key and step.is_sized:
             self.draft.memo[key] = results
         return results
-
-
-def _without_disputes(step: Step, types: tuple[Type, ...]) -> tuple[Type, ...]:
-    axes = disputed_axes(step, types[0])
-    step.disputed = bool(axes)
-    return tuple(
-        type_._replace(shape=type_.shape and tuple(None if axis in axes else d for axis, d in enumerate(type_.shape)))
-        for type_ in types
-    )
 
 
 def _longest_string(step: Step) -> int:
