@@ -27,19 +27,23 @@ def graph(kind, nodes):
 
 
 def seconds(simplify, model):
-    start = time.perf_counter()
+    """On the clock, and on this process's CPU, which leaves out the child where the guard runs onnxsim."""
+    start, own_start = time.perf_counter(), time.process_time()
     simplify(model)
-    return time.perf_counter() - start
+    return time.perf_counter() - start, time.process_time() - own_start
 
 
 def main():
-    print("| Graph | Nodes | `onnxsim.simplify` | `simplify_safe` | Ratio |\n|---|--:|--:|--:|--:|")
+    print("| Graph | Nodes | `onnxsim.simplify` | `simplify_safe` | Ratio | Own passes |\n|---|--:|--:|--:|--:|--:|")
     for kind in BLOCKS:
         for nodes, repeats in ((3_000, 5), (30_000, 1)):
             model = graph(kind, nodes)
             pairs = [(seconds(onnxsim.simplify, model), seconds(simplify_safe, model)) for _ in range(repeats)]
-            theirs, ours = map(min, zip(*pairs, strict=True))
-            print(f"| {kind} | {nodes:,} | {theirs:.2f} s | {ours:.2f} s | {ours / theirs:.2f} |", flush=True)
+            (theirs, _), (ours, own) = map(min, zip(*pairs, strict=True))
+            print(
+                f"| {kind} | {nodes:,} | {theirs:.2f} s | {ours:.2f} s | {ours / theirs:.2f} | {own:.2f} s |",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":
