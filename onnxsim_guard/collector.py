@@ -1,7 +1,7 @@
 """Keeping Python's garbage collector from rescanning the heap all through a run.
 
-A projection makes several objects for each node, and at the default threshold the collector
-takes a fifth of the time on a large graph.
+A projection makes several objects for each node, and at the default threshold a large graph
+sets off full collections.
 """
 
 import gc

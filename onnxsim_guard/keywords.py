@@ -34,7 +34,7 @@ def _parse(name: str, value: Any) -> Any:
 
 
 def _switch(value: Any) -> bool:
-    return False if value is None else bool(operator.index(value + 0))
+    return False if value is None else bool(operator.index(value + 0))  # Adding 0 admits numpy's bools.
 
 
 def _listed(items: str | Iterable[Any]) -> tuple[Any, ...]:

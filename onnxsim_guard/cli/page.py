@@ -95,7 +95,8 @@ def _readers(snapshot: Snapshot) -> Counter[str]:
 
 
 def _split(snapshot: Snapshot, named: dict[str, str]) -> dict[str, int]:
-    sizes = {op: _readers(snapshot)[op] for op in named}
+    readers = _readers(snapshot)
+    sizes = {op: readers[op] for op in named}
     return sizes | {_REST: max(snapshot.bytes - sum(sizes.values()), 0)}
 
 

@@ -31,7 +31,7 @@ def main() -> NoReturn:
     except KeyboardInterrupt:
         terminal.error("interrupted")
         status = Status.INTERRUPTED
-    gc.freeze()  # Or the interpreter would spend a tenth of a second collecting on its way out.
+    gc.freeze()  # Or the interpreter would scan the whole heap on its way out.
     sys.exit(status)
 
 

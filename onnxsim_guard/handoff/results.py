@@ -44,7 +44,7 @@ def adopt(draft: Draft, result: ModelProto, *, redeclared: bool) -> None:
     draft.redeclared |= redeclared
     versions = scopes.opsets(result)
     for entry in model.opset_import:
-        entry.version = versions.pop("" if entry.domain == "ai.onnx" else entry.domain, entry.version)
+        entry.version = versions.pop(scopes.domain_of(entry), entry.version)
     model.opset_import.extend(entry for entry in result.opset_import if entry.domain in versions)
     if draft.options.custom_rewriter:
         model.ClearField("functions")

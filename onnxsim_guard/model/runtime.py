@@ -95,9 +95,7 @@ class Kernels:
         model = lone_node_model(self._model, nodes[-1], {name: Type.of_array(array) for name, array in arrays.items()})
         model.graph.ClearField("node")
         model.graph.node.extend(nodes)
-        _backdate(model)
-        self._weights.load_into(model)
-        return _tensors(Session(model.SerializeToString(), self._options, self._providers).run(arrays))
+        return _tensors(self._open(model).run(arrays))
 
     def supports(self, node: NodeProto, elements: Mapping[str, int]) -> bool:
         """Whether the model's opset and onnxruntime both take the node with inputs of these types."""
@@ -108,18 +106,13 @@ class Kernels:
         return True
 
     def _session(self, node: NodeProto, elements: Mapping[str, int], names: Mapping[str, str]) -> Session:
-        key = (
-            node.domain, node.op_type, node.overload,
-            tuple(entry.SerializeToString() for entry in node.attribute[:]),
-            tuple(names.get(name) for name in node.input[:]),
-            tuple(elements[name] for name in names),
-            tuple(map(bool, node.output[:])),
-        )  # fmt: skip
+        feeds = tuple(names.get(name) for name in node.input[:])
+        key = (scopes.signature(node), feeds, tuple(elements[name] for name in names))
         if key not in self._sessions:
             if len(self._sessions) >= _SESSIONS_KEPT:
                 del self._sessions[next(iter(self._sessions))]
             try:
-                self._sessions[key] = Session(self._wrap(node, elements, names), self._options, self._providers)
+                self._sessions[key] = self._open(self._wrap(node, elements, names))
             except RunError as error:
                 self._sessions[key] = str(error)
         session = self._sessions[key]
@@ -127,12 +120,15 @@ class Kernels:
             raise RunError(session)
         return session
 
-    def _wrap(self, node: NodeProto, elements: Mapping[str, int], names: Mapping[str, str]) -> bytes:
+    def _wrap(self, node: NodeProto, elements: Mapping[str, int], names: Mapping[str, str]) -> ModelProto:
         model = lone_node_model(self._model, node, {feed: Type(elements[name]) for name, feed in names.items()})
         scopes.rename_in(model.graph.node[0].input, names)
+        return model
+
+    def _open(self, model: ModelProto) -> Session:
         _backdate(model)
         self._weights.load_into(model)
-        return model.SerializeToString()
+        return Session(model.SerializeToString(), self._options, self._providers)
 
 
 def lone_node_model(like: ModelProto, node: NodeProto, inputs: Mapping[str, Type]) -> ModelProto:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
-from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto
+from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, OperatorSetIdProto, TensorProto
 
 from onnxsim_guard.errors import GuardError
 
@@ -15,6 +15,17 @@ def op_of(node: NodeProto) -> str:
     """The op type, with its domain in front unless that is ONNX's own."""
     domain = node.domain
     return f"{domain}.{node.op_type}" if domain and domain != "ai.onnx" else node.op_type
+
+
+def domain_of(item: NodeProto | OperatorSetIdProto) -> str:
+    """ONNX's own domain has two spellings; this gives the empty one."""
+    return "" if item.domain == "ai.onnx" else item.domain
+
+
+def signature(node: NodeProto) -> tuple[object, ...]:
+    """Equal for nodes that compute the same from the same inputs."""
+    attributes = tuple([entry.SerializeToString() for entry in node.attribute[:]]) if node.attribute else ()
+    return op_of(node), node.overload, attributes, tuple(map(bool, node.output[:]))
 
 
 def attribute(node: NodeProto, name: str) -> AttributeProto | None:
@@ -32,7 +43,7 @@ def ints_attribute(node: NodeProto, name: str) -> list[int]:
 
 
 def opsets(model: ModelProto) -> dict[str, int]:
-    return {"" if entry.domain == "ai.onnx" else entry.domain: entry.version for entry in model.opset_import}
+    return {domain_of(entry): entry.version for entry in model.opset_import}
 
 
 def bodies(node: NodeProto) -> list[GraphProto]:

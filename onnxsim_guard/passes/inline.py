@@ -14,7 +14,7 @@ def inline_functions(model: ModelProto) -> ModelProto:
             if scopes.attribute(node, default.name) is None:
                 node.attribute.append(default)
     for entry in (entry for function in model.functions for entry in function.opset_import):
-        if ("" if entry.domain == "ai.onnx" else entry.domain) not in scopes.opsets(model):
+        if scopes.domain_of(entry) not in scopes.opsets(model):
             model.opset_import.append(entry)
     try:
         inlined = inliner.inline_local_functions(model, convert_version=True)

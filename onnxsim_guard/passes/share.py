@@ -27,8 +27,7 @@ def share_constants(projection: Projection, orders: Orders) -> bool:
         if step.op in _NO_OP_IF_SAME_TYPE and step.has_input(0) and step.output.type == step.input(0).type:
             originals[step.output] = originals.get(step.input(0), step.input(0))
             continue
-        attributes = tuple(entry.SerializeToString() for entry in step.node.attribute)
-        key = (id(step.graph), step.op, attributes, tuple(map(bool, step.node.output)), *map(identity, step.inputs))
+        key = (id(step.graph), scopes.signature(step.node), *map(identity, step.inputs))
         first = firsts.setdefault(key, step)
         if first is not step:
             originals.update(zip(step.outputs, first.outputs, strict=True))

@@ -8,7 +8,7 @@ from onnxsim_guard.model import scopes
 from onnxsim_guard.model.draft import Draft
 from onnxsim_guard.model.types import UNKNOWN, Type
 from onnxsim_guard.planning.dataflow import Step, Value
-from onnxsim_guard.planning.evaluation import small_content
+from onnxsim_guard.planning.evaluation import known_scalar
 
 # Projects a body, given its inputs' types, and returns its outputs' types. A later call for the
 # same body replaces the earlier one.
@@ -44,17 +44,11 @@ def with_known_turns(draft: Draft, loop: Step, values: Mapping[str, Value], type
     while going_on.producer and going_on.producer.op == "Identity":
         going_on = going_on.producer.input(0)
     conditions = [*filter(None, loop.inputs[1:2]), *[going_on] * (going_on.name != body.input[1].name)]
-    turns, *flags = (_integer(draft, value) for value in (loop.input(0), *conditions))
+    turns, *flags = (int(known_scalar(draft, value) or 0) for value in (loop.input(0), *conditions))
     if turns <= 0 or not all(flags):
         return types
     carried = len(body.input) - 2
     return types[:carried] + [t._replace(shape=t.shape and (turns, *t.shape[1:])) for t in types[carried:]]
-
-
-def _integer(draft: Draft, value: Value) -> int:
-    """0 unless the value is a known scalar."""
-    content = small_content(draft, value) if value.constant else None
-    return int(content.item()) if content is not None and content.size == 1 else 0
 
 
 def _loop(step: Step, body: GraphProto, carried: list[Type], enter: Enter) -> list[Type]:
@@ -81,8 +75,8 @@ def _scan_inputs(step: Step, given: list[Type]) -> list[Type]:
         return []  # Opset 8's Scan, with its batch axis: the body's declarations stand.
     count = scopes.int_attribute(step.node, "num_scan_inputs")
     states, scanned = given[: len(given) - count], given[len(given) - count :]
-    axes = scopes.attribute(step.node, "scan_input_axes")
-    return states + list(map(_without_axis, scanned, axes.ints if axes else [0] * count))
+    axes = scopes.ints_attribute(step.node, "scan_input_axes") or [0] * count
+    return states + list(map(_without_axis, scanned, axes))
 
 
 def _without_axis(type_: Type, axis: int) -> Type:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from onnx import TensorProto
@@ -24,6 +24,12 @@ def small_content(draft: Draft, value: Value) -> np.ndarray | None:
     if value.content is None and value.tensor is not None and is_small(value):
         value.content = draft.weights.array(value.tensor)
     return value.content
+
+
+def known_scalar(draft: Draft, value: Value) -> Any:
+    """The one element of a constant, or None if it has another size or is not known."""
+    content = small_content(draft, value) if value.constant else None
+    return content.item() if content is not None and content.size == 1 else None
 
 
 def is_small(value: Value) -> bool:

@@ -34,7 +34,7 @@ class Inference:
 
     def schema(self, node: NodeProto, op: str) -> defs.OpSchema | None:
         if op not in self._schemas:
-            domain = "" if node.domain == "ai.onnx" else node.domain
+            domain = scopes.domain_of(node)
             try:
                 self._schemas[op] = defs.get_schema(node.op_type, self._opsets.get(domain, 0), domain)
             except (defs.SchemaError, TypeError):

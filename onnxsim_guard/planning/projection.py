@@ -14,7 +14,16 @@ from onnxsim_guard.model.validation import check_rank, check_shape
 from onnxsim_guard.planning import control_flow, ops, shape_reads
 from onnxsim_guard.planning.dataflow import Step, Value
 from onnxsim_guard.planning.disputes import without_disputes
-from onnxsim_guard.planning.evaluation import PROBE_BYTES, Run, fingerprint, is_small, probe, run_for, small_content
+from onnxsim_guard.planning.evaluation import (
+    PROBE_BYTES,
+    Run,
+    fingerprint,
+    is_small,
+    known_scalar,
+    probe,
+    run_for,
+    small_content,
+)
 from onnxsim_guard.planning.inference import Inference
 from onnxsim_guard.planning.saved_shapes import SavedShapes, StaleShapeError
 
@@ -35,10 +44,8 @@ class Projection:
 
     def condition(self, step: Step) -> bool | None:
         """Which branch an If takes, where that is known."""
-        if step.op != "If" or not step.has_input(0) or not step.input(0).constant:
-            return None
-        content = small_content(self.draft, step.input(0))
-        return None if content is None or content.size != 1 else bool(content.item())
+        flag = known_scalar(self.draft, step.input(0)) if step.op == "If" and step.has_input(0) else None
+        return None if flag is None else bool(flag)
 
 
 def project(draft: Draft) -> Projection:
@@ -155,7 +162,7 @@ class _Sweep:
         if step.op in ops.SHAPE_INPUT and step.has_input(ops.SHAPE_INPUT[step.op]):
             check_rank(step.name, step.input(ops.SHAPE_INPUT[step.op]).type.elements or 0)
         settings = {} if step.op in ops.ELEMENTWISE else self.settings(step)
-        key = (_signature(step), *[value and (value.type, settings.get(value)) for value in step.inputs])
+        key = (scopes.signature(step.node), *[value and (value.type, settings.get(value)) for value in step.inputs])
         types: tuple[Type, ...] | None = self.draft.memo.get(key, ())
         if types == ():
             contents = {value.name: value.content for value in settings if value.content is not None}
@@ -222,7 +229,7 @@ class _Sweep:
         step, key = run.steps[-1], None
         if len(run.steps) == 1 and all(map(is_small, step.reads)):
             operands = (value and (value.type, fingerprint(feeds[value.name])) for value in step.inputs)
-            key = ("results", _signature(step), *operands)
+            key = ("results", scopes.signature(step.node), *operands)
         try:
             nodes = [member.node for member in run.steps]
             results: list[np.ndarray] = self.draft.memo.get(key) or self.draft.kernels.run_together(nodes, feeds)
@@ -238,12 +245,6 @@ def _longest_string(step: Step) -> int:
     """Zero where the strings are made from numbers, and their type's guess stands."""
     lengths = [value.longest_string for value in step.inputs if value]
     return sum(lengths) if step.op == "StringConcat" else max(lengths, default=0)
-
-
-def _signature(step: Step) -> tuple[object, ...]:
-    node = step.node
-    attributes = tuple([entry.SerializeToString() for entry in node.attribute[:]]) if node.attribute else ()
-    return step.op, node.overload, attributes, tuple(map(bool, node.output[:]))
 
 
 def _learn(value: Value, content: np.ndarray) -> None:
