@@ -3,6 +3,8 @@
 import inspect
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,11 +14,18 @@ from onnx import ModelProto
 from onnxsim_guard.errors import explained
 from onnxsim_guard.job import Job
 from onnxsim_guard.keywords import make_options
-from onnxsim_guard.model.draft import copy_of
-from onnxsim_guard.model.reading import ModelLike
+from onnxsim_guard.links import is_stream
+from onnxsim_guard.model import formats
+from onnxsim_guard.model.parcel import Parcel, parts
+from onnxsim_guard.model.reading import ModelLike, check_kind
+from onnxsim_guard.model.runtime import warm_up
+from onnxsim_guard.model.weights import Weights
+from onnxsim_guard.model.writing import Destination
 from onnxsim_guard.options import Fold, Options, Shapes
 from onnxsim_guard.report import Report, Verdict
 from onnxsim_guard.sizes import PROTOBUF_LIMIT
+from onnxsim_guard.upstream import simplifier
+from onnxsim_guard.workers.calls import Callback, run_job
 
 Size = str | int
 
@@ -101,15 +110,16 @@ def simplify_safe(
     is saved there too; if the input had a side file, the one returned leaves its own unloaded.
     Raises GuardError.
     """
-    options = _options(locals())
-    with explained("simplify the model", "check its files"), Job(model, options, _path(output_path)) as job:
-        draft, report = job.run()
-        if report.output and os.path.isfile(report.output):  # It may have replaced the draft's source.
-            is_loadable = not job.source.side_files and report.after.bytes <= PROTOBUF_LIMIT
-            result = onnx.load(report.output, load_external_data=is_loadable)
-        else:
-            result = copy_of(draft.model)
-            draft.weights.load_into(result)
+    options, output = _options(locals()), None if output_path is None else Path(output_path)
+    result = ModelProto()
+    with explained("simplify the model", "check its files"):
+        # A descriptor's number may mean nothing in the worker, so a stream is written from here.
+        stream = output if output and is_stream(output) else None
+        deliver = Callback(result.MergeFromString)
+        report = _apart(_simplify, model, options, None if stream else output, deliver)
+        if stream:
+            Destination.for_stream(stream).save(result, Weights())
+            report = replace(report, output=str(stream))
     return Result(result, report.check.verdict is not Verdict.DIFFERENT, report)
 
 
@@ -117,7 +127,40 @@ def plan(model: ModelLike, **options: Any) -> Report:
     """What `simplify_safe` would fold and hold, and why. It takes the same keywords, and folds nothing."""
     arguments = inspect.signature(simplify_safe).bind(model, **options)
     arguments.apply_defaults()
-    with explained("read the model", "check its files"), Job(model, _options(arguments.arguments)) as job:
+    with explained("read the model", "check its files"):
+        return _apart(_plan, model, _options(arguments.arguments))
+
+
+def _apart(work: Callable[..., Report], model: ModelLike, options: Options, *rest: object) -> Report:
+    check_kind(model)
+    simplifier.import_schemas(options)
+    warm_up()
+    rewriter, should_fold = options.custom_rewriter, options.should_fold
+    options = replace(
+        options,
+        custom_rewriter=rewriter and Callback(lambda model: model if (result := rewriter(model)) is None else result),
+        should_fold=should_fold and Callback(lambda fold: None if (said := should_fold(fold)) is None else bool(said)),
+    )
+    return run_job(partial(work, Parcel(model), options, *rest), may_fork=not options.providers)
+
+
+def _simplify(parcel: Parcel, options: Options, output: Path | None, deliver: Callable[[bytes], object]) -> Report:
+    with Job(parcel.model, options, output) as job:
+        draft, report = job.run()
+        is_loadable = not output or (not job.source.side_files and report.after.bytes <= PROTOBUF_LIMIT)
+        if is_loadable:  # Before it is saved, which may replace the file that its weights are in.
+            for part in parts(draft.model, draft.weights):
+                deliver(part)
+        report = job.save(draft, report)
+    if output and not is_loadable:
+        saved = onnx.load(output, formats.text_format(output) or "protobuf", load_external_data=False)
+        for part in parts(saved, Weights()):
+            deliver(part)
+    return report
+
+
+def _plan(parcel: Parcel, options: Options) -> Report:
+    with Job(parcel.model, options) as job:
         return job.plan()
 
 
@@ -128,7 +171,3 @@ def _options(arguments: Mapping[str, Any]) -> Options:
     if (shapes := given.pop("input_shapes")) is not None:
         given |= {"overwrite_input_shapes": shapes, "test_input_shapes": shapes}
     return make_options(**given)
-
-
-def _path(path: str | os.PathLike[str] | None) -> Path | None:
-    return None if path is None else Path(path)

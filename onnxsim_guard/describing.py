@@ -53,6 +53,11 @@ def cautions(result: Simplified, prepared: Prepared, source: Source) -> list[str
         f"output {name!r} is declared with a shape that the graph does not give it"
         for name in result.contradicted_outputs
     ]
+    warnings += prepared.repairs
+    if draft.model.ir_version > max(prepared.draft.model.ir_version, 4):
+        warnings.append(
+            f"raised the IR version to {draft.model.ir_version}, the first that has all of the model's types"
+        )
     misfit = draft.options.overwrite_input_shapes and contract.validity_breach(source.model, draft.model, full=True)
     if misfit:
         warnings.append(f"the graph does not fit the shapes of --overwrite-input-shape: {misfit}")

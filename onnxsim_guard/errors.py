@@ -15,6 +15,14 @@ class CrashError(GuardError):
     """A process died: native code crashed, or the system killed it for memory."""
 
 
+class WorkError(Exception):
+    """A piece of native work raised an exception, or crashed."""
+
+    def __init__(self, message: str, crashed: bool = False) -> None:
+        super().__init__(message)
+        self.crashed = crashed
+
+
 def first_line(error: BaseException | str, width: int = 300) -> str:
     """Another library's error, cut to fit in a one-line message."""
     lines = str(error).strip().splitlines() or [type(error).__name__]

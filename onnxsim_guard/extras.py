@@ -1,25 +1,26 @@
 """The optional steps around the pipeline: conversions before it, and onnxsim's analyses after it."""
 
 import importlib.util
+from functools import partial
 from pathlib import Path
 
 import onnxruntime as ort
 from onnx import ModelProto
 
-from onnxsim_guard.errors import GuardError
+from onnxsim_guard.errors import GuardError, WorkError
 from onnxsim_guard.handoff.exchange import run_only
-from onnxsim_guard.isolation import WorkError, isolated
 from onnxsim_guard.model import scopes
 from onnxsim_guard.model.draft import Draft, copy_of
 from onnxsim_guard.model.reading import Source, read
 from onnxsim_guard.model.runtime import CPU, session_options
 from onnxsim_guard.model.writing import save_scratch
-from onnxsim_guard.passes import constants
+from onnxsim_guard.passes import constants, naming
 from onnxsim_guard.passes.finish import finish
 from onnxsim_guard.passes.prepare import Prepared
 from onnxsim_guard.planning.projection import project
 from onnxsim_guard.sizes import MIB
 from onnxsim_guard.upstream import internals
+from onnxsim_guard.workers.calls import run_native
 
 _VERDICT_KEYS = ("onnxsim.nan_check", "onnxsim.gradient_health", "onnxsim.range_opt", "onnxsim.precondition")
 _LARGEST_CERTIFIED = 64 * MIB
@@ -32,20 +33,21 @@ def optimize_in_onnxruntime(source: Source, scratch: Path) -> ModelProto:
         scratch / "optimized.onnx",
     )
 
-    def work() -> None:
-        settings = session_options()
-        settings.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_BASIC
-        settings.optimized_model_filepath = str(optimized)
-        settings.add_session_config_entry("session.optimized_model_external_initializers_file_name", "optimized.data")
-        ort.InferenceSession(str(path), settings, providers=list(CPU), disabled_optimizers=["ConstantFolding"])
-
     try:
-        isolated(work, "onnxruntime")
+        run_native("onnxruntime", partial(_optimize, path, optimized))
     except WorkError as error:
         raise GuardError(
             f"onnxruntime cannot optimize the model ({error}); drop --enable-onnxruntime-optimization"
         ) from error
     return read(optimized, source.weights).model
+
+
+def _optimize(path: Path, optimized: Path) -> None:
+    settings = session_options()
+    settings.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    settings.optimized_model_filepath = str(optimized)
+    settings.add_session_config_entry("session.optimized_model_external_initializers_file_name", "optimized.data")
+    ort.InferenceSession(str(path), settings, providers=list(CPU), disabled_optimizers=["ConstantFolding"])
 
 
 def convert_opset(draft: Draft) -> None:
@@ -69,6 +71,7 @@ def analyse(draft: Draft, prepared: Prepared) -> None:
     wanted = {name: True for name in ("check_hazards", "check_gradients", "range_opt") if getattr(options, name)}
     if not wanted:
         return
+    naming.separate_scopes(draft.model.graph)
     constants.lift(draft)
     try:
         result = run_only(project(draft), needs_weights=True, gradient_precision=options.gradient_precision, **wanted)
@@ -91,8 +94,8 @@ def certify(source: Source, draft: Draft) -> list[str]:
         source.weights.load_into(model)
     try:
         options = draft.options
-        status, detail = isolated(
-            lambda: internals.certify(before, after, options.check_atol, options.check_rtol), "the prover"
+        status, detail = run_native(
+            "the prover", partial(internals.certify, before, after, options.check_atol, options.check_rtol)
         )
     except WorkError as error:
         status, detail = "error", str(error)

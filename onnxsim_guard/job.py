@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Self
 
 from onnxsim_guard import extras, logs, pipeline
-from onnxsim_guard.collector import rare_collections
 from onnxsim_guard.describing import cautions, describe
-from onnxsim_guard.errors import explained
+from onnxsim_guard.errors import GuardError, explained
+from onnxsim_guard.links import is_stream, leads_to_blob
 from onnxsim_guard.model.draft import Draft
 from onnxsim_guard.model.encoding import encode
 from onnxsim_guard.model.reading import ModelLike, read
@@ -25,8 +25,8 @@ from onnxsim_guard.planning.budget import Budget
 from onnxsim_guard.planning.orders import Orders
 from onnxsim_guard.planning.projection import Projection, project
 from onnxsim_guard.recovery import Trials
-from onnxsim_guard.report import Report, Verdict
-from onnxsim_guard.staging import check_writable, is_stream
+from onnxsim_guard.report import Check, Report, Verdict
+from onnxsim_guard.staging import as_text, check_writable
 from onnxsim_guard.upstream import simplifier
 from onnxsim_guard.verify.compare import Comparer, random_outputs
 
@@ -43,7 +43,6 @@ class Job:
         self._cleanup = ExitStack()
         with ExitStack() as on_failure:
             on_failure.push(self._cleanup)
-            self._cleanup.enter_context(rare_collections())
             self._load(model, output)
             on_failure.pop_all()
 
@@ -87,7 +86,7 @@ class Job:
         """`follow_up` may change the result after it is checked and before it is saved."""
         trials = Trials(self.source.model, self._prepared, self._orders, self._budget, self._measure, self._comparer())
         attempt, warnings = trials.best(self.options)
-        result, size = attempt.result, attempt.size
+        result, size, check = attempt.result, attempt.size, attempt.check
         assert result is not None
         draft = result.marker.draft
         warnings = self._misspellings() + warnings + cautions(result, self._prepared, self.source)
@@ -97,16 +96,26 @@ class Job:
             if follow_up:
                 follow_up(draft)
             size = self._measure(draft)
+            check = self._verify_again(draft, trials, check, quantized=follow_up is not None)
         elif (smaller := self._size_without_shapes(result.projection, size)) is not None:
             size = smaller
             warnings.append("the saved shapes were dropped, since only that meets --max-size")
         after = accounts.measured_snapshot(draft.model, size)
         report = describe(self.source, result.marker, result.projection, result.decisions, after, warnings)
-        check = attempt.check
-        if follow_up and check.verdict is Verdict.SAME:
-            check = replace(check, detail=f"{check.detail}, before any quantizing")
-        report = replace(report, check=check, skipped_steps=attempt.options.left_out)
-        return draft, self._save(draft, report, self._destination) if self._destination else report
+        return draft, replace(report, check=check, skipped_steps=attempt.options.left_out)
+
+    def _verify_again(self, draft: Draft, trials: Trials, check: Check, *, quantized: bool) -> Check:
+        """The steps after the check may have rewritten the model."""
+        if breach := trials.breach(draft, full=False):
+            raise GuardError(f"after the steps that follow simplification, {breach}; drop their flags")
+        if check.verdict is not Verdict.SAME or not trials.comparer:
+            return check
+        if quantized:
+            return replace(check, detail=f"{check.detail}, before any quantizing")
+        if self.options.range_opt and (last := trials.comparer.check(draft)).verdict is not Verdict.SAME:
+            detail = f"{check.detail} before range_opt; after it {last.detail}, on inputs that ignore declared ranges"
+            return replace(check, verdict=Verdict.UNCHECKED, detail=detail)
+        return check
 
     def _misspellings(self) -> list[str]:
         unmatched = self._orders.unmatched(self._prepared.draft.model, self.source.model)
@@ -133,11 +142,17 @@ class Job:
         draft.model.CopyFrom(bare.model)
         return smaller
 
-    def _save(self, draft: Draft, report: Report, destination: Destination) -> Report:
+    def save(self, draft: Draft, report: Report) -> Report:
+        if (destination := self._destination) is None:
+            return report
         logs.progress.info("writing %s", destination.path)
-        side_file = destination.save(draft.model, draft.weights)
         warnings = report.warnings
-        if side_file and side_file.name != f"{destination.path.name}.data":
+        if leads_to_blob(destination.path):
+            warnings += (
+                f"{destination.path} was a link to a shared blob; the link is now a file, and the blob is untouched",
+            )
+        side_file = destination.save(draft.model, draft.weights)
+        if side_file and side_file.name != f"{as_text(destination.path.name)}.data":
             warnings += (f"another model uses {destination.path.name}.data, so the side file is {side_file.name}",)
         return replace(
             report, output=str(destination.path), side_file=str(side_file) if side_file else None, warnings=warnings

@@ -42,16 +42,17 @@ def simplify(prepared: Prepared, options: Options, orders: Orders, budget: Budge
 
     # 3: the real onnxsim, until neither it nor the plan has more to do.
     rounds = 0
-    while ONNXSIM not in options.left_out and rounds < _MOST_ROUNDS:
+    # Each further batch holds at least one weight that has not had its turn.
+    for _ in range(0 if ONNXSIM in options.left_out else _MOST_ROUNDS + 2 * len(settled.projection.values)):
         logs.progress.info("running onnxsim")
         changed = handoffs.simplify(settled.projection, settled.kept, list(fusions.shields(settled.plan)))
         if changed:
             settled = marker.settle()
         if handoffs.has_more(settled.projection):
             continue
-        if not (changed and settled.changed):
-            break
         rounds += 1
+        if not (changed and settled.changed) or rounds == _MOST_ROUNDS:
+            break
     kept = _explain_kept(settled, orders)
 
     # 4: rebuild patterned constants if asked, and merge the equal ones that settling has not.

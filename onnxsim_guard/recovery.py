@@ -7,23 +7,25 @@ from dataclasses import dataclass, field, replace
 from onnx import ModelProto
 
 from onnxsim_guard import logs, pipeline
-from onnxsim_guard.errors import CrashError, GuardError
-from onnxsim_guard.isolation import WorkError
+from onnxsim_guard.errors import CrashError, GuardError, WorkError
 from onnxsim_guard.model.draft import Draft
 from onnxsim_guard.model.encoding import encode
+from onnxsim_guard.model.runtime import can_load
 from onnxsim_guard.options import FOLDING, ONNXSIM, ONNXSIM_FOLDING, ONNXSIM_INFERENCE, SHRINKING, Options
 from onnxsim_guard.passes.prepare import Prepared
 from onnxsim_guard.planning.accounts import bookkeeping_bytes
 from onnxsim_guard.planning.budget import Budget
 from onnxsim_guard.planning.orders import Orders
 from onnxsim_guard.report import Check, Verdict
-from onnxsim_guard.sizes import KIB, format_size
+from onnxsim_guard.sizes import KIB, MIB, format_size
 from onnxsim_guard.upstream.simplifier import active_passes
 from onnxsim_guard.verify import contract
 from onnxsim_guard.verify.compare import Comparer
 
 _REPLANS = 2
 _MOST_CULPRITS = 8
+# Past this size, onnxruntime is not asked whether a model that the checker refuses can be loaded.
+_LARGEST_TRIED = 512 * MIB
 # Shape arithmetic, and the small operands that fusions add, are allowed on any budget.
 _TOLERATED_GROWTH = KIB
 
@@ -84,8 +86,8 @@ class Trials:
         if attempt.crashed:
             raise CrashError(f"{attempt.fault}, even with every pass off; check the model with onnx.checker")
         error = contract.checker_error(self.original, full=False)
-        # Runtimes take inputs and outputs of unknown rank, though the checker does not.
-        if error and "'shape'" not in error and "No Op registered" not in error:
+        is_small = self.budget.input_size <= _LARGEST_TRIED
+        if error and is_small and not can_load(self.original, self.prepared.draft.weights):
             raise GuardError(f"the model is not valid ONNX ({error}); correct it, or export it again")
 
     def _attempt(self, options: Options) -> Attempt:
@@ -95,7 +97,7 @@ class Trials:
             failure = str(error) if error.crashed else f"onnxsim failed ({error})"
             return Attempt(options, fault=failure, unusable=True, crashed=error.crashed)
         attempt = Attempt(options, result, size)
-        if breach := self._signature_breach(result.marker.draft) or self._validity_breach(result):
+        if breach := self.breach(result.marker.draft, full=not result.contradicted_outputs):
             return replace(attempt, fault=breach, unusable=True)
         check = self.comparer.check(result.marker.draft) if self.comparer else Check()
         fault = check.detail if check.verdict is Verdict.DIFFERENT else self._overgrowth(result, size)
@@ -103,27 +105,25 @@ class Trials:
 
     def _within_budget(self, options: Options) -> tuple[pipeline.Simplified, int]:
         """Fold less, by as much as the projection missed, until the measured size fits."""
-        budget, replans = self.budget, 0
-        while True:
+        budget = self.budget
+        for replan in range(_REPLANS + 2):
             result = pipeline.simplify(self.prepared, options, self.orders, budget)
             size, marker = self.measure(result.marker.draft), result.marker
             if size <= marker.budget.limit or marker.projected_size is None:
-                return result, size
+                break
             missed = max(size - marker.projected_size, 2 * budget.reserve)
-            budget = replace(budget, reserve=missed if replans < _REPLANS else budget.max_size)
-            replans += 1
+            budget = replace(budget, reserve=missed if replan < _REPLANS else budget.max_size)
+        return result, size
 
-    def _signature_breach(self, draft: Draft) -> str | None:
-        if draft.redeclared:
-            return None
-        overridden = bool(draft.options.overwrite_input_shapes)
-        return contract.signature_breach(self.prepared.inputs, self.prepared.outputs, draft.model, overridden)
-
-    def _validity_breach(self, result: pipeline.Simplified) -> str | None:
-        draft = result.marker.draft
-        # A wrong declaration, or a graph that never fitted the new shapes, is not the result's fault.
-        is_excused = result.contradicted_outputs or draft.options.overwrite_input_shapes
-        return contract.validity_breach(self.original, draft.model, full=not is_excused)
+    def breach(self, draft: Draft, *, full: bool) -> str | None:
+        """A wrong declaration, or a graph that never fitted the new shapes, is not the result's fault."""
+        overridden, prepared = bool(draft.options.overwrite_input_shapes), self.prepared
+        changed = (
+            None
+            if draft.redeclared
+            else contract.signature_breach(prepared.inputs, prepared.outputs, draft.model, overridden)
+        )
+        return changed or contract.validity_breach(self.original, draft.model, full=full and not overridden)
 
     def _overgrowth(self, result: pipeline.Simplified, size: int) -> str | None:
         """Growth past the limit that no fold explains, such as a fusion's or an unrolled loop's."""

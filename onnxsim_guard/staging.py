@@ -2,6 +2,7 @@
 
 import glob
 import os
+import re
 import secrets
 import shutil
 import stat
@@ -13,27 +14,27 @@ from types import TracebackType
 from typing import IO, Self
 
 from onnxsim_guard.errors import GuardError, explained
+from onnxsim_guard.links import file_to_replace, is_looping, is_stream
 
 _WAY_OUT = "check the folder's free space and permissions"
-
-
-def is_stream(path: Path) -> bool:
-    """A device or pipe, such as /dev/null, is written to and never replaced."""
-    return path.exists() and not path.is_file() and not path.is_dir()
 
 
 def check_writable(path: Path) -> None:
     with explained(f"write {path}", "choose another place"):
         if path.is_dir():
             raise GuardError(f"cannot write {path}: it is a folder; give a file name")
-        if not path.absolute().parent.is_dir():
+        if is_looping(path):
+            raise GuardError(
+                f"cannot write {path}: it is a symbolic link that loops; remove it, or choose another name"
+            )
+        if not is_stream(path) and not file_to_replace(path).parent.is_dir():
             raise GuardError(f"cannot write {path}: its folder does not exist; create it first")
         if path.exists() and not os.access(path, os.W_OK):
             raise GuardError(f"cannot write {path}: it is read-only; choose another place")
         if is_stream(path):
             return
     with Staging(path) as staging:
-        staging.stage(lambda file: None, path)
+        staging.stage(lambda file: None, file_to_replace(path))
 
 
 def replace_file(path: Path, data: bytes) -> None:
@@ -42,17 +43,19 @@ def replace_file(path: Path, data: bytes) -> None:
             path.write_bytes(data)
         return
     with Staging(path) as staging:
-        staging.commit(staging.stage(lambda file: file.write(data), path), path)
+        real = file_to_replace(path)
+        staging.commit(staging.stage(lambda file: file.write(data), real), real)
         staging.sweep()
 
 
 class Staging:
-    """Hidden files beside `target`, removed at the end unless they were committed or kept."""
+    """Hidden files for `target`, each beside the file that it replaces. They are removed
+    at the end unless they were committed or kept."""
 
     def __init__(self, target: Path) -> None:
-        self._target = target
-        self._prefix = f".{target.name[:48]}.{_digest(target.name)}.guard-"
+        self._prefix = f".{as_text(target.name)[:48]}.{_digest(target.name)}.guard-"
         self._pending: set[Path] = set()
+        self._staged: list[Path] = []
 
     def __enter__(self) -> Self:
         return self
@@ -63,8 +66,9 @@ class Staging:
                 path.unlink()
 
     def stage(self, write: Callable[[IO[bytes]], object], replacing: Path) -> Path:
-        path = self._target.with_name(f"{self._prefix}{os.getpid()}-{secrets.token_hex(4)}")
+        path = replacing.with_name(f"{self._prefix}{os.getpid()}-{secrets.token_hex(4)}")
         self._pending.add(path)
+        self._staged.append(path)
         with explained(f"write {replacing}", _WAY_OUT), path.open("xb") as file:
             write(file)
             file.flush()
@@ -85,11 +89,17 @@ class Staging:
 
     def sweep(self) -> None:
         """Remove what killed runs staged for this target. Call it once the target is replaced."""
-        for path in self._target.parent.glob(f"{glob.escape(self._prefix)}*"):
+        folders = {path.parent for path in self._staged}
+        for path in (path for folder in folders for path in folder.glob(f"{glob.escape(self._prefix)}*")):
             owner = path.name.removeprefix(self._prefix).partition("-")[0]
             if owner.isdigit() and not _is_running(int(owner)):
                 with suppress(OSError):
                     path.unlink()
+
+
+def as_text(name: str) -> str:
+    """A file's name in a form that a model can refer to, which must be UTF-8."""
+    return re.sub("[\ud800-\udfff]", "_", name)
 
 
 def _digest(name: str) -> str:

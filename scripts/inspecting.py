@@ -18,11 +18,11 @@ from onnxsim_guard.model.runtime import RunError, Session, session_options
 from onnxsim_guard.model.types import Type
 from onnxsim_guard.options import Options
 from onnxsim_guard.planning.ops import RANDOM
-from onnxsim_guard.verify.compare import difference
+from onnxsim_guard.verify.difference import Tolerance, difference
 from onnxsim_guard.verify.inputs import InputMaker, styles
 
 # Wide enough for the rounding that fusions bring to a deep network.
-TOLERANCE = Options(check_rtol=1e-3, check_atol=1e-3)
+TOLERANCE = Tolerance(1e-3, 1e-3)
 
 
 def structure(path):

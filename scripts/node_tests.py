@@ -2,7 +2,8 @@
 
     python -m scripts.node_tests [PART_OF_A_NAME]
 
-A case counts if onnxruntime gives its expected outputs before the guard; it must then give them after.
+A case counts if onnxruntime gives its expected outputs before the guard; it must then give them after,
+with no step left out on the way.
 """
 
 import sys
@@ -16,8 +17,9 @@ from onnx import numpy_helper
 from onnx.backend.test.loader import load_model_tests
 
 from onnxsim_guard import simplify_safe
-from onnxsim_guard.isolation import WorkError, isolated
+from onnxsim_guard.errors import WorkError
 from onnxsim_guard.model.runtime import Session, session_options
+from onnxsim_guard.workers.calls import run_native
 
 SETTINGS = {"default": {}, "tight": {"tensor_size_threshold": "1B", "max_growth": 0}}
 
@@ -56,7 +58,7 @@ def gives_expected(case, model, feeds):
             assert_close(result, as_value(expected), case)
 
     try:
-        isolated(compare, "onnxruntime")
+        run_native("onnxruntime", compare)
     except WorkError:
         return False
     return True
@@ -83,6 +85,8 @@ def failures(case):
         result = simplify_safe(model, **options)
         if not gives_expected(case, result.model, feeds):
             broken.append(name)
+        if result.report.skipped_steps:
+            broken.append(f"{name} left out {', '.join(result.report.skipped_steps)}")
         for warning in result.report.warnings:
             print(f"{case.name}, {name}: {warning}")
     return broken

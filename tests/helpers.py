@@ -74,10 +74,11 @@ def feeds_for(model, free=3):
     return feeds
 
 
-def run(model, feeds):
+def run(model, feeds, optimized=False):
     """`model` is a ModelProto or a path."""
     options = ort.SessionOptions()
-    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    if not optimized:
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = 4
     options.intra_op_num_threads = 1
     options.enable_cpu_mem_arena = False
@@ -86,8 +87,19 @@ def run(model, feeds):
 
 
 def assert_same_outputs(before, after, *, exact=False, **given):
+    """With onnxruntime's optimizer off, and with it on wherever `before` agrees with itself that way."""
     feeds = feeds_for(before) | given
-    for expected, actual in zip(run(before, feeds), run(after, feeds), strict=True):
+    expected = run(before, feeds)
+    assert_close(expected, run(after, feeds), exact)
+    try:
+        assert_close(expected, run(before, feeds, optimized=True))
+    except Exception:
+        return
+    assert_close(expected, run(after, feeds, optimized=True))
+
+
+def assert_close(wanted, found, exact=False):
+    for expected, actual in zip(wanted, found, strict=True):
         expected, actual = np.asarray(expected), np.asarray(actual)
         assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
         if expected.dtype.kind != "f":

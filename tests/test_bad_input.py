@@ -186,3 +186,24 @@ def test_absurd_dimensions_are_refused_under_a_memory_cap(tmp_path, graph, const
 
     assert (ran.returncode, len(ran.stderr.splitlines())) == (2, 1)
     assert cause in ran.stderr
+
+
+def test_truncated_archive_of_test_data(cli, bloating):
+    np.savez("x.npz", x=np.ones(500))
+    os.truncate("x.npz", 200)
+
+    assert_refused(cli, "cannot read x.npz", bloating, "out.onnx", 1, "--input-data-path", "x:x.npz")
+
+
+@pytest.mark.parametrize("arguments", ["in.onnx loop.onnx", "loop.onnx out.onnx", "in.onnx loop.onnx/out.onnx"])
+def test_link_that_loops(cli, bloating, arguments):
+    Path("loop.onnx").symlink_to("loop.onnx")
+
+    assert_refused(cli, "loop.onnx", *arguments.split(), "--report", "report.json")
+
+
+def test_side_file_named_with_a_backslash(cli, tmp_path):
+    path = saved_with_side_file(broadcast(512), tmp_path / "in.onnx", location="weights\\in.data")
+    Path("weights\\in.data").unlink()
+
+    assert_refused(cli, "backslash", path, "out.onnx")

@@ -120,7 +120,8 @@ def test_kill_at_each_rename_leaves_the_earlier_pair_or_the_new_one(tmp_path):
     for survived in itertools.count():
         simplify_safe(old, **options)
         if not (child := os.fork()):
-            renames = [os.replace] * survived + [lambda *paths: os.kill(os.getpid(), signal.SIGKILL)]
+            os.setpgid(0, 0)
+            renames = [os.replace] * survived + [lambda *paths: os.killpg(0, signal.SIGKILL)]
             os.replace = lambda *paths, renames=renames: renames.pop(0)(*paths)
             try:
                 simplify_safe(new, **options)
@@ -186,3 +187,78 @@ def test_run_that_the_system_kills_ends_with_a_message(tmp_path):
 
     assert process.returncode == 4
     assert "lack of memory" in message
+
+
+@pytest.mark.parametrize("flags", [[], [EXTERNAL]])
+@pytest.mark.parametrize("exists", [False, True])
+def test_output_is_written_through_a_link(cli, tmp_path, flags, exists):
+    (tmp_path / "store").mkdir()
+    if exists:
+        saved(linear(1), tmp_path / "store/real.onnx")
+    Path("out.onnx").symlink_to("store/real.onnx")
+
+    for _ in range(2):
+        assert cli(saved(linear(), tmp_path / "in.onnx"), "out.onnx", *flags).err == ""
+
+    assert Path("out.onnx").is_symlink()
+    assert os.listdir("store") == ["real.onnx"]
+    assert computes("out.onnx", linear())
+
+
+@pytest.mark.parametrize("blob", ["blobs/0", "cache/" + "0a" * 20])
+def test_shared_blob_is_not_rewritten(cli, blob):
+    Path(blob).parent.mkdir()
+    Path("model.onnx").symlink_to(saved(linear(), Path(blob)))
+
+    ran = cli("model.onnx", "model.onnx")
+
+    assert "the blob is untouched" in ran.err
+    assert (ops(onnx.load("model.onnx")), onnx.load(blob)) == (["MatMul"], linear())
+
+
+@pytest.mark.parametrize("is_pipe", [False, True])
+def test_link_to_a_descriptor_is_a_stream_that_gets_only_the_model(tmp_path, is_pipe):
+    link = tmp_path / "out.onnx"
+    link.symlink_to("/proc/self/fd/1")
+
+    with (tmp_path / "redirected").open("w+b") as file:
+        command = [*COMMAND, saved(linear(), tmp_path / "in.onnx"), link]
+        ran = subprocess.run(command, stdout=subprocess.PIPE if is_pipe else file, stderr=subprocess.PIPE)
+        data = ran.stdout if is_pipe else file.read()
+
+    assert link.is_symlink()
+    assert b"Wrote" in ran.stderr
+    assert ops(onnx.load_from_string(data)) == ["MatMul"]
+
+
+@pytest.mark.parametrize("name", ["kept.pb", "kept", "kept.json"])
+def test_model_of_any_name_keeps_its_side_file(cli, tmp_path, name):
+    other = saved_with_side_file(linear(1), tmp_path / name, location="out.onnx.data")
+
+    cli(saved(linear(), tmp_path / "in.onnx"), "out.onnx", EXTERNAL)
+
+    assert computes(other, linear(1))
+
+
+@pytest.mark.parametrize("flags", [[], [1, EXTERNAL]])
+def test_output_name_need_not_be_utf8(tmp_path, flags):
+    output = tmp_path / os.fsdecode(b"caf\xe9.onnx")
+
+    assert spawn(saved(linear(), tmp_path / "in.onnx"), output, *flags).returncode == 0
+    assert computes(output.rename(tmp_path / "plain.onnx"), linear())
+
+
+@pytest.mark.parametrize("save", [saved, saved_with_side_file])
+def test_extension_in_capitals(tmp_path, save):
+    result = simplify_safe(save(linear(), tmp_path / "in.onnx"), output_path=tmp_path / "o.JSON")
+
+    assert ops(result.model) == ops(onnx.load(tmp_path / "o.JSON", "json")) == ["MatMul"]
+
+
+def test_path_of_test_data_may_hold_a_drive_letter(cli, tmp_path):
+    path = saved(linear(), tmp_path / "in.onnx")
+    arguments = (path, "out.onnx", 1, "--input-data-path", r"x:C:\data\x.npy")
+
+    assert r"cannot read C:\data\x.npy" in cli(*arguments).err
+    np.save(r"C:\data\x.npy", random(1, 256))
+    assert "Check: the same" in cli(*arguments).out

@@ -5,7 +5,7 @@ import onnxsim
 import pytest
 
 from models.cases import parse, random
-from onnxsim_guard.passes import set_aside
+from onnxsim_guard import tuning
 from tests.helpers import MIB, all_ops, guard, reasons
 
 
@@ -80,11 +80,11 @@ def projections(bias=True, width=640):
     ids=["batch-norm", "batched-gemm", "gemm", "bias", "qkv-as-gemms", "qkv-joined"],
 )
 def test_large_weights_fuse_as_in_onnxsim(make, monkeypatch):
-    monkeypatch.setattr(set_aside, "BATCH_BYTES", 2 * MIB)
+    monkeypatch.setattr(tuning, "BATCH", 2 * MIB)
     model = make()
     expected = all_ops(onnxsim.simplify(model, certify=False)[0])
 
-    assert model.ByteSize() > set_aside.SMALL_MODEL_BYTES
+    assert model.ByteSize() > tuning.SMALL_MODEL
     assert expected != all_ops(model)
     assert all_ops(guard(model).model) == expected
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import onnxsim_guard
 
 PACKAGE = Path(onnxsim_guard.__file__).parent
-LAYERS = """errors logs collector sizes options keywords report isolation staging model planning passes shrink
+LAYERS = """errors logs sizes tuning options keywords report workers links staging model planning passes shrink
     upstream verify handoff marking pipeline recovery extras describing job api patching cli __main__""".split()
 
 

@@ -2,14 +2,17 @@
 
 import itertools
 import os
+from contextlib import nullcontext, suppress
+from unittest import mock
 
 import numpy as np
 import onnx
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from onnx import numpy_helper
 
 from models.cases import parse, random
-from onnxsim_guard import simplify_safe
+from onnxsim_guard import GuardError, simplify_safe, tuning
 from onnxsim_guard.planning.flow import SINK, SOURCE, Network
 from tests.helpers import KIB, MIB, assert_same_outputs, blank_shapes, graphs
 
@@ -68,11 +71,13 @@ def models(draw):
     )
 
 
+# Small models then take the routes of large ones: parked, in the scratch file, and in batches.
+TINY = {"PARK_FROM": 128, "KEPT_IN_MEMORY": 0, "LARGE_WEIGHT": 256, "SMALL_MODEL": 0, "BATCH": 1}
 OPTIONS = st.fixed_dictionaries(
     {},
     optional={
         "max_growth": st.sampled_from([0, 40 * KIB, 100 * KIB]),
-        "max_size": st.sampled_from([80 * KIB, 120 * KIB]),
+        "max_size": st.sampled_from([1, KIB, 40 * KIB, 80 * KIB, 120 * KIB]),
         "tensor_size_threshold": st.sampled_from([1, KIB, 64 * KIB]),
         "never_fold": st.sampled_from(["Expand", "Neg", "Transpose", "v1"]),
         "always_fold": st.sampled_from(["Tile", "Sub", "v2"]),
@@ -86,22 +91,41 @@ OPTIONS = st.fixed_dictionaries(
 
 
 @settings(max_examples=EXAMPLES)
-@given(models(), OPTIONS)
-def test_results_are_right_small_valid_unmarked_and_repeatable(model, options):
+@given(models(), OPTIONS, st.booleans())
+def test_results_are_right_small_valid_unmarked_and_repeatable(model, options, is_tiny):
+    with mock.patch.multiple(tuning, **TINY) if is_tiny else nullcontext():
+        check_result(model, options)
+
+
+def check_result(model, options):
     result = simplify_safe(model, **options)
     data = result.model.SerializeToString()
 
     for flag in (True, False):
         assert_same_outputs(model, result.model, flag=np.array(flag))
-    assert len(data) <= options.get("max_size", len(data))
+    assert result.report.max_size_met == (len(data) <= options.get("max_size", len(data)))
+    assert result.report.max_size_met or options["max_size"] < 80 * KIB
     if not options.get("allow_bloat") and "always_fold" not in options:
         shapes = sum(value.ByteSize() + 16 for graph in graphs(result.model.graph) for value in graph.value_info)
         assert len(data) - shapes <= model.ByteSize() + options.get("max_growth", MIB) + KIB
     onnx.checker.check_model(result.model, full_check=True)
-    assert blank_shapes(result.model) == []
+    assert blank_shapes(result.model) == [] or (options.get("max_size") and not result.model.graph.value_info)
     assert not result.report.skipped_steps
     assert b"onnxsim" not in data
     assert simplify_safe(model, **options).model.SerializeToString() == data
+
+
+@settings(max_examples=3 * EXAMPLES)
+@given(models(), st.lists(st.tuples(st.floats(0, 1, exclude_max=True), st.integers(0, 255)), min_size=1, max_size=3))
+def test_damaged_bytes_give_a_model_or_a_guard_error(model, damage):
+    for tensor in model.graph.initializer[:2]:  # Or nearly all damage would fall on the weights.
+        tensor.CopyFrom(numpy_helper.from_array(random(1, 1), tensor.name))
+    data = bytearray(model.SerializeToString())
+    for place, byte in damage:
+        data[int(place * len(data))] = byte
+
+    with suppress(GuardError):
+        assert simplify_safe(bytes(data)).model.ir_version
 
 
 VERTICES = st.sampled_from([SOURCE, SINK, *range(5)])

@@ -14,6 +14,7 @@ from onnxsim_guard.cli import arguments, page, status, summary, terminal
 from onnxsim_guard.cli.outcome import Outcome
 from onnxsim_guard.cli.status import Status
 from onnxsim_guard.errors import GuardError
+from onnxsim_guard.links import real
 from onnxsim_guard.report import FORMAT_VERSION, Verdict
 from onnxsim_guard.staging import check_writable, replace_file
 
@@ -22,9 +23,15 @@ if TYPE_CHECKING:
 
 
 def run(argv: list[str]) -> Status:
+    terminal.prepare_streams()
     try:
         arguments.check_early(argv)
         return _run(argv)
+    except SystemExit as exit_:  # How argparse ends after --help.
+        if exit_.code:
+            raise
+        sys.stdout.flush()
+        return Status.OK
     except Exception as error:
         code, message = status.of_error(error)
         terminal.error(message)
@@ -45,7 +52,10 @@ def _run(argv: list[str]) -> Status:
         _check_report_path(path, requests)
 
     outcomes = []
-    with terminal.showing_logs(progress=not flags.quiet and not is_folder, verbose=flags.verbose):
+    with (
+        terminal.leaving_stdout_to([request.output, *(flags.report or ())]),
+        terminal.showing_logs(progress=not flags.quiet and not is_folder, verbose=flags.verbose),
+    ):
         finished: Iterable[Outcome] = (
             folder.perform_all(requests, jobs=flags.jobs, dry_run=flags.dry_run, progress=not flags.quiet)
             if is_folder
@@ -80,7 +90,7 @@ def _hidden(module: str) -> Iterator[None]:
 
 def _check_report_path(path: Path, requests: Sequence[Request]) -> None:
     models = (model for request in requests for model in (request.input, request.output) if model)
-    if path.resolve() in (model.resolve() for model in models):
+    if real(path) in map(real, models):
         raise GuardError(f"--report {path} would overwrite a model; choose another name")
     check_writable(path)
 

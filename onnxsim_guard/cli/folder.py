@@ -1,21 +1,20 @@
 """Simplifying every model in a folder, each in a process of its own so that none can stop the others."""
 
-import multiprocessing
 from collections.abc import Iterator
+from contextlib import ExitStack
 from dataclasses import replace
-from multiprocessing.connection import Connection, wait
-from multiprocessing.process import BaseProcess
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 from onnxsim_guard.cli import terminal
 from onnxsim_guard.cli.onnxsim_flags import Request
 from onnxsim_guard.cli.outcome import Outcome
-from onnxsim_guard.cli.status import Status, of_error
+from onnxsim_guard.cli.status import of_error
 from onnxsim_guard.cli.task import perform
 from onnxsim_guard.errors import GuardError, explained
-from onnxsim_guard.isolation import CAN_FORK, describe_death, die_with_parent
+from onnxsim_guard.links import real
 from onnxsim_guard.model import formats
+from onnxsim_guard.workers.calls import Call, first_to_speak
 
 _BAR_WIDTH = 24
 
@@ -27,7 +26,7 @@ def requests_in(request: Request, *, dry_run: bool) -> list[Request]:
         raise GuardError(f"{folder} is a folder and {output} is not; give a folder as OUTPUT")
     paths = sorted(path for path in folder.rglob("*") if formats.looks_like_model(path) and not path.is_dir())
     paths = [path for path in paths if not any(part.startswith(".") for part in path.relative_to(folder).parts)]
-    results = request.output.resolve() if request.output else folder.resolve()
+    results = real(request.output) if request.output else folder.resolve()
     if not folder.resolve().is_relative_to(results):  # Earlier results inside INPUT are not inputs.
         paths = [path for path in paths if not path.parent.resolve().is_relative_to(results)]
     if not paths:
@@ -39,29 +38,21 @@ def requests_in(request: Request, *, dry_run: bool) -> list[Request]:
 
 def perform_all(requests: list[Request], *, jobs: int, dry_run: bool, progress: bool) -> Iterator[Outcome]:
     """Outcomes in the order in which they finish."""
-    context: Any = multiprocessing.get_context("fork" if CAN_FORK else "spawn")
     waiting = requests[::-1]
-    running: dict[Any, tuple[BaseProcess, Request]] = {}
-    try:
+    running: dict[Call[Outcome], Request] = {}
+    with ExitStack() as calls:
+        calls.callback(terminal.show_status, "")
         for done in range(len(requests)):
             while waiting and len(running) < jobs:
-                receiver, sender = context.Pipe(duplex=False)
                 request = waiting.pop()
-                process = context.Process(target=_work, args=(request, dry_run, sender))
-                process.start()
-                sender.close()
-                running[receiver] = process, request
+                running[calls.enter_context(Call(partial(_work, request, dry_run), "the run", is_job=True))] = request
             if progress:
                 bar = ("#" * (_BAR_WIDTH * done // len(requests))).ljust(_BAR_WIDTH, "-")
-                names = ", ".join(request.input.name for _, request in running.values())
+                names = ", ".join(request.input.name for request in running.values())
                 terminal.show_status(f"[{bar}] {done}/{len(requests)} {names}")
-            finished = wait(list(running))[0]
-            yield _collect(finished, *running.pop(finished))
-    finally:
-        for process, _ in running.values():
-            process.terminate()
-            process.join()
-        terminal.show_status("")
+            while not (call := first_to_speak(list(running))).advance():
+                pass
+            yield _outcome_of(call, running.pop(call))
 
 
 def _make_folder(path: Path) -> None:
@@ -69,23 +60,14 @@ def _make_folder(path: Path) -> None:
         path.mkdir(parents=True, exist_ok=True)
 
 
-def _work(request: Request, dry_run: bool, sender: Connection) -> None:
-    die_with_parent()
-    try:
-        if request.output:
-            _make_folder(request.output.parent)
-        sender.send(perform(request, dry_run=dry_run))
-    except GuardError as error:
-        sender.send(Outcome(str(request.input), *of_error(error)))
-    except KeyboardInterrupt:
-        pass  # The parent says so, once.
+def _work(request: Request, dry_run: bool) -> Outcome:
+    if request.output:
+        _make_folder(request.output.parent)
+    return perform(request, dry_run=dry_run)
 
 
-def _collect(receiver: Any, process: BaseProcess, request: Request) -> Outcome:
+def _outcome_of(call: Call[Outcome], request: Request) -> Outcome:
     try:
-        with receiver:
-            outcome: Outcome | None = receiver.recv()
-    except EOFError:
-        outcome = None
-    process.join()
-    return outcome or Outcome(str(request.input), Status.CRASHED, describe_death("the run", process.exitcode or 0))
+        return call.result()
+    except Exception as error:
+        return Outcome(str(request.input), *of_error(error))

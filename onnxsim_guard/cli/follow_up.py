@@ -5,6 +5,7 @@ import io
 import shutil
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,14 +13,15 @@ from onnx import ModelProto
 
 from onnxsim_guard import logs
 from onnxsim_guard.cli.onnxsim_flags import Request
-from onnxsim_guard.errors import GuardError, explained
+from onnxsim_guard.errors import GuardError, WorkError, explained
 from onnxsim_guard.handoff.results import adopt
-from onnxsim_guard.isolation import WorkError, isolated
 from onnxsim_guard.model.draft import Draft
 from onnxsim_guard.model.reading import read
 from onnxsim_guard.model.writing import save_scratch
 from onnxsim_guard.passes.prune import prune
 from onnxsim_guard.upstream import internals
+from onnxsim_guard.verify import contract
+from onnxsim_guard.workers.calls import run_native
 
 _IDLE = [
     "--skip-constant-folding",
@@ -51,9 +53,8 @@ class FollowUp:
         flags = internals.argument_parser().parse_args([str(source), str(target), *_IDLE])
         vars(flags).update(self.request.handed_on)
         try:
-            status, printed = isolated(
-                lambda: _captured(lambda: internals.run_command(flags)), "onnxsim", fork=not draft.options.providers
-            )
+            work = partial(_captured, partial(internals.run_command, flags))
+            status, printed = run_native("onnxsim", work, may_fork=not draft.options.providers)
         except WorkError as error:
             status, printed = 1, str(error)
         printed = printed.replace(str(folder), str(output.parent))
@@ -64,7 +65,11 @@ class FollowUp:
             )
         if not target.exists():
             raise GuardError(f"{self.failure}; drop its flag, or correct it")
-        adopt(draft, read(target, draft.weights).model, redeclared=False)
+        result, graph = read(target, draft.weights).model, draft.model.graph
+        retyped = contract.renamed_or_retyped(
+            "value", [*graph.input, *graph.output], [*result.graph.input, *result.graph.output]
+        )
+        adopt(draft, result, redeclared=bool(retyped))
         prune(draft)  # Quantizers leave the old weights behind.
         for path in folder.iterdir():
             if path.name not in (target.name, f"{target.name}.data"):

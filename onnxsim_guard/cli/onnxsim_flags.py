@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -129,10 +130,14 @@ def _shapes(words: list[str] | None) -> Shapes:
 
 
 def _named_array(word: str) -> tuple[str, np.ndarray]:
-    name, _, path = word.rpartition(":")
+    # Both the name and the path may hold colons, as in `in:0:C:\data\x.npy`.
+    splits = [(word[: colon.start()], word[colon.end() :]) for colon in re.finditer(":", word)] or [("", word)]
+    likeliest = next((split for split in splits if re.match(r"[A-Za-z]:[\\/]", split[1])), splits[-1])
+    name, path = next((split for split in splits if os.path.exists(split[1])), likeliest)
     try:
-        array = np.load(path)
-    except (OSError, ValueError, EOFError) as error:
+        with open(path, "rb") as file:
+            array = np.load(file)
+    except Exception as error:  # numpy passes on the errors of zipfile, pickle and its own header parser.
         cause = error.strerror if isinstance(error, OSError) else "it is not an array saved by numpy.save"
         raise GuardError(f"--input-data-path: cannot read {path} ({cause}); give NAME:FILE.npy") from error
     if not name or not isinstance(array, np.ndarray):

@@ -22,6 +22,7 @@ def perform(request: Request, *, dry_run: bool) -> Outcome:
                 draft, report = job.run(
                     (lambda draft: follow_up.hand_on(draft, job.scratch)) if request.handed_on else None
                 )
+                report = job.save(draft, report)
                 follow_up.show_changes(job.source.model, draft.model)
     except Exception as error:
         if not isinstance(error, GuardError):

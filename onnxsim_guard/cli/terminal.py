@@ -6,11 +6,13 @@ import os
 import shutil
 import sys
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, redirect_stdout, suppress
+from pathlib import Path
 from typing import TextIO
 
 from onnxsim_guard import logs
+from onnxsim_guard.links import is_stream
 
 PROGRAM = "onnxsim-guard"
 _STYLES = {"bold": "1", "red": "31", "green": "32", "yellow": "33"}
@@ -79,6 +81,15 @@ class _Progress(logging.Handler):
 class _Verbose(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         say(record.getMessage(), stream=sys.stderr)
+
+
+def leaving_stdout_to(paths: Iterable[Path | None]) -> AbstractContextManager[object]:
+    """If one of these files is our standard output, what we have to say goes to standard error."""
+    for path in filter(None, paths):
+        with suppress(OSError):
+            if is_stream(path) and os.path.samestat(path.stat(), os.fstat(1)) and not path.is_char_device():
+                return redirect_stdout(sys.stderr)
+    return nullcontext()
 
 
 @contextmanager

@@ -1,18 +1,22 @@
 """One run of onnxsim, in a child process, on a copy of the draft."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
-from onnx import GraphProto, ModelProto
+from onnx import GraphProto, ModelProto, helper
 
 from onnxsim_guard.errors import GuardError
+from onnxsim_guard.handoff.pins import Pins
 from onnxsim_guard.handoff.results import take_back
-from onnxsim_guard.isolation import isolated
 from onnxsim_guard.model import scopes
 from onnxsim_guard.model.decoding import decode_copy
 from onnxsim_guard.model.draft import copy_of
+from onnxsim_guard.model.spans import Span
 from onnxsim_guard.model.types import Type
-from onnxsim_guard.model.weights import Weights, is_external, set_inline, stored_bytes
+from onnxsim_guard.model.weights import Weights, is_external, set_inline
+from onnxsim_guard.options import Options
 from onnxsim_guard.passes import constants, set_aside
 from onnxsim_guard.passes.hold import Marks
 from onnxsim_guard.passes.set_aside import Aside
@@ -22,6 +26,7 @@ from onnxsim_guard.planning.pitfalls import would_be_damaged
 from onnxsim_guard.planning.projection import Projection
 from onnxsim_guard.sizes import MIB, PROTOBUF_LIMIT
 from onnxsim_guard.upstream import simplifier
+from onnxsim_guard.workers.calls import run_native
 
 _ROOM_FOR_GRAPH = 64 * MIB
 
@@ -30,7 +35,7 @@ def run_only(projection: Projection, *, needs_weights: bool, **arguments: Any) -
     """Have onnxsim do one thing and no simplifying. Returns its model, for the metadata."""
     large = [] if needs_weights else set_aside.large_weights(projection)
     aside = set_aside.hide_only(projection, (value.name for value in large))
-    marked = [step for step in projection.steps if would_be_damaged(step)]
+    marked = [step for step in projection.steps if would_be_damaged(projection, step)]
     result = exchange(projection, marked, aside, simplifier.IDLE | arguments, even_if_same=True)
     assert result is not None
     return result
@@ -40,46 +45,78 @@ def exchange(
     projection: Projection, marked: list[Step], aside: Aside, arguments: dict[str, Any], *, even_if_same: bool
 ) -> ModelProto | None:
     """onnxsim's model, which the draft has taken in. None if it changed nothing, unless `even_if_same`."""
-    draft, marks = projection.draft, Marks(marked)
-    options = draft.options
+    draft, options = projection.draft, projection.draft.options
     save_shapes(projection)
-    view = _acceptable_copy(draft.model)
+    view = _acceptable_copy(draft.model, with_functions=even_if_same or options.has_foreign_rewrites)
     aside.apply(view)
-    marks.apply(view)
     hollow = frozenset(value.name for value in aside.hollow)
     if not options.initializers_as_constants:
         for graph in reversed(scopes.graphs(view.graph)):
             constants.lower(view, graph, {tensor.name for tensor in graph.initializer} - draft.variables - hollow)
     sent = GraphProto(input=view.graph.input, output=view.graph.output)
-    raised: list[Exception] = []
+    computed = (name for name in draft.protected if name in projection.values and projection.values[name].producer)
+    disguise = _Disguise(
+        Marks(marked), Pins(name for name in computed if projection.values[name].graph is projection.graphs[0])
+    )
     if rewriter := arguments.get("custom_rewriter"):
-        arguments["custom_rewriter"] = _behind_marks(rewriter, marks, raised)
-
-    def work() -> bytes | None:
-        _load_weights(view, draft.weights, hollow)
-        result = simplifier.simplify(view, options, arguments)
-        is_same = not even_if_same and not options.has_foreign_rewrites and _is_same(view.graph, result.graph)
-        return None if is_same else result.SerializeToString()
-
-    # A child could not use the parent's accelerator, and a rewriter's side effects would be lost.
-    data = isolated(work, "onnxsim", fork=not rewriter and not options.providers)
-    if raised:
-        raise raised[0]
+        arguments["custom_rewriter"] = partial(disguise.rewrite_behind, rewriter)
+    spans = _spans_to_load(view, draft.weights, hollow)
+    tell_if_same = even_if_same or options.has_foreign_rewrites
+    work = partial(_run_onnxsim, view, spans, disguise, options, arguments, tell_if_same)
+    data = run_native("onnxsim", work, may_fork=not options.providers)  # A fork cannot use our accelerator.
     if data is None:
         return None
     result = decode_copy(data, draft.weights)
     del data
-    marks.release(result)
     take_back(draft, result, sent, aside)
     return result
 
 
-def _load_weights(view: ModelProto, weights: Weights, hollow: frozenset[str]) -> None:
-    parked = [tensor for tensor in scopes.tensors(view) if is_external(tensor) and tensor.name not in hollow]
-    if sum(map(stored_bytes, parked)) > PROTOBUF_LIMIT - _ROOM_FOR_GRAPH:
+@dataclass(frozen=True)
+class _Disguise:
+    marks: Marks
+    pins: Pins
+
+    def put_on(self, model: ModelProto) -> None:
+        self.marks.apply(model)
+        self.pins.apply(model)
+
+    def take_off(self, model: ModelProto) -> None:
+        self.pins.release(model)
+        self.marks.release(model)
+
+    def rewrite_behind(self, rewriter: Callable[[ModelProto], Any], model: ModelProto) -> Any:
+        self.take_off(model)
+        rewritten = rewriter(model)
+        if rewritten is not False:
+            self.put_on(rewritten)
+        return rewritten
+
+
+def _run_onnxsim(
+    view: ModelProto,
+    spans: list[Span | None],
+    disguise: _Disguise,
+    options: Options,
+    arguments: dict[str, Any],
+    even_if_same: bool,
+) -> bytes | None:
+    for tensor, span in zip(scopes.tensors(view), spans, strict=True):
+        if span is not None:
+            set_inline(tensor, span.read())
+    disguise.put_on(view)
+    result = simplifier.simplify(view, options, arguments)
+    if not even_if_same and _is_same(view.graph, result.graph):
+        return None
+    disguise.take_off(result)
+    return result.SerializeToString()
+
+
+def _spans_to_load(view: ModelProto, weights: Weights, hollow: frozenset[str]) -> list[Span | None]:
+    spans = [weights.span(t) if is_external(t) and t.name not in hollow else None for t in scopes.tensors(view)]
+    if sum(span.size for span in spans if span) > PROTOBUF_LIMIT - _ROOM_FOR_GRAPH:
         raise GuardError("onnxsim would need 2 GiB of weights at once; drop --enable-optimization and any rewriter")
-    for tensor in parked:
-        set_inline(tensor, weights.span(tensor).read())
+    return spans
 
 
 def _is_same(sent: GraphProto, result: GraphProto) -> bool:
@@ -90,34 +127,16 @@ def _is_same(sent: GraphProto, result: GraphProto) -> bool:
     return all(shapes.get(value.name) == value.type for value in (*result.value_info, *result.output))
 
 
-def _acceptable_copy(model: ModelProto) -> ModelProto:
+def _acceptable_copy(model: ModelProto, *, with_functions: bool) -> ModelProto:
     """Smooth over what runtimes accept and onnxsim does not."""
     view = copy_of(model)
     view.ir_version = max(view.ir_version, 4)
-    view.ClearField("training_info")
+    for name in ("training_info", "opset_import", "metadata_props", *(() if with_functions else ("functions",))):
+        view.ClearField(name)
+    view.opset_import.extend(helper.make_opsetid(*entry) for entry in scopes.opsets(model).items())
+    view.metadata_props.extend({entry.key: entry for entry in model.metadata_props}.values())
     for graph in scopes.graphs(view.graph):
         graph.name = graph.name or "graph"
     for value in view.graph.input:
         value.type.CopyFrom(Type.from_proto(value.type).to_proto())
     return view
-
-
-def _behind_marks(
-    rewriter: Callable[[ModelProto], Any], marks: Marks, raised: list[Exception]
-) -> Callable[[ModelProto], Any]:
-    def rewrite(model: ModelProto) -> Any:
-        if raised:
-            return False
-        marks.release(model)
-        try:
-            rewritten = rewriter(model)
-        except Exception as error:  # onnxsim would swallow it and start again.
-            raised.append(error)
-            return False
-        if rewritten is False:
-            return False
-        rewritten = model if rewritten is None else rewritten
-        marks.apply(rewritten)
-        return rewritten
-
-    return rewrite

@@ -2,7 +2,7 @@
 
 from onnx import GraphProto, ModelProto
 
-from onnxsim_guard.isolation import WorkError
+from onnxsim_guard.errors import WorkError
 from onnxsim_guard.model import scopes
 from onnxsim_guard.model.draft import Draft
 from onnxsim_guard.passes import annotations, constants
@@ -42,10 +42,11 @@ def adopt(draft: Draft, result: ModelProto, *, redeclared: bool) -> None:
         main.ClearField(name)
         getattr(main, name).extend(getattr(result.graph, name))
     draft.redeclared |= redeclared
-    versions = scopes.opsets(result)
+    old, new = scopes.opsets(model), scopes.opsets(result)
     for entry in model.opset_import:
-        entry.version = versions.pop(scopes.domain_of(entry), entry.version)
-    model.opset_import.extend(entry for entry in result.opset_import if entry.domain in versions)
+        if new.get(domain := scopes.domain_of(entry), old[domain]) != old[domain]:
+            entry.version = new[domain]
+    model.opset_import.extend(entry for entry in result.opset_import if scopes.domain_of(entry) not in old)
     if draft.options.custom_rewriter:
         model.ClearField("functions")
         model.functions.extend(result.functions)

@@ -6,11 +6,12 @@ from typing import Any
 from google.protobuf.message import Message
 from onnx import ModelProto, TensorProto
 
+from onnxsim_guard import tuning
 from onnxsim_guard.model import wire
 from onnxsim_guard.model.spans import MemorySpan, Span
 from onnxsim_guard.model.types import Type
 from onnxsim_guard.model.validation import check_tensor_type, wrong_size
-from onnxsim_guard.model.weights import PARK_FROM, Weights, is_external, worth_parking
+from onnxsim_guard.model.weights import Weights, is_external, worth_parking
 
 # Packed floats and doubles are, on the wire, the same bytes as raw data.
 _DATA_FIELDS = (wire.RAW_DATA, 4, 10)
@@ -19,7 +20,7 @@ _DATA_FIELDS = (wire.RAW_DATA, 4, 10)
 def decode(buffer: Any, weights: Weights, span_at: Callable[[int, int], Span]) -> ModelProto:
     """Parse a model, leaving large tensors in the spans that `span_at(offset, size)` gives."""
 
-    def park(start: int, end: int) -> list[bytes]:
+    def park(start: int, end: int, is_initializer: bool) -> list[bytes]:
         found = [field for field in wire.fields(buffer, start, end) if field.number in _DATA_FIELDS]
         if len(found) != 1 or found[0].wire_type != wire.LENGTH_DELIMITED:
             return [buffer[start:end]]
@@ -33,7 +34,7 @@ def decode(buffer: Any, weights: Weights, span_at: Callable[[int, int], Span]) -
         weights.park(tensor, span_at(data.payload, data.end - data.payload))
         return [tensor.SerializeToString()]
 
-    pieces = wire.rewrite_tensors(buffer, lambda start, end: end - start >= PARK_FROM, park)
+    pieces = wire.rewrite_tensors(buffer, lambda start, end: end - start >= tuning.PARK_FROM, park)
     return ModelProto.FromString(b"".join(pieces))
 
 
@@ -45,9 +46,7 @@ def decode_copy(data: bytes, weights: Weights) -> ModelProto:
 
 def borrow(original: ModelProto, weights: Weights) -> ModelProto:
     """A copy of a loaded model that refers to the original's weights instead of repeating them."""
-    model = ModelProto()
-    _copy_fields(original, model, but="graph")
-    _copy_fields(original.graph, model.graph, but="initializer")
+    model = without_initializers(original)
     for tensor in original.graph.initializer:
         check_tensor_type(tensor)
         size = Type.of_tensor(tensor).nbytes or 0
@@ -62,6 +61,13 @@ def borrow(original: ModelProto, weights: Weights) -> ModelProto:
     return model
 
 
+def without_initializers(original: ModelProto) -> ModelProto:
+    model = ModelProto()
+    _copy_fields(original, model, but="graph")
+    _copy_fields(original.graph, model.graph, but="initializer")
+    return model
+
+
 def _copy_fields(source: Message, target: Message, but: str) -> None:
     for field in source.DESCRIPTOR.fields:
         if field.name == but:
@@ -71,4 +77,4 @@ def _copy_fields(source: Message, target: Message, but: str) -> None:
         elif source.HasField(field.name) and field.message_type:
             getattr(target, field.name).CopyFrom(getattr(source, field.name))
         elif source.HasField(field.name):
-            setattr(target, field.name, getattr(source, field.name))
+            wire.set_field(target, field.name, getattr(source, field.name))

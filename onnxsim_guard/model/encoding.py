@@ -1,17 +1,20 @@
 """A model with parked tensors as the pieces of its files, so that it can be measured or streamed."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import IO
 
 from onnx import ModelProto, TensorProto
 
-from onnxsim_guard.model import wire
+from onnxsim_guard.model import scopes, wire
 from onnxsim_guard.model.spans import Span
 from onnxsim_guard.model.weights import PARKED, Weights
-from onnxsim_guard.sizes import MIB
+from onnxsim_guard.sizes import MIB, PROTOBUF_LIMIT
 
 Pieces = Sequence[bytes | Span]
+
+# Inputs that may be long, and that shape inference reads. It cannot follow them into a side file.
+_STEERED = {"OneHot": slice(0, 1), "Split": slice(1, 2), "SplitToSequence": slice(1, 2)}
 
 
 @dataclass(frozen=True)
@@ -25,20 +28,39 @@ class Encoded:
 
 
 def encode(model: ModelProto, weights: Weights, side_name: str | None = None) -> Encoded:
-    """Parked tensors go to the side file if one is named, and inline if not."""
+    """Parked initializers go to the side file if one is named. Attributes follow only if nothing else fits."""
+    if side_name is None:
+        return _encode(model, weights, "", lambda tensor, is_initializer: False)
+    steering = {
+        name
+        for node in scopes.nodes(model.graph)
+        if node.op_type in _STEERED
+        for name in node.input[_STEERED[node.op_type]]
+    }
+    encoded = _encode(
+        model, weights, side_name, lambda tensor, is_initializer: is_initializer and tensor.name not in steering
+    )
+    if sum(map(len, encoded.model)) <= PROTOBUF_LIMIT:
+        return encoded
+    return _encode(model, weights, side_name, lambda tensor, is_initializer: True)
+
+
+def _encode(
+    model: ModelProto, weights: Weights, side_name: str, goes_aside: Callable[[TensorProto, bool], bool]
+) -> Encoded:
     skeleton = model.SerializeToString()
     marker = PARKED.encode()
     side: list[bytes | Span] = []
     side_size = 0
 
-    def place(start: int, end: int) -> Pieces:
+    def place(start: int, end: int, is_initializer: bool) -> Pieces:
         nonlocal side_size
         tensor = TensorProto.FromString(skeleton[start:end])
         if not weights.holds(tensor):
             return [skeleton[start:end]]
         span = weights.span(tensor)
         tensor.ClearField("external_data")
-        if side_name is None:
+        if not goes_aside(tensor, is_initializer):
             tensor.ClearField("data_location")
             return [tensor.SerializeToString(), wire.header(wire.RAW_DATA, span.size), span]
         # Runtimes map large tensors straight from the file, which wants whole pages.

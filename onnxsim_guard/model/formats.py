@@ -1,7 +1,9 @@
 """ONNX's text formats, chosen by a file's extension."""
 
 import codecs
+import re
 import warnings
+from contextlib import suppress
 from pathlib import Path
 
 from onnx import ModelProto, serialization
@@ -9,6 +11,7 @@ from onnx import ModelProto, serialization
 # Other tools use these extensions too, so in a folder they do not mark a model.
 _AMBIGUOUS = (".json", ".pb")
 _TRITON_SETTINGS = "config.pbtxt"
+_IR_VERSION = re.compile(rb"\x08[\x01-\x7f]")
 
 
 def text_format(path: Path) -> str | None:
@@ -20,6 +23,16 @@ def looks_like_model(path: Path) -> bool:
     suffix = path.suffix.lower()
     is_known = serialization.registry.get_format_from_file_extension(suffix) is not None
     return is_known and suffix not in _AMBIGUOUS and path.name != _TRITON_SETTINGS
+
+
+def may_be_model(path: Path) -> bool:
+    """By its extension, or because it starts with an IR version, as a binary model does."""
+    with suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as file:
+                head = file.read(2)
+            return looks_like_model(path) or bool(text_format(path)) or _IR_VERSION.fullmatch(head) is not None
+    return False
 
 
 def parse_text(data: bytes, name: str) -> ModelProto:

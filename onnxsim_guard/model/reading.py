@@ -2,13 +2,14 @@
 
 import mmap
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 from google.protobuf.message import DecodeError
 from onnx import ModelProto, TensorProto
 
+from onnxsim_guard import tuning
 from onnxsim_guard.errors import GuardError, explained, first_line
 from onnxsim_guard.model import formats, scopes, validation
 from onnxsim_guard.model.decoding import borrow, decode
@@ -16,7 +17,7 @@ from onnxsim_guard.model.encoding import encode
 from onnxsim_guard.model.side_files import LFS_POINTER, SideFiles, location_of
 from onnxsim_guard.model.spans import FileSpan, MemorySpan, Span
 from onnxsim_guard.model.types import Type
-from onnxsim_guard.model.weights import PARK_FROM, Weights, is_external, set_inline
+from onnxsim_guard.model.weights import Weights, is_external, set_inline
 
 ModelLike = ModelProto | bytes | str | os.PathLike[str]
 
@@ -53,16 +54,20 @@ def read(given: ModelLike, weights: Weights) -> Source:
             raise GuardError(f"{path}: {error}") from error
     if isinstance(given, ModelProto):
         return _checked(borrow(given, weights), weights)
-    if isinstance(given, bytes | bytearray | memoryview):
-        return _checked(_parse_bytes(bytes(given), weights), weights)
-    raise GuardError(f"the model is a {type(given).__name__}; pass a ModelProto, bytes or a path")
+    return _checked(_parse_bytes(bytes(given), weights), weights)
+
+
+def check_kind(given: object) -> None:
+    if not isinstance(given, ModelProto | bytes | bytearray | memoryview | str | os.PathLike):
+        raise GuardError(f"the model is a {type(given).__name__}; pass a ModelProto, bytes or a path")
 
 
 def side_files_named_by(path: Path) -> set[Path]:
     """The files that the model at `path` refers to. Empty if it is not a readable model."""
     weights = Weights()
     try:
-        external = filter(is_external, scopes.tensors(_parse_file(path, weights)))
+        model = _parse_file(path, weights)
+        external = filter(is_external, [*scopes.tensors(model), *scopes.rare_tensors(model)])
         locations = {location_of(tensor) for tensor in external if not weights.holds(tensor)}
         return {Path(os.path.normpath(path.absolute().parent / location)) for location in locations}
     except GuardError:
@@ -120,12 +125,14 @@ def _checked(model: ModelProto, weights: Weights, path: Path | None = None) -> S
         raise GuardError("it holds no graph, so it is empty, truncated or not an ONNX model; export it again")
     if not model.opset_import:
         raise GuardError("it names no opset, so it is truncated or older than IR 3; copy or export it again")
+    validation.check_text(model)
     validation.check_structure(model)
     sides = SideFiles(path) if path else None
     for tensor in scopes.tensors(model):
         if not weights.holds(tensor):
             _take_in(tensor, weights, sides)
-    for tensor in filter(is_external, _sparse_parts(model)):
+    for tensor in filter(is_external, scopes.rare_tensors(model)):
+        validation.check_tensor_type(tensor)
         set_inline(tensor, _side_span(tensor, sides).read())
     external = sides.bytes_used if sides else 0
     is_binary_file = path is not None and path.is_file() and not formats.text_format(path)
@@ -139,7 +146,11 @@ def _take_in(tensor: TensorProto, weights: Weights, sides: SideFiles | None) -> 
         weights.park(tensor, _side_span(tensor, sides))
         return
     expected = Type.of_tensor(tensor)
-    if (expected.nbytes or 0) < PARK_FROM and tensor.HasField("raw_data") and len(tensor.raw_data) == expected.nbytes:
+    if (
+        (expected.nbytes or 0) < tuning.PARK_FROM
+        and tensor.HasField("raw_data")
+        and len(tensor.raw_data) == expected.nbytes
+    ):
         return  # Most tensors are like this, and need nothing.
     try:
         if tensor.data_type == TensorProto.STRING:
@@ -157,9 +168,3 @@ def _side_span(tensor: TensorProto, sides: SideFiles | None) -> FileSpan:
     if sides is None:
         raise GuardError(f"the data of tensor {tensor.name!r} is in a side file; pass the model's path instead")
     return sides.span(tensor)
-
-
-def _sparse_parts(model: ModelProto) -> Iterator[TensorProto]:
-    for graph in scopes.graphs(model.graph):
-        for sparse in graph.sparse_initializer:
-            yield from (sparse.values, sparse.indices)

@@ -4,20 +4,22 @@ import ctypes
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 import onnxruntime as ort
 from onnx import ModelProto, NodeProto, TensorProto, defs, helper, numpy_helper, parser
 
-from onnxsim_guard.errors import first_line
+from onnxsim_guard.errors import WorkError, first_line
 from onnxsim_guard.model import scopes
 from onnxsim_guard.model.types import Type, element_of
 from onnxsim_guard.model.weights import Weights
+from onnxsim_guard.workers.calls import follows_a_crash, run_native
 
 CPU = ("CPUExecutionProvider",)
 _FATAL_ONLY = 4
+_COMMON_OPSET = 17
 _SESSIONS_KEPT = 256
 _NEWEST_IR_NEEDED = 10  # For overloaded functions.
 # Element types that onnxruntime cannot exchange with numpy.
@@ -68,6 +70,26 @@ class Session:
             raise _run_error(error) from error
 
 
+class _SessionApart:
+    """Each use takes a process of its own, so that a kernel that crashes is only one that cannot run."""
+
+    def __init__(self, model: bytes, providers: Sequence[Any]) -> None:
+        self._model, self._providers = model, providers
+        self.run(None)
+
+    def run(self, feeds: Mapping[str, Any] | None) -> list[Any]:
+        try:
+            work = partial(_load_and_run, self._model, self._providers, feeds)
+            return run_native("onnxruntime", work, may_fork=self._providers == CPU)
+        except WorkError as error:
+            raise RunError(str(error)) from error
+
+
+def _load_and_run(model: bytes, providers: Sequence[Any], feeds: Mapping[str, Any] | None) -> list[Any]:
+    session = Session(model, _single_threaded(), providers)
+    return [] if feeds is None else session.run(feeds)
+
+
 class Kernels:
     """Runs nodes one at a time. Nodes that differ only in their inputs' shapes share a session."""
 
@@ -75,7 +97,7 @@ class Kernels:
         self, model: ModelProto, weights: Weights, providers: Sequence[Any] | None, profile: str | None
     ) -> None:
         self._model, self._weights, self._providers = model, weights, providers or CPU
-        self._sessions: dict[tuple[object, ...], Session | str] = {}
+        self._sessions: dict[tuple[object, ...], Session | _SessionApart | str] = {}
         self._options = _single_threaded()
         if profile is not None:
             self._options.enable_profiling = True
@@ -83,7 +105,6 @@ class Kernels:
 
     def run(self, node: NodeProto, arrays: Mapping[str, np.ndarray]) -> list[np.ndarray]:
         """The node's named outputs, given every value that it reads."""
-        _refuse_trapping_division(node, arrays)
         names = _feed_names(node)
         session = self._session(node, {name: element_of(array.dtype) for name, array in arrays.items()}, names)
         return _tensors(session.run({feed: arrays[name] for name, feed in names.items()}))
@@ -105,7 +126,9 @@ class Kernels:
             return False
         return True
 
-    def _session(self, node: NodeProto, elements: Mapping[str, int], names: Mapping[str, str]) -> Session:
+    def _session(
+        self, node: NodeProto, elements: Mapping[str, int], names: Mapping[str, str]
+    ) -> Session | _SessionApart:
         feeds = tuple(names.get(name) for name in node.input[:])
         key = (scopes.signature(node), feeds, tuple(elements[name] for name in names))
         if key not in self._sessions:
@@ -125,9 +148,11 @@ class Kernels:
         scopes.rename_in(model.graph.node[0].input, names)
         return model
 
-    def _open(self, model: ModelProto) -> Session:
+    def _open(self, model: ModelProto) -> Session | _SessionApart:
         _backdate(model)
         self._weights.load_into(model)
+        if follows_a_crash():
+            return _SessionApart(model.SerializeToString(), self._providers)
         return Session(model.SerializeToString(), self._options, self._providers)
 
 
@@ -152,12 +177,32 @@ def _backdate(model: ModelProto) -> None:
     """onnx is often a release ahead of onnxruntime, which still knows every op that has not changed since."""
     model.ir_version = min(model.ir_version, _NEWEST_IR_NEEDED)
     for entry in model.opset_import:
-        if not entry.domain and not _loads_opset(entry.version):
+        if not scopes.domain_of(entry) and not _loads_opset(entry.version):
             with suppress(defs.SchemaError):
                 standard = (node for node in scopes.nodes(model.graph) if not node.domain)
                 oldest = max((defs.get_schema(n.op_type, entry.version).since_version for n in standard), default=0)
                 older = range(min(entry.version, defs.onnx_opset_version()), max(oldest, 7) - 1, -1)
                 entry.version = next(filter(_loads_opset, older), entry.version)
+
+
+def warm_up() -> None:
+    """onnxruntime's first session builds its tables. Done before a fork, each worker inherits them."""
+    _loads_opset(_COMMON_OPSET)
+
+
+def newest_opset() -> int:
+    """The one that onnxruntime assumes where a model imports none."""
+    return next(filter(_loads_opset, range(defs.onnx_opset_version(), 0, -1)))
+
+
+def can_load(model: ModelProto, weights: Weights) -> bool:
+    whole = ModelProto.FromString(model.SerializeToString())
+    weights.load_into(whole)
+    try:
+        _SessionApart(whole.SerializeToString(), CPU)
+    except RunError:
+        return False
+    return True
 
 
 @cache
@@ -181,19 +226,6 @@ def _feed_names(node: NodeProto) -> dict[str, str]:
     has_bodies = bool(scopes.bodies(node))
     names = dict.fromkeys(filter(None, scopes.reads(node)))
     return {name: name if has_bodies else f"feed:{position}" for position, name in enumerate(names)}
-
-
-def _refuse_trapping_division(node: NodeProto, arrays: Mapping[str, np.ndarray]) -> None:
-    """The processor stops the whole program on these."""
-    if node.op_type in ("Div", "Mod") and len(node.input) == 2:
-        dividend, divisor = (arrays.get(name) for name in node.input)
-        if dividend is None or divisor is None or divisor.dtype.kind not in "iu":
-            return
-        overflows = (
-            divisor.dtype.kind == "i" and (divisor == -1).any() and (dividend == np.iinfo(divisor.dtype).min).any()
-        )
-        if overflows or not divisor.all():
-            raise RunError("its integer division has no defined result")
 
 
 def _is_exotic(feed: Any) -> bool:

@@ -3,11 +3,13 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
+from google.protobuf.message import Message
 from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, OperatorSetIdProto, TensorProto
 
 from onnxsim_guard.errors import GuardError
 
 _GRAPH_KINDS = (AttributeProto.GRAPH, AttributeProto.GRAPHS)
+_SPARSE_KINDS = (AttributeProto.SPARSE_TENSOR, AttributeProto.SPARSE_TENSORS)
 _TENSOR_KINDS = (AttributeProto.TENSOR, AttributeProto.TENSORS)
 
 
@@ -40,6 +42,10 @@ def int_attribute(node: NodeProto, name: str, default: int = 0) -> int:
 def ints_attribute(node: NodeProto, name: str) -> list[int]:
     entry = attribute(node, name)
     return [] if entry is None else entry.ints[:]
+
+
+def sharding_specs(node: NodeProto) -> list[Any]:
+    return [spec for entry in getattr(node, "device_configurations", ()) for spec in entry.sharding_spec]
 
 
 def opsets(model: ModelProto) -> dict[str, int]:
@@ -98,6 +104,29 @@ def tensors(model: ModelProto) -> list[TensorProto]:
     return found
 
 
+def rare_tensors(model: ModelProto) -> Iterator[TensorProto]:
+    """The tensors that `tensors` leaves out: sparse ones' parts, functions' defaults, and training graphs'."""
+    every_node = [*nodes(model.graph), *function_nodes(model)]
+    attributes = [entry for node in every_node if node.attribute for entry in node.attribute[:]]
+    every_graph = [
+        model.graph,
+        *(body for entry in attributes if entry.type in _GRAPH_KINDS for body in (entry.g, *entry.graphs)),
+    ]
+    holders: list[Message] = [entry for entry in attributes if entry.type in _SPARSE_KINDS]
+    holders += [sparse for graph in every_graph for sparse in graph.sparse_initializer]
+    holders += [*model.training_info, *(entry for function in model.functions for entry in function.attribute_proto)]
+    return (inner for holder in holders for inner in messages(holder) if isinstance(inner, TensorProto))
+
+
+def messages(message: Message) -> Iterator[Message]:
+    """The message and all that are inside it. This is slow, so it suits only small ones and rare cases."""
+    yield message
+    for field, value in message.ListFields():
+        if field.message_type:
+            for inner in [value] if isinstance(value, Message) else value:
+                yield from messages(inner)
+
+
 def given_names(graph: GraphProto) -> list[str]:
     """The values that exist before any of the graph's nodes runs."""
     names = [value.name for value in graph.input] + [tensor.name for tensor in graph.initializer]
@@ -123,6 +152,23 @@ def redirect_reads(graph: GraphProto, renames: Mapping[str, str]) -> None:
     if renames:
         for node in nodes(graph):
             rename_in(node.input, renames)
+
+
+def rename_values(graph: GraphProto, renames: Mapping[str, str]) -> None:
+    """Rename values where they are defined, declared and read, in this graph and all inside it."""
+    for scope in graphs(graph) if renames else ():
+        rename_in_scope(scope, renames)
+
+
+def rename_in_scope(graph: GraphProto, renames: Mapping[str, str]) -> None:
+    sparse = (tensor.values for tensor in graph.sparse_initializer)
+    entries: list[Any] = [*graph.input, *graph.output, *graph.value_info, *graph.initializer, *sparse]
+    for entry in entries:
+        if entry.name in renames:
+            entry.name = renames[entry.name]
+    for node in graph.node:
+        rename_in(node.input, renames)
+        rename_in(node.output, renames)
 
 
 def rename_in(names: Any, renames: Mapping[str, str]) -> None:

@@ -70,6 +70,11 @@ class SideFiles:
                 f"side file {location!r} is outside the model's folder; "
                 "copy it beside the model, and refer to it by a relative name"
             )
+        if not path.is_file() and "\\" in location:
+            raise GuardError(
+                f"side file {location!r} is named with a backslash, which only Windows takes for a folder; "
+                "save the model again with '/' in its place"
+            )
         if not path.is_file():
             raise GuardError(f"side file {location!r} is missing; put it beside the model")
         with explained(f"read side file {location!r}", "check its permissions"), path.open("rb") as file:

@@ -4,12 +4,12 @@ import mmap
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 from typing import IO, Any
 
 from onnxsim_guard.errors import GuardError
-from onnxsim_guard.sizes import MIB
+from onnxsim_guard.sizes import GIB, MIB
 
 _CHUNK = 4 * MIB
 
@@ -20,6 +20,9 @@ class Span(ABC):
 
     def __len__(self) -> int:
         return self.size
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return MemorySpan.of, (self.read(),)
 
     @abstractmethod
     def read(self, start: int = 0, size: int | None = None) -> bytes: ...
@@ -74,10 +77,8 @@ class FileSpan(Span):
         return data
 
     def view(self) -> memoryview:
-        lead = self._offset % mmap.ALLOCATIONGRANULARITY
         with self._open() as file:
-            mapped = mmap.mmap(file.fileno(), lead + self.size, offset=self._offset - lead, access=mmap.ACCESS_READ)
-        return memoryview(mapped)[lead:]
+            return _mapped(file, self._offset, self.size)
 
     def chunks(self, start: int = 0) -> Iterator[bytes]:
         for position in range(start, self.size, _CHUNK):
@@ -96,3 +97,22 @@ class FileSpan(Span):
                     copied += step
             file.seek(position + copied)
         file.writelines(self.chunks(copied))
+
+
+class ScratchSpan(FileSpan):
+    """In a file that stays open. A forked worker shares that file's position, so no read uses or moves it."""
+
+    def __init__(self, file: IO[bytes], offset: int, size: int) -> None:
+        super().__init__(lambda: nullcontext(file), offset, size)
+        self._file = file
+
+    def read(self, start: int = 0, size: int | None = None) -> bytes:
+        wanted = self.size - start if size is None else min(size, self.size - start)
+        if not hasattr(os, "pread") or wanted > GIB:  # One pread gives less than 2 GiB.
+            return bytes(_mapped(self._file, self._offset + start, wanted))
+        return os.pread(self._file.fileno(), wanted, self._offset + start)
+
+
+def _mapped(file: IO[bytes], offset: int, size: int) -> memoryview:
+    lead = offset % mmap.ALLOCATIONGRANULARITY
+    return memoryview(mmap.mmap(file.fileno(), lead + size, offset=offset - lead, access=mmap.ACCESS_READ))[lead:]

@@ -2,8 +2,13 @@
 
 from collections import ChainMap
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from functools import cache
+from typing import Any
 
-from onnx import GraphProto, ModelProto, NodeProto, TensorProto
+from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+from google.protobuf.message import DecodeError, EncodeError
+from onnx import GraphProto, ModelProto, NodeProto, StringStringEntryProto, TensorProto
 
 from onnxsim_guard.errors import GuardError
 from onnxsim_guard.model import scopes
@@ -15,6 +20,7 @@ MAX_ELEMENTS = 1 << 60
 MAX_EXPANDED_NODES = 2_000_000
 TOO_DEEP = f"graphs or functions are nested more than {MAX_NESTING} deep, which is the limit; flatten them"
 AGAIN = "export the model again"
+_PROSE = ("doc_string", "producer_name", "producer_version")
 
 
 def check_shape(name: str, shape: Sequence[Dim] | None) -> None:
@@ -64,11 +70,9 @@ def _check_graph(graph: GraphProto, outer: ChainMap[str, None], depth: int) -> N
         seen: set[str] = set()
         twice = next(name for name in names if name in seen or seen.add(name))  # type: ignore[func-returns-value]
         raise GuardError(f"value {twice!r} is defined twice in one graph; {AGAIN}")
-    _check_text(names)
     visible = outer.new_child(local)
     ready, needs_sorting = {"", *scopes.given_names(graph)}, False
     for node in graph.node:
-        _check_text((node.name, node.op_type, node.domain))
         for name in () if ready.issuperset(node.input[:]) else filter(None, node.input):
             if name not in visible:
                 raise GuardError(f"node {node.name or node.op_type!r} reads {name!r}, which nothing defines; {AGAIN}")
@@ -84,10 +88,27 @@ def _check_graph(graph: GraphProto, outer: ChainMap[str, None], depth: int) -> N
         scopes.sort_nodes(graph)
 
 
-def _check_text(names: Iterable[object]) -> None:
-    for name in names:
-        if not isinstance(name, str):
-            raise GuardError(f"the name {name!r} is not valid UTF-8; {AGAIN}")
+def check_text(model: ModelProto) -> None:
+    """Names must be UTF-8. Doc strings and metadata need not be, since they are only carried along."""
+    with suppress(DecodeError, EncodeError):
+        _strict_model().FromString(model.SerializeToString())
+        return
+    for message in scopes.messages(model):
+        for field, value in () if isinstance(message, StringStringEntryProto) else message.ListFields():
+            if field.type == field.TYPE_STRING and field.name not in _PROSE:
+                for name in [value] if isinstance(value, str | bytes) else value:
+                    if isinstance(name, bytes):
+                        raise GuardError(f"the name {name!r} is not valid UTF-8; {AGAIN}")
+
+
+@cache
+def _strict_model() -> Any:
+    """ModelProto in proto3, whose parser checks all text at native speed."""
+    file, pool = descriptor_pb2.FileDescriptorProto(), descriptor_pool.DescriptorPool()
+    ModelProto.DESCRIPTOR.file.CopyToProto(file)
+    file.syntax = "proto3"
+    pool.Add(file)
+    return message_factory.GetMessageClass(pool.FindMessageTypeByName(ModelProto.DESCRIPTOR.full_name))
 
 
 def _check_functions(model: ModelProto) -> None:

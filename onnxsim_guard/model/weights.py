@@ -6,23 +6,21 @@ The protobuf that remains is cheap to copy, measure and check, whatever the mode
 
 import secrets
 import tempfile
-from contextlib import nullcontext
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 from onnx import ModelProto, TensorProto, numpy_helper
 
+from onnxsim_guard import tuning
 from onnxsim_guard.errors import explained
 from onnxsim_guard.model import scopes, wire
-from onnxsim_guard.model.spans import FileSpan, MemorySpan, Span
+from onnxsim_guard.model.spans import MemorySpan, ScratchSpan, Span
 from onnxsim_guard.model.types import Type, dtype_of, element_bits, element_of
-from onnxsim_guard.sizes import KIB, MIB
+from onnxsim_guard.sizes import KIB
 
 # The leading "#" tells the ONNX checker that no file is meant. No model can guess the rest.
 PARKED = f"#{secrets.token_hex(6)}:"
-PARK_FROM = KIB
-_KEPT_IN_MEMORY = 16 * MIB
 _FLOAT_FIELDS = {4: "float_data", 10: "double_data"}
 _INTEGER_FIELDS = ("int32_data", "int64_data", "uint64_data")
 
@@ -34,7 +32,7 @@ def is_external(tensor: TensorProto) -> bool:
 def worth_parking(tensor: TensorProto, size: int) -> bool:
     # Shape inference reads int64 vectors, and cannot follow a reference.
     is_vector = tensor.data_type == TensorProto.INT64 and len(tensor.dims) == 1
-    return size >= (64 * KIB if is_vector else PARK_FROM)
+    return size >= (64 * KIB if is_vector else tuning.PARK_FROM)
 
 
 def is_plain(element: int) -> bool:
@@ -79,16 +77,16 @@ class Weights:
 
     def keep(self, data: bytes | memoryview) -> Span:
         """Take in new bytes. Past a few megabytes they go to a nameless scratch file."""
-        if len(data) < PARK_FROM or self._in_memory + len(data) <= _KEPT_IN_MEMORY:
+        if len(data) < tuning.PARK_FROM or self._in_memory + len(data) <= tuning.KEPT_IN_MEMORY:
             self._in_memory += len(data)
             return MemorySpan.of(bytes(data))
         folder = self.scratch or tempfile.gettempdir()
         with explained(f"write scratch data in {folder}", "free some space there"):
             spill = self._spill = self._spill or tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
-            offset = spill.seek(0, 2)
+            offset = spill.tell()
             spill.write(data)
             spill.flush()
-        return FileSpan(lambda: nullcontext(spill), offset, len(data))
+        return ScratchSpan(spill, offset, len(data))
 
     def holds(self, tensor: TensorProto) -> bool:
         """Whether the tensor is parked here, as opposed to inline or in a side file."""
@@ -139,7 +137,7 @@ class Weights:
         floats = [field for field in wire.fields(typed, 0, len(typed)) if field.number in _FLOAT_FIELDS]
         # Floats are taken from the wire: a trip through Python would change some NaN payloads.
         raw = typed[floats[0].payload : floats[0].end] if floats else self.span(tensor).read()
-        if len(raw) > max(len(typed), PARK_FROM):
+        if len(raw) > max(len(typed), tuning.PARK_FROM):
             return  # Small integers are shorter as they are.
         for name in (*_FLOAT_FIELDS.values(), *_INTEGER_FIELDS):
             tensor.ClearField(name)

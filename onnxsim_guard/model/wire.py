@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence, Sized
 from typing import Any, NamedTuple
 
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, Message
 
 LENGTH_DELIMITED = 2
 RAW_DATA = 9
@@ -13,10 +13,10 @@ _MAX_DEPTH = 100  # The protobuf parser's own.
 # For each kind of message, the fields that lead to tensors.
 _ROUTES = {
     "model": {7: "graph", 25: "function"},
-    "function": {7: "node"},
-    "graph": {1: "node", 5: "tensor"},
+    "graph": {1: "node", 5: "initializer"},
     "node": {5: "attribute"},
     "attribute": {5: "tensor", 6: "graph", 10: "tensor", 11: "graph"},
+    "function": {7: "node"},
 }
 
 
@@ -51,28 +51,37 @@ def header(number: int, length: int) -> bytes:
     return _varint(number << 3 | LENGTH_DELIMITED) + _varint(length)
 
 
+def set_field(message: Message, name: str, value: Any) -> None:
+    """As setattr, but it also takes text that is not UTF-8, which protobuf reads as bytes and will not set."""
+    if isinstance(value, bytes):
+        message.MergeFromString(header(message.DESCRIPTOR.fields_by_name[name].number, len(value)) + value)
+    else:
+        setattr(message, name, value)
+
+
 def rewrite_tensors(
-    buffer: Any, worth_entering: Callable[[int, int], bool], rewrite: Callable[[int, int], Sequence[Sized]]
+    buffer: Any, worth_entering: Callable[[int, int], bool], rewrite: Callable[[int, int, bool], Sequence[Sized]]
 ) -> list[Any]:
     """A serialized model as a list of pieces, with each tensor's range put through `rewrite`.
 
+    It is also told whether the tensor is an initializer, outside any function.
     Ranges that `worth_entering` turns down are copied as they are.
     """
 
-    def message(kind: str, start: int, end: int, depth: int) -> list[Any]:
-        if kind == "tensor":
-            return list(rewrite(start, end))
+    def message(kind: str, start: int, end: int, depth: int, in_function: bool) -> list[Any]:
+        if kind not in _ROUTES:
+            return list(rewrite(start, end, kind == "initializer" and not in_function))
         if depth > _MAX_DEPTH:
             raise RecursionError
         pieces, copied, routes = [], start, _ROUTES[kind]
         for number, wire_type, begin, payload, stop in fields(buffer, start, end):
             if number in routes and wire_type == LENGTH_DELIMITED and worth_entering(payload, stop):
-                inner = message(routes[number], payload, stop, depth + 1)
+                inner = message(routes[number], payload, stop, depth + 1, in_function or kind == "function")
                 pieces += [buffer[copied:begin], header(number, sum(map(len, inner))), *inner]
                 copied = stop
         return [*pieces, buffer[copied:end]]
 
-    return message("model", 0, len(buffer), 0)
+    return message("model", 0, len(buffer), 0, False)
 
 
 def _read_varint(buffer: Any, position: int, end: int) -> tuple[int, int]:

@@ -2,19 +2,25 @@
 
 import itertools
 import os
+from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 from onnx import ModelProto
 
 from onnxsim_guard.errors import GuardError, explained
+from onnxsim_guard.links import entry, file_to_replace, is_stream, real
 from onnxsim_guard.model import formats
 from onnxsim_guard.model.encoding import Encoded, Pieces, encode, to_bytes, write_pieces
 from onnxsim_guard.model.reading import Source, side_files_named_by
 from onnxsim_guard.model.weights import Weights
 from onnxsim_guard.sizes import PROTOBUF_LIMIT
-from onnxsim_guard.staging import Staging, check_writable, is_stream
+from onnxsim_guard.staging import Staging, as_text, check_writable
+
+# For each side file in a folder, the models there that use it.
+Claims = Mapping[Path, set[Path]]
 
 
 @dataclass(frozen=True)
@@ -26,14 +32,20 @@ class Destination:
     inline_limit: int
 
     @classmethod
-    def choose(cls, path: Path, source: Source, inline_limit: int) -> "Destination":
+    def choose(cls, path: Path, source: Source, inline_limit: int, claims: Claims | None = None) -> "Destination":
         """onnxsim's name for the side file, unless another model depends on the file of that name."""
-        if source.path and path.resolve() in source.side_files:
+        if source.path and real(path) in source.side_files:
             raise GuardError(f"{path} holds the weights of {source.path}; choose another output")
-        names = itertools.chain([f"{path.name}.data"], (f"{path.name}.{n}.data" for n in itertools.count(1)))
-        side_file = next(side for side in map(path.with_name, names) if not _is_taken(side, path, source))
-        limit = PROTOBUF_LIMIT if is_stream(path) else min(inline_limit, PROTOBUF_LIMIT)
-        return cls(path, side_file, limit)
+        if is_stream(path):
+            return cls.for_stream(path)
+        stem = as_text(path.name)
+        names = itertools.chain([f"{stem}.data"], (f"{stem}.{n}.data" for n in itertools.count(1)))
+        side_file = next(side for side in map(path.with_name, names) if not _is_taken(side, path, source, claims))
+        return cls(path, side_file, min(inline_limit, PROTOBUF_LIMIT))
+
+    @classmethod
+    def for_stream(cls, path: Path) -> "Destination":
+        return cls(path, path.with_name("none"), PROTOBUF_LIMIT)
 
     def encode(self, model: ModelProto, weights: Weights) -> Encoded:
         inline = encode(model, weights)
@@ -53,12 +65,16 @@ class Destination:
                 staged_side = staging.stage(partial(write_pieces, encoded.side), self.side_file)
                 if self.path.exists() and self.side_file.exists():
                     bridge = self._step_off_side_file(staging, model, weights, encoded.side)
-                staging.commit(staged_side, self.side_file, mode_of=self.path)
-            staging.commit(staged, self.path)
+                staging.commit(staged_side, self.side_file, mode_of=self._file)
+            staging.commit(staged, self._file)
             if bridge:
                 bridge.unlink()
             staging.sweep()
         return self.side_file if encoded.side else None
+
+    @cached_property
+    def _file(self) -> Path:
+        return file_to_replace(self.path)
 
     def _step_off_side_file(self, staging: Staging, model: ModelProto, weights: Weights, side: Pieces) -> Path:
         """Two files cannot be replaced at once, so first commit the model on a side file of its own.
@@ -68,11 +84,11 @@ class Destination:
         bridge = staging.stage(partial(write_pieces, side), self.side_file)
         bridged_model = self._stage_model(staging, encode(model, weights, bridge.name).model)
         staging.keep(bridge)
-        staging.commit(bridged_model, self.path)
+        staging.commit(bridged_model, self._file)
         return bridge
 
     def _stage_model(self, staging: Staging, pieces: Pieces) -> Path:
-        return staging.stage(partial(write_pieces, self._in_format(pieces)), self.path)
+        return staging.stage(partial(write_pieces, self._in_format(pieces)), self._file)
 
     def _in_format(self, pieces: Pieces) -> Pieces:
         if sum(map(len, pieces)) > PROTOBUF_LIMIT:
@@ -94,23 +110,21 @@ def save_scratch(model: ModelProto, weights: Weights, path: Path) -> Path:
     return path
 
 
-def _is_taken(side_file: Path, output: Path, source: Source) -> bool:
+def claims_in(folder: Path) -> Claims:
+    """A model may have any name, so every file that starts as one does is read."""
+    claims: defaultdict[Path, set[Path]] = defaultdict(set)
+    for path in filter(formats.may_be_model, folder.iterdir()):
+        for side_file in side_files_named_by(path):
+            claims[entry(side_file)].add(real(path))
+    return dict(claims)
+
+
+def _is_taken(side_file: Path, output: Path, source: Source, claims: Claims | None) -> bool:
     if not os.path.lexists(side_file):
         return False
-    in_place = source.path is not None and _entry(source.path) == _entry(output)
-    if source.path and not in_place and side_file.resolve() in {*source.side_files, source.path.resolve()}:
+    replaced = file_to_replace(output)
+    in_place = source.path is not None and replaced in (entry(source.path), real(source.path))
+    if source.path and not in_place and real(side_file) in {*source.side_files, real(source.path)}:
         return True
-    others = (
-        path
-        for path in output.absolute().parent.iterdir()
-        if path.name != output.name
-        and formats.looks_like_model(path)
-        and path.is_file()
-        and not (path.is_symlink() and path.resolve() == _entry(output))
-    )
-    return any(_entry(side_file) in map(_entry, side_files_named_by(path)) for path in others)
-
-
-def _entry(path: Path) -> Path:
-    """The path with its folder resolved: what a rename would replace."""
-    return path.absolute().parent.resolve() / path.name
+    claims = claims_in(output.absolute().parent) if claims is None else claims
+    return bool(claims.get(entry(side_file), set()) - {replaced})

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
-from onnx import GraphProto, NodeProto
+from onnx import GraphProto, ModelProto, NodeProto
 
-from onnxsim_guard.model import scopes
+from onnxsim_guard.model import scopes, wire
 
 _LISTS = ("metadata_props", "device_configurations", "quantization_annotation")
 
@@ -33,6 +33,22 @@ def drop_orphans(main: GraphProto) -> None:
             scopes.keep_only(graph.quantization_annotation, lambda note: note.tensor_name in defined)
 
 
+def follow_operands(original: ModelProto, model: ModelProto) -> None:
+    """Point each sharding spec at the operand that has taken the place of the one that it named."""
+    if not getattr(model, "configuration", None):
+        return
+    before = {node.name: node for node in scopes.nodes(original.graph) if scopes.sharding_specs(node)}
+    for node in filter(scopes.sharding_specs, scopes.nodes(model.graph)):
+        old = before.get(node.name, node)
+        successors = dict([*zip(old.input, node.input, strict=False), *zip(old.output, node.output, strict=False)])
+        operands = {*node.input, *node.output}
+        for spec in scopes.sharding_specs(node):
+            if spec.tensor_name not in operands:
+                spec.tensor_name = successors.get(spec.tensor_name, "")
+        for entry in node.device_configurations:
+            scopes.keep_only(entry.sharding_spec, lambda spec: spec.tensor_name)
+
+
 def _items(graph: GraphProto) -> Iterator[tuple[list[tuple[str, ...]], Any]]:
     """Everything that can be annotated, with the keys that identify it, best first."""
     for value in (*graph.input, *graph.output, *graph.value_info):
@@ -58,7 +74,7 @@ def _is_annotated(item: Any) -> bool:
 
 def _copy(source: Any, target: Any) -> None:
     if source.doc_string:
-        target.doc_string = source.doc_string
+        wire.set_field(target, "doc_string", source.doc_string)
     for name in _LISTS:
         if getattr(source, name, None):
             target.ClearField(name)
@@ -66,4 +82,4 @@ def _copy(source: Any, target: Any) -> None:
     if isinstance(source, NodeProto):
         for entry in source.attribute:
             if entry.doc_string and (counterpart := scopes.attribute(target, entry.name)):
-                counterpart.doc_string = entry.doc_string
+                wire.set_field(counterpart, "doc_string", entry.doc_string)

@@ -10,7 +10,7 @@ from onnx import TensorProto, helper
 
 from onnxsim_guard.model import scopes
 from onnxsim_guard.model.piece import Pieces
-from onnxsim_guard.model.types import Shape
+from onnxsim_guard.model.types import Shape, dtype_of
 from onnxsim_guard.options import PRICE_PER_NODE
 from onnxsim_guard.planning import ops
 from onnxsim_guard.planning.dataflow import Step, Value
@@ -131,7 +131,12 @@ class _Rewriter:
         for position, value in enumerate(step.inputs):
             spread = self.spreads.get(value)
             others = [shape for other, shape in enumerate(shapes) if other != position and shape is not None]
-            if spread and spread.is_broadcast and _supplies(others, spread):
+            if (
+                spread
+                and spread.is_broadcast
+                and _supplies(others, spread)
+                and not _is_lone_dividend(step, position, spread)
+            ):
                 step.node.input[position], shapes[position] = spread.source, spread.small
                 self.record(spread, f"it is not needed: {step.name} broadcasts")
 
@@ -187,3 +192,9 @@ def _supplies(others: list[Shape], spread: _Spread) -> bool:
         small == large or any(len(shape) >= back and shape[-back] == large for shape in others)
         for back, (small, large) in enumerate(zip(spread.aligned[::-1], spread.large[::-1], strict=True), 1)
     )
+
+
+def _is_lone_dividend(step: Step, position: int, spread: _Spread) -> bool:
+    """onnxruntime's optimizer turns (1 / x) * z into z / x once the 1 is a single element, even for integers."""
+    is_integer = dtype_of(step.output.type.element).kind in "iu"
+    return step.op == "Div" and position == 0 and is_integer and math.prod(spread.small) == 1

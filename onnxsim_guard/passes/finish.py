@@ -4,7 +4,7 @@ from onnx import ValueInfoProto
 
 from onnxsim_guard.model import scopes
 from onnxsim_guard.model.types import Type
-from onnxsim_guard.passes import annotations, constants
+from onnxsim_guard.passes import annotations, constants, naming
 from onnxsim_guard.passes.prepare import Prepared
 from onnxsim_guard.passes.shapes import save_shapes
 from onnxsim_guard.planning.projection import Projection
@@ -32,6 +32,8 @@ def finish(projection: Projection, prepared: Prepared) -> list[str]:
         needy = graph.initializer if needs_nodes else () if graph is main else graph.output
         constants.lower(draft.model, graph, {entry.name for entry in needy} - draft.variables)
     annotations.drop_orphans(main)
+    annotations.follow_operands(original, draft.model)
+    naming.restore_body_names(main, prepared.body_names)
     return contradicted
 
 

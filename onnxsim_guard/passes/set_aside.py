@@ -13,18 +13,15 @@ from dataclasses import dataclass, field
 import numpy as np
 from onnx import ModelProto, helper
 
+from onnxsim_guard import tuning
 from onnxsim_guard.model import scopes
 from onnxsim_guard.model.weights import is_external, is_plain
 from onnxsim_guard.planning import fusions
 from onnxsim_guard.planning.dataflow import Value
 from onnxsim_guard.planning.pitfalls import LONGEST_STORED_VECTOR
 from onnxsim_guard.planning.projection import Projection
-from onnxsim_guard.sizes import KIB, MIB
+from onnxsim_guard.sizes import MIB
 
-BATCH_BYTES = 16 * MIB
-# A model with no more than this in large weights goes whole.
-SMALL_MODEL_BYTES = 4 * MIB
-LARGE_WEIGHT_BYTES = 32 * KIB
 _LARGEST_OPERAND = 128 * MIB
 _IDENTITY_READERS = frozenset({"Add", "And", "Div", "Mul", "Or", "Pow", "Sub"})
 
@@ -68,7 +65,7 @@ def large_weights(projection: Projection) -> list[Value]:
         if value.constant
         and value.tensor
         and is_external(value.tensor)
-        and value.nbytes >= LARGE_WEIGHT_BYTES
+        and value.nbytes >= tuning.LARGE_WEIGHT
         # A body cannot return a graph input.
         and not (value.exported and value.graph is not projection.graphs[0])
     ]
@@ -79,7 +76,7 @@ def choose(projection: Projection, shielded: Iterable[str], already_whole: set[s
     aside = hide_only(projection, shielded)
     hidden = set(aside.hidden)
     large = [value for value in large_weights(projection) if value not in hidden]
-    if sum(value.nbytes for value in large) <= SMALL_MODEL_BYTES:
+    if sum(value.nbytes for value in large) <= tuning.SMALL_MODEL:
         return aside
     if not projection.draft.options.perform_optimization:
         aside.hidden += large
@@ -91,7 +88,7 @@ def choose(projection: Projection, shielded: Iterable[str], already_whole: set[s
     # The attention fusion would read a hollow weight, so it gets runs that have none.
     fuses_attention = projection.draft.options.runs("fuse_attention")
     attention = waiting(fusions.attention_weights(projection)) if fuses_attention else []
-    room = BATCH_BYTES
+    room = tuning.BATCH
     for group in attention + waiting([value] for value in large if _values_matter(projection, value)):
         if room > 0:
             aside.whole += group

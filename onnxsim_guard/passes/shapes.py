@@ -6,6 +6,7 @@ from onnx import GraphProto, ValueInfoProto
 
 from onnxsim_guard.model import scopes
 from onnxsim_guard.model.types import Type
+from onnxsim_guard.passes.repair import first_ir_with
 from onnxsim_guard.planning.projection import Projection
 
 
@@ -14,7 +15,8 @@ def save_shapes(projection: Projection, only: Collection[str] | None = None) -> 
     if projection.is_saved and only is None:
         return
     projection.is_saved, projection.draft.trusts_shapes = only is None, True
-    values = projection.values
+    values, model = projection.values, projection.draft.model
+    model.ir_version = max(model.ir_version, first_ir_with(value.type.element for value in values.values()))
     annotated: dict[str, ValueInfoProto] = {}
     outputs = set()
     for graph in projection.graphs:

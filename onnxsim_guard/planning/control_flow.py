@@ -18,7 +18,7 @@ Enter = Callable[[GraphProto, Sequence[Type]], list[Type]]
 _DEEPEST_GUESS = 3
 
 
-def output_types(step: Step, enter: Enter, condition: bool | None) -> list[Type] | None:
+def output_types(step: Step, enter: Enter, condition: bool | None, opset: int) -> list[Type] | None:
     """By position. None leaves the outputs to ONNX's inference."""
     bodies = scopes.bodies(step.node)
     given = [value.type if value else UNKNOWN for value in step.inputs]
@@ -31,7 +31,8 @@ def output_types(step: Step, enter: Enter, condition: bool | None) -> list[Type]
     if step.op == "Loop" and len(bodies) == 1:
         return _loop(step, bodies[0], given[2:], enter)
     for body in bodies:
-        enter(body, _scan_inputs(step, given) if step.op == "Scan" else ())
+        # Opset 8's Scan takes lengths first, and has a batch axis. There the body's declarations stand.
+        enter(body, _scan_inputs(step, given) if step.op == "Scan" and opset > 8 else ())
     return None
 
 
@@ -71,8 +72,6 @@ def _loop(step: Step, body: GraphProto, carried: list[Type], enter: Enter) -> li
 
 
 def _scan_inputs(step: Step, given: list[Type]) -> list[Type]:
-    if not step.has_input(0) or scopes.attribute(step.node, "directions"):
-        return []  # Opset 8's Scan, with its batch axis: the body's declarations stand.
     count = scopes.int_attribute(step.node, "num_scan_inputs")
     states, scanned = given[: len(given) - count], given[len(given) - count :]
     axes = scopes.ints_attribute(step.node, "scan_input_axes") or [0] * count

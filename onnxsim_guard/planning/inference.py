@@ -24,6 +24,7 @@ class Inference:
     def __init__(self, draft: Draft) -> None:
         self._model = draft.model
         self._opsets = scopes.opsets(draft.model)
+        self.opset = self._opsets.get("", 0)
         self._imports = [helper.make_opsetid(*entry) for entry in self._opsets.items()]
         self._schemas: dict[str, defs.OpSchema | None] = {}
 

@@ -23,19 +23,28 @@ LONGEST_STORED_VECTOR = 1 << 18
 def misleads_onnxsim(projection: Projection, step: Step) -> bool:
     return (
         step.disputed
-        or would_be_damaged(step)
+        or would_be_damaged(projection, step)
+        or _is_deprecated(projection, step)
         or (step.op == "Pad" and _fuses_unsoundly(projection, step))
         or (step.op == "Mul" and _scales_overflow(projection, step))
         or (any(map(_is_long_vector, step.reads)) and _propagates_data(projection, step))
     )
 
 
-def would_be_damaged(step: Step) -> bool:
+def would_be_damaged(projection: Projection, step: Step) -> bool:
     """onnxsim has no place for an overload or for some attributes, and knows an op by its type alone."""
     node = step.node
     is_exotic = node.overload or (node.attribute and any(entry.type in _LOST_ATTRIBUTES for entry in node.attribute[:]))
     is_namesake = "." in step.op and node.domain != "com.microsoft" and defs.has(node.op_type)
-    return bool((is_exotic or is_namesake) and step.outputs and not step.has_bodies)
+    # onnxruntime has some ops before their opset, and onnxsim's checker refuses them.
+    is_early = projection.inference.schema(node, step.op) is None and defs.has(node.op_type, node.domain)
+    is_early = is_early or (step.op in projection.inference.functions and "." not in step.op)
+    return bool((is_exotic or is_namesake or is_early) and step.outputs and not step.has_bodies)
+
+
+def _is_deprecated(projection: Projection, step: Step) -> bool:
+    schema = projection.inference.schema(step.node, step.op)
+    return schema is not None and schema.deprecated
 
 
 def _fuses_unsoundly(projection: Projection, pad: Step) -> bool:

@@ -142,7 +142,7 @@ class _Sweep:
             # Exporters save a loop's shapes as they were on the first turn.
             return self.graph(body, given, step.depth + 1, trusted and step.op != "Loop")
 
-        types = control_flow.output_types(step, enter, self.projection.condition(step))
+        types = control_flow.output_types(step, enter, self.projection.condition(step), self.inference.opset)
         if types and step.op == "Loop":
             types = control_flow.with_known_turns(self.draft, step, self.values, types)
         step.has_bodies = True

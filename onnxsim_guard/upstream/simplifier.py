@@ -1,5 +1,6 @@
 """One call of onnxsim.simplify."""
 
+import threading
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -17,6 +18,7 @@ REAL_SIMPLIFY = onnxsim.simplify
 # The arguments under which onnxsim only does the one extra thing that it is asked.
 IDLE: dict[str, Any] = {"perform_optimization": False, "skip_constant_folding": True, "skip_shape_inference": True}
 _GEMM_BACKENDS = ("ort_cpu", "unrestricted", "webgpu", "webnn")
+_schemas_imported = threading.Event()
 
 
 def check_options(options: Options) -> None:
@@ -66,6 +68,7 @@ def import_schemas(options: Options) -> None:
     """Done before a fork, so that each child does not build onnxsim's table of ops again."""
     if options.import_custom_schemas:
         onnxsim.import_onnx_schemas()
+        _schemas_imported.set()
 
 
 def simplify(model: ModelProto, options: Options, arguments: dict[str, Any]) -> ModelProto:
@@ -76,7 +79,7 @@ def simplify(model: ModelProto, options: Options, arguments: dict[str, Any]) -> 
     with internals.vetting_folds(vet, options.providers):
         result, _ = REAL_SIMPLIFY(
             model,
-            import_custom_schemas=False,
+            import_custom_schemas=options.import_custom_schemas and not _schemas_imported.is_set(),
             initializers_as_constants=options.initializers_as_constants,
             certify=False,
             **arguments,

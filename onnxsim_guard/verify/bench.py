@@ -1,0 +1,128 @@
+"""CHECK_N's runs in onnxruntime. The input model's outputs are kept on disk, and each result is held to them."""
+
+import pickle
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import onnxruntime as ort
+
+from onnxsim_guard.errors import GuardError, explained
+from onnxsim_guard.model.runtime import RunError, Session, session_options
+from onnxsim_guard.options import Options
+from onnxsim_guard.verify.difference import Difference, Tolerance, difference
+from onnxsim_guard.verify.inputs import InputMaker, styles
+
+Arrays = dict[str, Any]
+
+# The optimizer's own rounding must be this much within the tolerance, or it could be taken for a fault.
+_SELF_AGREEMENT = 4
+
+
+class Failure(NamedTuple):
+    message: str
+    was_loaded: bool
+
+
+class _Trial(NamedTuple):
+    feeds: Arrays
+    expected: Arrays
+    # The outputs on which the input model agrees with itself when onnxruntime's optimizer is on.
+    steady: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True)
+class Bench:
+    options: Options
+    scratch: Path
+    maker: InputMaker
+    random: tuple[str, ...]
+
+    def record(self, path: Path) -> Failure | None:
+        try:
+            session = self._open(path, optimized=False)
+        except RunError as error:
+            way_out = "; custom ops need --custom-lib" if "regist" in str(error).lower() else ""
+            return Failure(f"onnxruntime cannot load the input model ({error}){way_out}", was_loaded=False)
+        if failure := self._record_plainly(session):
+            way_out = "give it some with --input-data-path or --test-input-shape"
+            return Failure(f"the input model does not run on the test inputs ({failure}); {way_out}", was_loaded=True)
+        del session
+        with suppress(RunError):
+            self._find_steady_outputs(self._open(path, optimized=True))
+        return None
+
+    def first_difference(self, path: Path) -> Difference | None:
+        """With the optimizer off, and then on, as users run a model."""
+        for optimized in (False, True):
+            if found := self._difference_under(path, optimized=optimized):
+                return found
+        return None
+
+    def _record_plainly(self, session: Session) -> RunError | None:
+        failures = []
+        for style in styles():
+            try:
+                for number in range(self.options.check_n):
+                    feeds = self.maker.make(style, number)
+                    self._store(number, _Trial(feeds, _outputs(session, feeds)))
+                return None
+            except RunError as error:
+                failures.append(error)
+        return failures[0]
+
+    def _find_steady_outputs(self, session: Session) -> None:
+        strict = Tolerance(*(limit / _SELF_AGREEMENT for limit in self._tolerance))
+        for number in range(self.options.check_n):
+            trial = self._load(number)
+            outputs = _outputs(session, trial.feeds)
+            steady = (name for name, actual in outputs.items() if not difference(trial.expected[name], actual, strict))
+            self._store(number, trial._replace(steady=frozenset(steady)))
+
+    def _difference_under(self, path: Path, *, optimized: bool) -> Difference | None:
+        session, how = None, " with onnxruntime's optimizer on" if optimized else ""
+        for trial in map(self._load, range(self.options.check_n)):
+            if optimized and not trial.steady:
+                continue
+            try:
+                session = session or self._open(path, optimized=optimized)
+                outputs = _outputs(session, trial.feeds)
+            except RunError as error:
+                return Difference(f"the result does not run{how} ({error})")
+            for name, actual in outputs.items():
+                is_compared = name not in self.random and (not optimized or name in trial.steady)
+                if is_compared and (found := difference(trial.expected[name], actual, self._tolerance)):
+                    return found._replace(description=f"output {name!r} {found.description}{how and ','}{how}")
+        return None
+
+    @property
+    def _tolerance(self) -> Tolerance:
+        return Tolerance(self.options.check_rtol, self.options.check_atol)
+
+    def _open(self, path: Path, *, optimized: bool) -> Session:
+        settings = session_options()
+        settings.add_session_config_entry("session.disable_prepacking", "1")  # It copies every weight.
+        if optimized:
+            settings.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_ALL
+        if self.options.custom_lib:
+            try:
+                settings.register_custom_ops_library(self.options.custom_lib)
+            except Exception as error:
+                raise GuardError(f"cannot load --custom-lib {self.options.custom_lib}; check the path") from error
+        return Session(str(path), settings)
+
+    def _store(self, number: int, trial: _Trial) -> None:
+        with explained("write scratch data", "free some space, or set TMPDIR"), self._path(number).open("wb") as file:
+            pickle.dump(trial, file, pickle.HIGHEST_PROTOCOL)
+
+    def _load(self, number: int) -> _Trial:
+        with self._path(number).open("rb") as file:
+            return pickle.load(file)  # type: ignore[no-any-return]
+
+    def _path(self, number: int) -> Path:
+        return self.scratch / f"trial-{number}.pickle"
+
+
+def _outputs(session: Session, feeds: Arrays) -> Arrays:
+    return dict(zip(session.output_names, session.run(feeds), strict=True))

@@ -1,0 +1,261 @@
+"""Calling a function in a worker process. Its result, its exception, its logs and its callbacks come back.
+
+A *job* is a whole run. It shares its parent's output, and gets the chance to tidy up when it is stopped.
+Any other call is one piece of native work, whose output becomes log records.
+"""
+
+import faulthandler
+import gc
+import logging
+import os
+import pickle
+import secrets
+import select
+import signal
+import sys
+import tempfile
+import traceback
+import weakref
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, ClassVar, Generic, NoReturn, ParamSpec, Self, TypeVar
+
+from onnxsim_guard import logs
+from onnxsim_guard.errors import CrashError, GuardError, WorkError, first_line
+from onnxsim_guard.workers.process import Channel, Child, can_fork
+
+T = TypeVar("T")
+P = ParamSpec("P")
+
+# The analysis makes several objects for each node, which at the default threshold sets off full collections.
+_ALLOCATIONS_BETWEEN_COLLECTIONS = 100_000
+_KILLED = -9
+
+
+@dataclass
+class _ThisProcess:
+    parent: Channel | None = None
+    follows_a_crash: bool = False
+    # A fresh interpreter takes a second to start, so a worker keeps the one that it has used.
+    spare: Child | None = None
+
+
+_this = _ThisProcess()
+
+
+def run_job(work: Callable[[], T], *, may_fork: bool = True) -> T:
+    """Raises what `work` raises, or CrashError. `work` must be picklable."""
+    with Call(work, "the run", is_job=True, may_fork=may_fork) as call:
+        return call.result()
+
+
+def run_native(name: str, work: Callable[[], T], *, may_fork: bool = True) -> T:
+    """A GuardError passes through, and any other failure becomes a WorkError. `work` must be picklable."""
+    with Call(work, name, may_fork=may_fork) as call:
+        return call.result()
+
+
+def follows_a_crash() -> bool:
+    """Whether this job's first try crashed, so that it should run even small native work apart."""
+    return _this.follows_a_crash
+
+
+class Callback(Generic[P, T]):
+    """A function that runs in the process that wrapped it, whichever worker calls it."""
+
+    _functions: ClassVar[weakref.WeakValueDictionary[str, "Callback[..., Any]"]] = weakref.WeakValueDictionary()
+
+    def __init__(self, function: Callable[P, T]) -> None:
+        self._function, self._owner, self._key = function, os.getpid(), secrets.token_hex(8)
+        self._functions[self._key] = self
+
+    def __getstate__(self) -> dict[str, object]:
+        return {"_owner": self._owner, "_key": self._key}
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> T:
+        if self._owner == os.getpid():
+            return self._functions[self._key]._function(*args, **kwargs)  # type: ignore[no-any-return]
+        return _ask_parent(partial(self, *args, **kwargs))
+
+
+@dataclass(frozen=True)
+class _Order:
+    work: Callable[[], Any]
+    is_job: bool
+    log_level: int
+    follows_a_crash: bool = False
+
+
+@dataclass(frozen=True)
+class _Outcome:
+    value: Any = None
+    error: Exception | None = None
+
+
+class Call(Generic[T]):
+    """A context manager. Leaving it early stops the worker."""
+
+    def __init__(self, work: Callable[[], T], name: str, *, is_job: bool = False, may_fork: bool = True) -> None:
+        level = min(logger.getEffectiveLevel() for logger in logs.ALL)
+        self._order, self._name, self._forks = _Order(work, is_job, level), name, may_fork and can_fork()
+        self._outcome: _Outcome | None = None
+        self._child: Child | None = None
+
+    def __enter__(self) -> Self:
+        try:
+            self._start()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        if self._child:
+            self._child.stop(gently=self._order.is_job)
+            self._reap()
+
+    def fileno(self) -> int:
+        assert self._child
+        return self._child.channel.fileno()
+
+    def result(self) -> T:
+        while not self.advance():
+            pass
+        assert self._outcome
+        if self._outcome.error:
+            raise self._outcome.error
+        return self._outcome.value  # type: ignore[no-any-return]
+
+    def advance(self) -> bool:
+        """Wait for the worker's next message, and act on it. Returns whether the call has ended."""
+        if self._child is None:
+            return True
+        try:
+            message = self._child.channel.receive()
+        except EOFError:
+            self._mourn(self._reap())
+            return self._child is None
+        if not isinstance(message, _Outcome):
+            self._send(message())
+            return False
+        self._outcome = message
+        if self._forks or self._order.is_job or _this.parent is None:
+            self._reap()
+        else:
+            _log_output(self._child)
+            _this.spare, self._child = self._child, None
+        return True
+
+    def _start(self) -> None:
+        if _this.spare and not self._forks and not self._order.is_job:
+            self._child, _this.spare = _this.spare, None
+        else:
+            output = None if self._order.is_job else tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+            self._child = Child(partial(_carry_out, self._order) if self._forks else serve, output, fork=self._forks)
+        if not self._forks:
+            self._send(self._order)
+
+    def _send(self, message: object) -> None:
+        assert self._child
+        with suppress(BrokenPipeError):  # The next read finds the worker dead.
+            self._child.channel.send(message)
+
+    def _reap(self) -> int:
+        assert self._child
+        child, self._child = self._child, None
+        exit_code = child.wait()
+        if child.output:
+            _log_output(child)
+            child.output.close()
+        return exit_code
+
+    def _mourn(self, exit_code: int) -> None:
+        death = _describe_death(self._name, exit_code)
+        if exit_code == _KILLED or self._order.follows_a_crash:
+            self._outcome = _Outcome(error=CrashError(death))
+        elif self._order.is_job:
+            self._order = replace(self._order, follows_a_crash=True)
+            self._start()
+        else:
+            self._outcome = _Outcome(error=WorkError(death, crashed=True))
+
+
+def first_to_speak(calls: Sequence[Call[T]]) -> Call[T]:
+    """Windows cannot wait on several pipes, so there the oldest call is heard first."""
+    return calls[0] if sys.platform == "win32" else select.select(calls, (), ())[0][0]
+
+
+def serve(parent: Channel) -> None:
+    """The life of a fresh interpreter, which ends when its parent hangs up."""
+    with suppress(EOFError):
+        while order := parent.receive():
+            _carry_out(order, parent)
+
+
+def _carry_out(order: _Order, parent: Channel) -> None:
+    _this.parent, _this.follows_a_crash, _this.spare = parent, order.follows_a_crash, None
+    faulthandler.disable()
+    gc.freeze()  # A collection would touch, and so copy, every page shared with the parent.
+    gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
+    signal.set_wakeup_fd(-1)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # What Ctrl-C means is the parent's decision.
+    signal.signal(signal.SIGTERM, _leave)
+    if sys.platform != "win32":
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    logs.divert(_ToParent(order.log_level))
+    try:
+        outcome = _Outcome(order.work())
+    except GuardError as error:
+        outcome = _Outcome(error=error)
+    except Exception as error:
+        outcome = _Outcome(error=_portable(error) if order.is_job else WorkError(first_line(error)))
+    parent.send(outcome)
+
+
+def _leave(number: int = 0, frame: object = None) -> NoReturn:
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # A second one must not stop the clean-up.
+    raise SystemExit(1)
+
+
+def _ask_parent(request: Callable[[], T]) -> T:
+    assert _this.parent
+    try:
+        _this.parent.send(request)
+        return _this.parent.receive()  # type: ignore[no-any-return]
+    except (EOFError, BrokenPipeError):
+        _leave()
+
+
+def _portable(error: Exception) -> Exception:
+    """The error with its traceback as a note, or a stand-in if it would not survive the pipe."""
+    trace = "".join(traceback.format_exception(error))
+    try:
+        error = pickle.loads(pickle.dumps(error))
+    except Exception:
+        error = RuntimeError(first_line(error))
+    error.add_note(trace)
+    return error
+
+
+class _ToParent(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        _ask_parent(partial(logs.replay, record.name, record.levelno, record.getMessage()))
+
+
+def _log_output(child: Child) -> None:
+    if child.output:
+        child.output.seek(0)
+        for line in child.output.read().decode(errors="replace").splitlines():
+            logs.noise.debug("%s", line)
+        child.output.seek(0)
+        child.output.truncate()
+
+
+def _describe_death(name: str, exit_code: int) -> str:
+    if exit_code == _KILLED:
+        return f"{name} was killed, most likely for lack of memory; free some, or lower --max-size"
+    if exit_code < 0:
+        return f"{name} crashed ({signal.strsignal(-exit_code)})"
+    return f"{name} ended without a result (exit status {exit_code})"

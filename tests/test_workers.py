@@ -1,0 +1,81 @@
+"""The library leaves its host alone, and survives a native crash, whether or not it can fork."""
+
+import gc
+import logging
+import os
+import signal
+import subprocess
+import sys
+import threading
+from functools import partial
+
+import pytest
+
+from models.cases import broadcast, parse
+from onnxsim_guard import simplify_safe
+from onnxsim_guard.errors import CrashError, WorkError
+from onnxsim_guard.workers.calls import run_job, run_native
+from tests.helpers import ops, spawn
+
+
+@pytest.fixture(params=["alone", "beside a thread"])
+def host(request):
+    done = threading.Event()
+    thread = threading.Thread(target=done.wait)
+    if request.param != "alone":
+        thread.start()
+    yield
+    done.set()
+    if thread.is_alive():
+        thread.join()
+
+
+def test_callbacks_run_in_the_host_whose_output_and_collector_are_untouched(host, capfd, caplog):
+    seen = []
+
+    def look(_):
+        os.write(2, b"mine, and larger than 2GB\n")
+        seen.append((os.getpid(), gc.get_threshold(), gc.get_freeze_count(), capfd.readouterr().err))
+
+    with caplog.at_level(logging.INFO, "onnxsim_guard"):
+        result = simplify_safe(broadcast(512), 1, should_fold=look, custom_rewriter=look)
+
+    assert len(seen) > 1
+    assert set(seen) == {(os.getpid(), gc.get_threshold(), gc.get_freeze_count(), "mine, and larger than 2GB\n")}
+    assert (result.report.check.verdict, ops(result.model)) == ("same", ["Sub", "Add"])
+    assert "checking the result" in caplog.messages
+
+
+def test_crash_in_a_fold_is_survived(host):
+    model = parse("g (int64[1] x) => (int64[1] y) { q = Div(a, b)  y = Add(x, q) }", a=[-(2**63)], b=[-1])
+
+    assert ops(simplify_safe(model).model) == ["Div", "Add"]
+
+
+def test_crash_of_native_work_is_a_work_error_and_of_a_job_a_crash_error(host):
+    crash = partial(signal.raise_signal, signal.SIGSEGV)
+
+    with pytest.raises(WorkError, match="the library crashed"):
+        run_native("the library", crash)
+    with pytest.raises(CrashError, match="Segmentation fault"):
+        run_job(crash)
+
+
+def test_script_needs_no_main_guard_where_nothing_can_fork(tmp_path, bloating):
+    (tmp_path / "sitecustomize.py").write_text("import onnxsim_guard.workers.process as p\np.can_fork = lambda: False")
+    (tmp_path / "script.py").write_text(
+        "import os, sys, onnxsim_guard\ndel os.fork\nprint('start')\n"
+        "print(onnxsim_guard.simplify_safe(sys.argv[1], 1).report.check.verdict)"
+    )
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(tmp_path), *sys.path])}
+
+    ran = subprocess.run([sys.executable, tmp_path / "script.py", bloating], capture_output=True, env=environment)
+
+    assert (ran.stdout, ran.stderr) == (b"start\nsame\n", b"")
+    assert "Simplified 1 of 1" in spawn(tmp_path, tmp_path / "results", env=environment).stdout
+
+
+def test_command_works_when_its_parent_ignores_sigchld(bloating):
+    ran = spawn(bloating, bloating, 1, preexec_fn=lambda: signal.signal(signal.SIGCHLD, signal.SIG_IGN))
+
+    assert (ran.returncode, ran.stderr) == (0, "")
