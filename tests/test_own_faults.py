@@ -72,7 +72,7 @@ def test_body_of_a_search_keeps_its_names():
             logits = Neg(sequences)
         }""".replace("int32[B, S] logits", "int32[B, L] logits"),
         domains=["com.microsoft"],
-        table=random(6, 6),
+        table=np.abs(random(6, 6)) * np.float32(np.arange(6) > 0),  # The end token never wins.
         longest=np.int32([10]),
     )
 
