@@ -2,7 +2,8 @@
 
 import inspect
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -11,19 +12,20 @@ from typing import Any, Self
 import onnx
 from onnx import ModelProto
 
-from onnxsim_guard.errors import explained
-from onnxsim_guard.job import Job
-from onnxsim_guard.keywords import make_options
-from onnxsim_guard.links import is_stream
-from onnxsim_guard.model import formats
-from onnxsim_guard.model.parcel import Parcel, parts
-from onnxsim_guard.model.reading import ModelLike, check_kind
-from onnxsim_guard.model.runtime import warm_up
-from onnxsim_guard.model.weights import Weights
-from onnxsim_guard.model.writing import Destination
+from onnxsim_guard.analysis.runtime import warm_up
+from onnxsim_guard.driver.job import Job
+from onnxsim_guard.errors import GuardError, explained
 from onnxsim_guard.options import Fold, Options, Shapes
+from onnxsim_guard.options.keywords import make_options
+from onnxsim_guard.options.spelling import with_keywords
 from onnxsim_guard.report import Report, Verdict
 from onnxsim_guard.sizes import PROTOBUF_LIMIT
+from onnxsim_guard.storage import formats
+from onnxsim_guard.storage.links import is_stream
+from onnxsim_guard.storage.parcel import Parcel, parts
+from onnxsim_guard.storage.reading import ModelLike, check_kind
+from onnxsim_guard.storage.weights import Weights
+from onnxsim_guard.storage.writing import Destination
 from onnxsim_guard.upstream import simplifier
 from onnxsim_guard.workers.calls import Callback, run_job
 
@@ -110,9 +112,9 @@ def simplify_safe(
     is saved there too; if the input had a side file, the one returned leaves its own unloaded.
     Raises GuardError.
     """
-    options, output = _options(locals()), None if output_path is None else Path(output_path)
-    result = ModelProto()
-    with explained("simplify the model", "check its files"):
+    arguments, output, result = dict(locals()), None if output_path is None else Path(output_path), ModelProto()
+    with _errors_for_python("simplify the model"):
+        options = _options(arguments)
         # A descriptor's number may mean nothing in the worker, so a stream is written from here.
         stream = output if output and is_stream(output) else None
         deliver = Callback(result.MergeFromString)
@@ -127,8 +129,18 @@ def plan(model: ModelLike, **options: Any) -> Report:
     """What `simplify_safe` would fold and hold, and why. It takes the same keywords, and folds nothing."""
     arguments = inspect.signature(simplify_safe).bind(model, **options)
     arguments.apply_defaults()
-    with explained("read the model", "check its files"):
+    with _errors_for_python("read the model"):
         return _apart(_plan, model, _options(arguments.arguments))
+
+
+@contextmanager
+def _errors_for_python(action: str) -> Iterator[None]:
+    try:
+        with explained(action, "check its files"):
+            yield
+    except GuardError as error:
+        error.args = (with_keywords(str(error)),)
+        raise
 
 
 def _apart(work: Callable[..., Report], model: ModelLike, options: Options, *rest: object) -> Report:
@@ -146,12 +158,12 @@ def _apart(work: Callable[..., Report], model: ModelLike, options: Options, *res
 
 def _simplify(parcel: Parcel, options: Options, output: Path | None, deliver: Callable[[bytes], object]) -> Report:
     with Job(parcel.model, options, output) as job:
-        draft, report = job.run()
+        context, report = job.run()
         is_loadable = not output or (not job.source.side_files and report.after.bytes <= PROTOBUF_LIMIT)
         if is_loadable:  # Before it is saved, which may replace the file that its weights are in.
-            for part in parts(draft.model, draft.weights):
+            for part in parts(context.model, context.weights):
                 deliver(part)
-        report = job.save(draft, report)
+        report = job.save(context, report)
     if output and not is_loadable:
         saved = onnx.load(output, formats.text_format(output) or "protobuf", load_external_data=False)
         for part in parts(saved, Weights()):

@@ -1,6 +1,7 @@
 """The errors that the package raises."""
 
-from collections.abc import Iterator
+import difflib
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 
@@ -21,6 +22,18 @@ class WorkError(Exception):
     def __init__(self, message: str, crashed: bool = False) -> None:
         super().__init__(message)
         self.crashed = crashed
+
+
+class ModelFileError(GuardError):
+    """A file that cannot be read as a model. The message starts with its path."""
+
+
+def nearest(name: str, candidates: Iterable[str]) -> str:
+    """The tail of a message about a misspelt name."""
+    by_lower = {candidate.lower(): candidate for candidate in sorted(candidates)}
+    close = difflib.get_close_matches(name.lower(), by_lower, n=3, cutoff=0.5)
+    close = close or [lower for lower in by_lower if name.lower() in lower][:3]
+    return f"; the nearest are {', '.join(repr(by_lower[lower]) for lower in close)}" if close else ""
 
 
 def first_line(error: BaseException | str, width: int = 300) -> str:

@@ -5,7 +5,8 @@ import logging
 package = logging.getLogger("onnxsim_guard")
 progress = logging.getLogger("onnxsim_guard.progress")
 noise = logging.getLogger("onnxsim_guard.upstream")
-ALL = (package, progress, noise)
+passes = logging.getLogger("onnxsim_guard.passes")
+ALL = (package, progress, passes, noise)
 
 package.addHandler(logging.NullHandler())
 

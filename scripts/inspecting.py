@@ -13,11 +13,11 @@ import numpy as np
 import onnx
 import onnxruntime as ort
 
-from onnxsim_guard.model import scopes
-from onnxsim_guard.model.runtime import RunError, Session, session_options
-from onnxsim_guard.model.types import Type
+from onnxsim_guard.analysis.runtime import RunError, Session, session_options
+from onnxsim_guard.ir import scopes
+from onnxsim_guard.ir.ops import RANDOM
+from onnxsim_guard.ir.types import Type
 from onnxsim_guard.options import Options
-from onnxsim_guard.planning.ops import RANDOM
 from onnxsim_guard.verify.difference import Tolerance, difference
 from onnxsim_guard.verify.inputs import InputMaker, styles
 

@@ -17,8 +17,8 @@ from onnx import numpy_helper
 from onnx.backend.test.loader import load_model_tests
 
 from onnxsim_guard import simplify_safe
+from onnxsim_guard.analysis.runtime import Session, session_options
 from onnxsim_guard.errors import WorkError
-from onnxsim_guard.model.runtime import Session, session_options
 from onnxsim_guard.workers.calls import run_native
 
 SETTINGS = {"default": {}, "tight": {"tensor_size_threshold": "1B", "max_growth": 0}}

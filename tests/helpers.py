@@ -11,6 +11,13 @@ from onnx import helper, numpy_helper
 
 from models.cases import broadcast
 from onnxsim_guard import simplify_safe
+from onnxsim_guard.options.keywords import make_options
+from onnxsim_guard.passes import manager
+from onnxsim_guard.passes.dead_code import remove_dead_code
+from onnxsim_guard.passes.prepare import prepare
+from onnxsim_guard.policy.budget import Budget
+from onnxsim_guard.storage.reading import read
+from onnxsim_guard.storage.weights import Weights
 
 KIB, MIB = 1 << 10, 1 << 20
 COMMAND = [sys.executable, "-m", "onnxsim_guard"]
@@ -143,3 +150,18 @@ def hostile():
     model = broadcast(512)
     model.graph.node[0].name = HOSTILE
     return model
+
+
+def context_of(model, **options):
+    options = make_options(**options)
+    source = read(model, Weights())
+    return prepare(source.model, source.weights, options, Budget.of(options, source.size, 0))
+
+
+def apply(pass_, model, **options):
+    """The model after this one pass and dead-code elimination. It must compute the same."""
+    context = context_of(model, **options)
+    manager.run(manager.Sequence(pass_, remove_dead_code), context)
+    context.weights.load_into(context.model)
+    assert_same_outputs(model, context.model)
+    return context.model

@@ -7,16 +7,16 @@ from pathlib import Path
 import onnxsim_guard
 
 PACKAGE = Path(onnxsim_guard.__file__).parent
-LAYERS = """errors logs sizes tuning options keywords report workers links staging model planning passes shrink
-    upstream verify handoff marking pipeline recovery extras describing job api patching cli __main__""".split()
+LAYERS = """errors logs sizes options report workers ir symbolic storage analysis policy passes upstream verify
+    pipeline driver api patching cli __main__""".split()
 
 
 def name_of(path):
-    return ".".join(path.relative_to(PACKAGE).with_suffix("").parts)
+    return ".".join(path.relative_to(PACKAGE).with_suffix("").parts).removesuffix(".__init__")
 
 
 def imports():
-    paths = {name_of(path): path for path in PACKAGE.rglob("*.py") if path.stem != "__init__"}
+    paths = {name_of(path): path for path in PACKAGE.rglob("*.py") if path != PACKAGE / "__init__.py"}
     found = {}
     for name, path in paths.items():
         statements = [node for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.ImportFrom)]

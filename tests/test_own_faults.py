@@ -6,7 +6,8 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 from models.cases import parse, random
-from onnxsim_guard import GuardError, simplify_safe, tuning
+from onnxsim_guard import GuardError, simplify_safe
+from onnxsim_guard.storage import tuning
 from onnxsim_guard.upstream import simplifier
 from tests.helpers import assert_same_outputs, guard, ops, run, saved, stored
 

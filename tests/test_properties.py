@@ -12,8 +12,9 @@ from hypothesis import strategies as st
 from onnx import numpy_helper
 
 from models.cases import parse, random
-from onnxsim_guard import GuardError, simplify_safe, tuning
-from onnxsim_guard.planning.flow import SINK, SOURCE, Network
+from onnxsim_guard import GuardError, simplify_safe
+from onnxsim_guard.policy.min_cut import SINK, SOURCE, Network
+from onnxsim_guard.storage import tuning
 from tests.helpers import KIB, MIB, assert_same_outputs, blank_shapes, graphs
 
 SIDE = 96

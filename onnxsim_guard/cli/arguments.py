@@ -1,8 +1,8 @@
 """Our own flags. They are checked before onnx is imported, so that help and mistakes answer at once."""
 
 import argparse
-import importlib.util
 import re
+import sys
 import textwrap
 from collections.abc import Callable
 from pathlib import Path
@@ -11,8 +11,9 @@ from typing import Any, NoReturn
 from onnxsim_guard import __version__
 from onnxsim_guard.cli.terminal import PROGRAM
 from onnxsim_guard.errors import GuardError
-from onnxsim_guard.keywords import make_options
+from onnxsim_guard.options.keywords import make_options
 from onnxsim_guard.sizes import parse_growth, parse_size
+from onnxsim_guard.upstream.flags import flag_names
 
 REPORT_SUFFIXES = (".json", ".html", ".htm")
 POLICY = (
@@ -36,9 +37,11 @@ exit status: 0 done; 1 the outputs differ, or a later step failed; 2 bad input o
 
 class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        if message.endswith("required: INPUT"):
-            message += "; put INPUT and OUTPUT before any flag that takes a list"
-        raise GuardError(message if ";" in message else f"{message}; see {PROGRAM} --help")
+        if isinstance(getattr(sys.exception(), "__context__", None), argparse.ArgumentTypeError):  # It has its way out.
+            raise GuardError(message)
+        lacks_input = message.endswith("required: INPUT")  # argparse's words, which are all that it gives us.
+        way_out = "put INPUT and OUTPUT before any flag that takes a list" if lacks_input else f"see {PROGRAM} --help"
+        raise GuardError(f"{message}; {way_out}")
 
 
 def add_own_flags(parser: argparse.ArgumentParser) -> None:
@@ -112,13 +115,9 @@ def check_early(argv: list[str]) -> argparse.Namespace:
 
 
 def _onnxsim_flags(parser: argparse.ArgumentParser) -> str:
-    """Their names are read from onnxsim's source, since importing it takes a second."""
     heading = "Every flag of onnxsim works too, and `onnxsim --help` describes them"
-    spec = importlib.util.find_spec("onnxsim")
-    sources = Path(spec.origin).parent.glob("onnx_simplifier.py") if spec and spec.origin else ()
-    text = "".join(source.read_text(encoding="utf-8") for source in sources)
     own = set(re.findall(r"--[\w-]+", parser.format_help()))
-    flags = [flag for flag in re.findall(r'add_argument\(\s*"(--[\w-]+)"', text) if flag not in own]
+    flags = [flag for flag in flag_names() if flag not in own]
     listing = textwrap.fill(" ".join(flags), 90, initial_indent="  ", subsequent_indent="  ", break_on_hyphens=False)
     return f"{heading}:\n{listing}" if flags else f"{heading}."
 

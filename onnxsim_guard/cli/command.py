@@ -14,9 +14,9 @@ from onnxsim_guard.cli import arguments, page, status, summary, terminal
 from onnxsim_guard.cli.outcome import Outcome
 from onnxsim_guard.cli.status import Status
 from onnxsim_guard.errors import GuardError
-from onnxsim_guard.links import real
 from onnxsim_guard.report import FORMAT_VERSION, Verdict
-from onnxsim_guard.staging import check_writable, replace_file
+from onnxsim_guard.storage.links import real
+from onnxsim_guard.storage.staging import check_writable, replace_file
 
 if TYPE_CHECKING:
     from onnxsim_guard.cli.onnxsim_flags import Request
@@ -40,7 +40,7 @@ def run(argv: list[str]) -> Status:
 
 def _run(argv: list[str]) -> Status:
     # These import onnx, which takes a second. onnxsim would add a third of one, for a table that we do not print.
-    with _hidden("sympy"), _hidden("onnx_ir"):
+    with _hidden("sympy"), _hidden("onnx_ir"), _hidden("rich"):
         from onnxsim_guard.cli import folder, onnxsim_flags, task
 
     flags, request, warnings = onnxsim_flags.parse(argv)
@@ -113,7 +113,7 @@ def _show(outcome: Outcome, flags: argparse.Namespace, is_folder: bool) -> None:
             terminal.warning(prefix + warning)
         problems += summary.problems(report)
     for problem in problems:
-        terminal.error(problem if problem.startswith(prefix) else prefix + problem)
+        terminal.error(problem if outcome.names_input else prefix + problem)
 
 
 def _report_text(path: Path, outcomes: Sequence[Outcome], is_folder: bool) -> str:

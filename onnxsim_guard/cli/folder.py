@@ -9,14 +9,11 @@ from pathlib import Path
 from onnxsim_guard.cli import terminal
 from onnxsim_guard.cli.onnxsim_flags import Request
 from onnxsim_guard.cli.outcome import Outcome
-from onnxsim_guard.cli.status import of_error
 from onnxsim_guard.cli.task import perform
 from onnxsim_guard.errors import GuardError, explained
-from onnxsim_guard.links import real
-from onnxsim_guard.model import formats
+from onnxsim_guard.storage import formats
+from onnxsim_guard.storage.links import real
 from onnxsim_guard.workers.calls import Call, first_to_speak
-
-_BAR_WIDTH = 24
 
 
 def requests_in(request: Request, *, dry_run: bool) -> list[Request]:
@@ -47,9 +44,8 @@ def perform_all(requests: list[Request], *, jobs: int, dry_run: bool, progress: 
                 request = waiting.pop()
                 running[calls.enter_context(Call(partial(_work, request, dry_run), "the run", is_job=True))] = request
             if progress:
-                bar = ("#" * (_BAR_WIDTH * done // len(requests))).ljust(_BAR_WIDTH, "-")
                 names = ", ".join(request.input.name for request in running.values())
-                terminal.show_status(f"[{bar}] {done}/{len(requests)} {names}")
+                terminal.show_status(names, done, len(requests))
             while not (call := first_to_speak(list(running))).advance():
                 pass
             yield _outcome_of(call, running.pop(call))
@@ -70,4 +66,4 @@ def _outcome_of(call: Call[Outcome], request: Request) -> Outcome:
     try:
         return call.result()
     except Exception as error:
-        return Outcome(str(request.input), *of_error(error))
+        return Outcome.of_error(str(request.input), error)

@@ -14,12 +14,12 @@ from onnx import ModelProto
 from onnxsim_guard import logs
 from onnxsim_guard.cli.onnxsim_flags import Request
 from onnxsim_guard.errors import GuardError, WorkError, explained
-from onnxsim_guard.handoff.results import adopt
-from onnxsim_guard.model.draft import Draft
-from onnxsim_guard.model.reading import read
-from onnxsim_guard.model.writing import save_scratch
-from onnxsim_guard.passes.prune import prune
+from onnxsim_guard.passes.context import Context
+from onnxsim_guard.passes.manager import FunctionPass, Pass, PassResult
+from onnxsim_guard.storage.reading import read
+from onnxsim_guard.storage.writing import save_scratch
 from onnxsim_guard.upstream import internals
+from onnxsim_guard.upstream.results import adopt
 from onnxsim_guard.verify import contract
 from onnxsim_guard.workers.calls import run_native
 
@@ -39,7 +39,10 @@ class FollowUp:
     lines: list[str] = field(default_factory=list)
     failure: str | None = None
 
-    def hand_on(self, draft: Draft, scratch: Path) -> None:
+    def as_pass(self, scratch: Path) -> Pass:
+        return FunctionPass("hand_on", partial(self._hand_on, scratch), None)
+
+    def _hand_on(self, scratch: Path, context: Context) -> PassResult:
         """Quantize or emit. onnxsim writes into a scratch folder, so OUTPUT is still replaced in one step."""
         output = self.request.output
         assert output is not None
@@ -47,14 +50,14 @@ class FollowUp:
         folder = scratch / "handed-on"
         folder.mkdir()
         source, target = (
-            save_scratch(draft.model, draft.weights, scratch / "simplified.onnx"),
+            save_scratch(context.model, context.weights, scratch / "simplified.onnx"),
             folder / f"{output.stem}.onnx",
         )
         flags = internals.argument_parser().parse_args([str(source), str(target), *_IDLE])
         vars(flags).update(self.request.handed_on)
         try:
             work = partial(_captured, partial(internals.run_command, flags))
-            status, printed = run_native("onnxsim", work, may_fork=not draft.options.providers)
+            status, printed = run_native("onnxsim", work, may_fork=not context.options.providers)
         except WorkError as error:
             status, printed = 1, str(error)
         printed = printed.replace(str(folder), str(output.parent))
@@ -65,15 +68,15 @@ class FollowUp:
             )
         if not target.exists():
             raise GuardError(f"{self.failure}; drop its flag, or correct it")
-        result, graph = read(target, draft.weights).model, draft.model.graph
+        result, graph = read(target, context.weights).model, context.model.graph
         retyped = contract.renamed_or_retyped(
             "value", [*graph.input, *graph.output], [*result.graph.input, *result.graph.output]
         )
-        adopt(draft, result, redeclared=bool(retyped))
-        prune(draft)  # Quantizers leave the old weights behind.
+        adopt(context, result, redeclared=bool(retyped))
         for path in folder.iterdir():
             if path.name not in (target.name, f"{target.name}.data"):
                 _move_beside(path, output)
+        return PassResult(modified=True)
 
     def show_changes(self, before: ModelProto, after: ModelProto) -> None:
         if self.request.graph_diff:

@@ -11,10 +11,9 @@ import numpy as np
 
 from onnxsim_guard.cli import arguments
 from onnxsim_guard.cli.terminal import PROGRAM
-from onnxsim_guard.errors import GuardError
-from onnxsim_guard.keywords import make_options
+from onnxsim_guard.errors import GuardError, nearest
 from onnxsim_guard.options import Options, Shapes
-from onnxsim_guard.planning.orders import nearest
+from onnxsim_guard.options.keywords import make_options
 from onnxsim_guard.upstream import internals
 
 # Each flag falls in one of these groups, by its argparse destination. Any other is a step that
@@ -93,7 +92,7 @@ def _parse_in_any_order(parser: argparse.ArgumentParser, argv: list[str]) -> arg
     if unknown:
         known = (flag for action in parser._actions for flag in action.option_strings)
         hint = nearest(unknown[0].partition("=")[0], known) if unknown[0].startswith("-") else ""
-        parser.error(f"unrecognized argument {unknown[0]!r}{hint}")
+        raise GuardError(f"unrecognized argument {unknown[0]!r}{hint or f'; see {PROGRAM} --help'}")
     return flags
 
 

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from onnxsim_guard.cli.status import Status
+from onnxsim_guard.cli.status import Status, of_error
+from onnxsim_guard.errors import ModelFileError
 from onnxsim_guard.report import Report
 
 
@@ -14,3 +15,9 @@ class Outcome:
     report: Report | None = None
     # What the steps that follow simplification had to say.
     lines: tuple[str, ...] = ()
+    # Whether `error` already starts with the input's path.
+    names_input: bool = False
+
+    @classmethod
+    def of_error(cls, name: str, error: Exception) -> "Outcome":
+        return cls(name, *of_error(error), names_input=isinstance(error, ModelFileError))

@@ -64,7 +64,7 @@ def explanation(report: Report) -> Iterator[Line]:
     if not report.decisions:
         yield "No decision moved a noticeable number of bytes, and no constant node is left.", ""
     for decision in by_weight(report.decisions):
-        yield sentence(decision), ""
+        yield f"{decision.action} {sentence(decision)}", ""
 
 
 def by_weight(decisions: Sequence[Decision]) -> list[Decision]:
@@ -72,6 +72,7 @@ def by_weight(decisions: Sequence[Decision]) -> list[Decision]:
 
 
 def sentence(decision: Decision) -> str:
+    """Without its verb."""
     size = decision.bytes or 0
     if decision.action is Action.REWRITTEN:
         effect = f" (folding it would add {format_size(size)})"
@@ -80,7 +81,7 @@ def sentence(decision: Decision) -> str:
     else:
         effect = f" ({'adds' if size > 0 else 'saves'} {format_size(abs(size))})"
     op = f" [{decision.op_type}]" if decision.op_type not in decision.node else ""
-    return f"{decision.action} {decision.node}{op}: {decision.detail}{effect}"
+    return f"{decision.node}{op}: {decision.detail}{effect}"
 
 
 def check_lines(report: Report) -> Iterator[Line]:
@@ -138,14 +139,14 @@ def _held(held: Sequence[Decision]) -> Iterator[Line]:
         way_out = f" ({flag} folds them all)" if flag and len(group) > 1 else ""
         more = f"; the {'largest' if len(shown) == 1 else f'{len(shown)} largest'}" if len(group) > len(shown) else ""
         yield f"Held {_count(len(group), 'node')}, {because}{way_out}{more}:", "yellow"
-        yield from ((f"  {sentence(decision).removeprefix('held ')}", "") for decision in shown)
+        yield from ((f"  {sentence(decision)}", "") for decision in shown)
 
 
 def _changes(report: Report) -> Iterator[str]:
     for action, (verb, noun) in _CHANGES.items():
         group = by_weight([decision for decision in report.decisions if decision.action is action])
         if len(group) == 1:
-            yield verb + sentence(group[0]).removeprefix(action)
+            yield f"{verb} {sentence(group[0])}"
         elif group:
             total = format_size(abs(sum(decision.bytes or 0 for decision in group)))
             effect = f"whose folds would add {total}" if action is Action.REWRITTEN else f"saving {total}"

@@ -8,8 +8,8 @@ from onnxsim_guard.cli.follow_up import FollowUp
 from onnxsim_guard.cli.onnxsim_flags import Request
 from onnxsim_guard.cli.outcome import Outcome
 from onnxsim_guard.cli.status import Status
+from onnxsim_guard.driver.job import Job
 from onnxsim_guard.errors import GuardError
-from onnxsim_guard.job import Job
 
 
 def perform(request: Request, *, dry_run: bool) -> Outcome:
@@ -19,15 +19,13 @@ def perform(request: Request, *, dry_run: bool) -> Outcome:
             if dry_run:
                 report = job.plan()
             else:
-                draft, report = job.run(
-                    (lambda draft: follow_up.hand_on(draft, job.scratch)) if request.handed_on else None
-                )
-                report = job.save(draft, report)
-                follow_up.show_changes(job.source.model, draft.model)
+                context, report = job.run(follow_up.as_pass(job.scratch) if request.handed_on else None)
+                report = job.save(context, report)
+                follow_up.show_changes(job.source.model, context.model)
     except Exception as error:
         if not isinstance(error, GuardError):
             for line in traceback.format_exc().splitlines():
                 logs.noise.debug("%s", line)
-        return Outcome(name, *status.of_error(error))
+        return Outcome.of_error(name, error)
     code = Status.FAILED if follow_up.failure else status.of_report(report)
     return Outcome(name, code, follow_up.failure, report, tuple(follow_up.lines))

@@ -1,21 +1,26 @@
 """Writing to the terminal: colour and progress on a real one, plain text anywhere else."""
 
+from __future__ import annotations
+
 import io
 import logging
 import os
-import shutil
 import sys
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, redirect_stdout, suppress
+from functools import cache
 from pathlib import Path
-from typing import TextIO
+from typing import TYPE_CHECKING, Any, TextIO
 
 from onnxsim_guard import logs
-from onnxsim_guard.links import is_stream
+from onnxsim_guard.storage.links import is_stream
+
+if TYPE_CHECKING:
+    from rich.console import Console
 
 PROGRAM = "onnxsim-guard"
-_STYLES = {"bold": "1", "red": "31", "green": "32", "yellow": "33"}
+_BAR_WIDTH = 24
 
 
 def plain(text: str) -> str:
@@ -39,11 +44,12 @@ def say(text: str = "", style: str = "", *, stream: TextIO | None = None) -> Non
     if stream is None:
         return
     show_status("")
-    if style and is_terminal(stream) and not os.environ.get("NO_COLOR"):
-        line = f"\x1b[{_STYLES[style]}m{line}\x1b[0m"
     try:
-        stream.write(f"{line}\n")
-        stream.flush()
+        if is_terminal(stream):
+            _console(stream).print(line, style=style or None, soft_wrap=True)
+        else:
+            stream.write(f"{line}\n")
+            stream.flush()
     except OSError:  # The reader has gone, as after `| head`. The work should still finish.
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
@@ -56,17 +62,39 @@ def warning(message: str) -> None:
     say(f"{PROGRAM}: warning: {message}", "yellow", stream=sys.stderr)
 
 
+@cache
+def _console(stream: TextIO) -> Console:
+    """rich takes 55 ms to import, which a run into a pipe never pays. No text is read as markup."""
+    from rich.console import Console
+
+    colours: Any = None if os.environ.get("NO_COLOR") else "auto"
+    return Console(file=stream, color_system=colours, markup=False, emoji=False, highlight=False)
+
+
 class _StatusLine:
-    shown = 0
+    is_shown = False
 
 
-def show_status(text: str) -> None:
-    """Replace the terminal's last line. It uses no escape codes, so it suits NO_COLOR too."""
-    if (text or _StatusLine.shown) and is_terminal(sys.stderr):
-        line = plain(text)[: shutil.get_terminal_size().columns - 1]
-        sys.stderr.write(f"\r{line.ljust(_StatusLine.shown)}\r")
-        sys.stderr.flush()
-        _StatusLine.shown = len(line)
+def show_status(text: str, done: int = 0, total: int = 0) -> None:
+    """Replace the terminal's last line, with a bar if there is a total.
+
+    It is redrawn with a carriage return alone. rich's live display would start a thread, which rules out a fork.
+    """
+    if not (text or _StatusLine.is_shown) or not is_terminal(sys.stderr):
+        return
+    from rich.progress_bar import ProgressBar
+    from rich.text import Text
+
+    console, line = _console(sys.stderr), Text()
+    if total:
+        for segment in console.render(ProgressBar(total, done, _BAR_WIDTH)):
+            line.append(segment.text, segment.style)
+        line.truncate(_BAR_WIDTH, pad=True)
+        line = Text.assemble("[", line, f"] {done}/{total} ")
+    line.append(plain(text))
+    line.truncate(console.width - 1, overflow="ellipsis", pad=True)
+    console.print(line, end="\r", soft_wrap=True)
+    _StatusLine.is_shown = bool(text)
 
 
 class _Progress(logging.Handler):

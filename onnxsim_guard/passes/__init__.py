@@ -1,1 +1,1 @@
-"""One edit of a model each."""
+"""The pass protocol, its manager, and one edit of a model in each other file."""

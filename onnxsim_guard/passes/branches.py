@@ -1,42 +1,42 @@
 """Replacing an If whose condition is constant with the branch that it takes."""
 
-from onnx import GraphProto, helper
+from onnx import GraphProto
 
-from onnxsim_guard.model import scopes
-from onnxsim_guard.planning.dataflow import Step
-from onnxsim_guard.planning.orders import Orders
-from onnxsim_guard.planning.projection import Projection
+from onnxsim_guard.analysis.dataflow import Node
+from onnxsim_guard.ir import scopes
+from onnxsim_guard.ir.builder import make_node
+from onnxsim_guard.passes.context import Context
+from onnxsim_guard.passes.manager import PassResult, as_pass
 
 
-def inline_constant_ifs(projection: Projection, orders: Orders) -> bool:
-    """Returns whether the model changed."""
-    options = projection.draft.options
-    if not options.runs("eliminate_if_with_const_cond"):
-        return False
+@as_pass(lambda options: options.optimizes("eliminate_if_with_const_cond"))
+def inline_constant_ifs(context: Context) -> PassResult:
+    analysis, overrides, count = context.analysis, context.overrides, 0
     edited: dict[int, tuple[GraphProto, scopes.Names]] = {}
-    for step in projection.steps:  # Inner Ifs come first, so each branch is final when it is copied.
-        condition = projection.condition(step)
-        if condition is None or orders.forbids(step) or (options.skip_constant_folding and step.input(0).producer):
+    for node in analysis.nodes:  # Inner Ifs come first, so each branch is final when it is copied.
+        condition = analysis.condition(node)
+        if condition is None or overrides.forbids(node) or (not context.switches.folds and node.input(0).producer):
             continue
-        branch = scopes.attribute(step.node, "then_branch" if condition else "else_branch")
-        if branch is not None and len(branch.g.output) == len(step.node.output):
-            if id(step.graph) not in edited:
-                edited[id(step.graph)] = step.graph, scopes.Names(node.name for node in step.graph.node)
-            _inline(step, branch.g, edited[id(step.graph)][1])
+        branch = scopes.attribute(node.proto, "then_branch" if condition else "else_branch")
+        if branch is not None and len(branch.g.output) == len(node.proto.output):
+            if id(node.graph) not in edited:
+                edited[id(node.graph)] = node.graph, scopes.Names(proto.name for proto in node.graph.node)
+            _inline(node, branch.g, edited[id(node.graph)][1])
+            count += 1
     if edited:
-        for graph in scopes.graphs(projection.draft.model.graph):
-            scopes.keep_only(graph.node, lambda node: node.output)
+        for graph in scopes.graphs(context.model.graph):
+            scopes.keep_only(graph.node, lambda proto: proto.output)
             scopes.sort_nodes(graph)
-    return bool(edited)
+    return PassResult.counting(count, "inlined")
 
 
-def _inline(step: Step, branch: GraphProto, names: scopes.Names) -> None:
-    for node in branch.node:
-        node.name = names.fresh(node.name)
-    step.graph.node.extend(branch.node)
-    step.graph.initializer.extend(branch.initializer)
-    step.graph.value_info.extend(branch.value_info)
-    for result, output in zip(branch.output, step.node.output, strict=True):
+def _inline(node: Node, branch: GraphProto, names: scopes.Names) -> None:
+    for proto in branch.node:
+        proto.name = names.fresh(proto.name)
+    node.graph.node.extend(branch.node)
+    node.graph.initializer.extend(branch.initializer)
+    node.graph.value_info.extend(branch.value_info)
+    for result, output in zip(branch.output, node.proto.output, strict=True):
         if output:
-            step.graph.node.append(helper.make_node("Identity", [result.name], [output], names.fresh(step.name)))
-    step.node.Clear()
+            node.graph.node.append(make_node("Identity", [result.name], [output], names.fresh(node.name)))
+    node.proto.Clear()

@@ -1,39 +1,46 @@
 """Making the Expands and Tiles that are held for their size cheaper to run, or needless."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from onnx import TensorProto, helper
 
-from onnxsim_guard.model import scopes
-from onnxsim_guard.model.piece import Pieces
-from onnxsim_guard.model.types import Shape, dtype_of
+from onnxsim_guard.analysis.dataflow import Node, Value
+from onnxsim_guard.ir import ops, scopes
+from onnxsim_guard.ir.builder import make_node
+from onnxsim_guard.ir.types import Shape, to_numpy
 from onnxsim_guard.options import PRICE_PER_NODE
-from onnxsim_guard.planning import ops
-from onnxsim_guard.planning.dataflow import Step, Value
-from onnxsim_guard.planning.explanation import HELD_FOR_SIZE
-from onnxsim_guard.planning.orders import Orders
-from onnxsim_guard.planning.policy import Plan
-from onnxsim_guard.report import Action, Decision, Reason
+from onnxsim_guard.passes.context import Context
+from onnxsim_guard.passes.rewriting import Editor, Rewrite, Rule
+from onnxsim_guard.policy.explanation import HELD_FOR_SIZE
+from onnxsim_guard.report import Action, Reason
 
 # Gather copies whole runs of elements. This is the shortest at which it was measured to be the faster.
 SHORTEST_GATHER_RUN = 4
+_FIRST_OPSET_THAT_ALWAYS_BROADCASTS = 8
+
+Sizes = tuple[int, ...]
 
 
-class _Spread(NamedTuple):
+class Spread(NamedTuple):
     """A large value that only repeats a small one."""
 
     source: str
     # The source's own shape, and the large value's.
-    small: tuple[int, ...]
-    large: tuple[int, ...]
-    origin: Step
+    small: Sizes
+    large: Sizes
+    origin: Node
+
+    @classmethod
+    def of(cls, node: Node) -> "Spread | None":
+        small, large = node.input(0).type.static, node.output.type.static
+        return None if small is None or large is None or 0 in large else cls(node.proto.input[0], small, large, node)
 
     @property
-    def aligned(self) -> tuple[int, ...]:
+    def aligned(self) -> Sizes:
         return (1,) * (len(self.large) - len(self.small)) + self.small
 
     @property
@@ -41,149 +48,101 @@ class _Spread(NamedTuple):
         return all(small in (1, large) for small, large in zip(self.aligned, self.large, strict=True))
 
 
-def cheapen(plan: Plan, kept: Mapping[Step, Decision], orders: Orders) -> list[Decision]:
-    """Returns a decision for each rewrite; the model changed if there are any."""
-    draft = plan.projection.draft
-    opset = scopes.opsets(draft.model).get("", 0)
-    if opset < 8 or not draft.options.runs("eliminate_deadend"):  # Before 8, not every op broadcasts.
-        return []
-    held = {
-        step: decision
-        for step, decision in kept.items()
-        if decision.reason in HELD_FOR_SIZE and step not in plan.clearance.forced and not orders.given(step)
-    }
-    if not any(step.op in ops.SPREADING for step in held):
-        return []
-    rewriter = _Rewriter(plan, held, orders, opset)
-    for step in plan.projection.steps:
-        rewriter.visit(step)
-    rewriter.pieces.splice()
-    return list(rewriter.decisions.values())
+class Spreads(Editor):
+    """Follows the held spreads, and offers the rules each node that reads one."""
 
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        forced, self.is_named = context.plan.clearance.forced, context.overrides.given
+        self.held = {
+            node: decision
+            for node, decision in context.kept.items()
+            if decision.reason in HELD_FOR_SIZE and node not in forced and not self.is_named(node)
+        }
+        self.spreads: dict[Value | None, Spread] = {}
 
-class _Rewriter:
-    def __init__(self, plan: Plan, held: Mapping[Step, Decision], orders: Orders, opset: int) -> None:
-        self.draft, self.held, self.orders, self.opset = plan.projection.draft, held, orders, opset
-        self.pieces = Pieces(self.draft)
-        self.spreads: dict[Value | None, _Spread] = {}
-        self.decisions: dict[Step, Decision] = {}
+    def nodes(self) -> Iterator[Node]:
+        is_worth_it = self.held and self.analysis.inference.opset >= _FIRST_OPSET_THAT_ALWAYS_BROADCASTS
+        for node in self.analysis.nodes if is_worth_it else ():
+            if node.op in ops.SPREADING and node in self.held:
+                spread, inner = Spread.of(node), self.spreads.get(node.inputs[0])
+                if spread and inner and inner.is_broadcast and spread.is_broadcast:
+                    spread = spread._replace(source=inner.source, small=inner.small)
+                if spread:
+                    self.spreads[node.output] = spread
+            elif any(value in self.spreads for value in node.inputs) and not self.is_named(node):
+                yield node
 
-    def visit(self, step: Step) -> None:
-        if step.op in ops.SPREADING and step in self.held:
-            spread = _spread_of(step)
-            inner = self.spreads.get(step.inputs[0])
-            if spread and inner and inner.is_broadcast and spread.is_broadcast:
-                spread = spread._replace(source=inner.source, small=inner.small)
-            if spread:
-                self.spreads[step.output] = spread
-        elif any(value in self.spreads for value in step.inputs) and not self.orders.given(step):
-            if step.op in ops.ELEMENTWISE and step in self.held and self.move_in_front(step):
-                return
-            if step.op in ops.BROADCASTING:
-                self.let_broadcast(step)
-            elif step.op == "GatherElements":
-                self.gather_slices(step)
-
-    def record(self, spread: _Spread, detail: str) -> None:
+    def record(self, spread: Spread, detail: str) -> None:
         held = self.held[spread.origin]
         self.decisions[spread.origin] = replace(held, action=Action.REWRITTEN, reason=Reason.CHEAPER, detail=detail)
 
-    def move_in_front(self, step: Step) -> bool:
-        """op(Expand(x), y) becomes Expand(op(x, y)), and likewise for Tile."""
-        large = step.output.type.static
-        spreads = [self.spreads[value] for value in step.inputs if value in self.spreads]
-        if large is None or (step.op in ops.UNARY and step.inputs[0] not in self.spreads):
-            return False
-        others = [value.type.static or () for value in step.inputs if value and value not in self.spreads]
-        if all(spread.is_broadcast for spread in spreads):
-            shapes = [spread.small for spread in spreads] + others
-            small = np.broadcast_shapes(*shapes)
-            op, operand = "Expand", large
-            is_small = math.prod(small) <= max(*map(math.prod, shapes), PRICE_PER_NODE // 8)
-        else:
-            small = spreads[0].small
-            if any((spread.small, spread.large) != (small, large) for spread in spreads):
-                return False
-            op, operand = "Tile", tuple(b // a for a, b in zip(small, large, strict=True))
-            is_small = all(
-                size == 1 or count == 1
-                for shape in others
-                for size, count in zip(shape[::-1], operand[::-1], strict=False)
-            )
-        if not is_small or math.prod(small) >= math.prod(large) or not self.can_spread(op, step.output.type.element):
-            return False
-        output, source = step.output.name, self.pieces.fresh(f"{step.output.name}_small")
-        scopes.rename_in(step.node.input, {v.name: self.spreads[v].source for v in step.reads if v in self.spreads})
-        step.node.output[0] = source
-        sizes = self.pieces.constant(step.graph, np.array(operand, np.int64), self.pieces.fresh(f"{output}_sizes"))
-        self.pieces.node(step.graph, op, [source, sizes], output, name=spreads[0].origin.name)
-        self.spreads[step.output] = _Spread(source, small, large, spreads[0].origin)
-        self.record(spreads[0], f"{step.name} now runs before it, on the small tensor")
-        return True
-
-    def can_spread(self, op: str, element: int) -> bool:
-        node = helper.make_node(op, ["data", "sizes"], ["spread"])
-        return self.draft.kernels.supports(node, {"data": element, "sizes": TensorProto.INT64})
-
-    def let_broadcast(self, step: Step) -> None:
-        """Read the small tensor itself, where the other operands give the result its shape."""
-        shapes = [value.type.shape if value else None for value in step.inputs]
-        for position, value in enumerate(step.inputs):
-            spread = self.spreads.get(value)
-            others = [shape for other, shape in enumerate(shapes) if other != position and shape is not None]
-            if (
-                spread
-                and spread.is_broadcast
-                and _supplies(others, spread)
-                and not _is_lone_dividend(step, position, spread)
-            ):
-                step.node.input[position], shapes[position] = spread.source, spread.small
-                self.record(spread, f"it is not needed: {step.name} broadcasts")
-
-    def gather_slices(self, step: Step) -> None:
-        """GatherElements with one index for whole runs of elements is a Gather."""
-        index, data = self.spreads.get(step.inputs[1]), step.input(0)
-        shape = data.type.static
-        if index is None or shape is None or not index.is_broadcast or len(shape) != len(index.large):
-            return
-        axis = scopes.int_attribute(step.node, "axis") % len(shape)
-        varying = [axis, *(place for place, size in enumerate(index.aligned) if size > 1)]
-        first, last = min(varying), max(varying) + 1
-        if (
-            math.prod(shape[last:]) < SHORTEST_GATHER_RUN
-            or index.aligned[first:last] != index.large[first:last]
-            or any(shape[place] != index.large[place] for place in range(len(shape)) if place != axis)
-        ):
-            return
-        source = data.name
-        if last - first > 1:
-            # The index also varies along neighbouring axes, so the data must only repeat along them.
-            tile = data.producer
-            tiled = _spread_of(tile) if tile and tile.op in ops.SPREADING and not self.orders.given(tile) else None
-            wanted = tuple(1 if first <= place < last and place != axis else size for place, size in enumerate(shape))
-            if tiled is None or tiled.aligned != wanted:
-                return
-            source = self.reshaped(step, tiled.source, (*shape[:first], shape[axis], *shape[last:]))
-        indices = self.reshaped(step, index.source, index.large[first:last])
-        step.node.op_type = "Gather"
-        step.node.input[:] = [source, indices]
-        step.node.ClearField("attribute")
-        step.node.attribute.append(helper.make_attribute("axis", first))
-        self.record(index, f"it is not needed: {step.name} became a Gather")
-
-    def reshaped(self, step: Step, name: str, shape: tuple[int, ...]) -> str:
-        target = self.pieces.constant(step.graph, np.array(shape, np.int64), self.pieces.fresh(f"{name}_shape"))
-        return self.pieces.node(step.graph, "Reshape", [name, target], self.pieces.fresh(f"{name}_reshaped"))
+    def reshaped(self, node: Node, name: str, shape: Sizes) -> str:
+        target = self.build.integers(node.graph, shape, f"{name}_shape")
+        return self.build.node(node.graph, "Reshape", [name, target], self.build.fresh(f"{name}_reshaped"))
 
 
-def _spread_of(step: Step) -> _Spread | None:
-    small, large = step.input(0).type.static, step.output.type.static
-    if small is None or large is None or 0 in large:
+class _Move(NamedTuple):
+    op: str
+    operand: Sizes
+    spread: Spread
+
+
+def _small_form(editor: Spreads, node: Node) -> _Move | None:
+    """op(Expand(x), y) becomes Expand(op(x, y)), and likewise for Tile."""
+    large, known = node.output.type.static, editor.spreads
+    spreads = [known[value] for value in node.inputs if value in known]
+    if node not in editor.held or large is None or (node.op in ops.UNARY and node.inputs[0] not in known):
         return None
-    return _Spread(step.node.input[0], small, large, step)
+    others = [value.type.static or () for value in node.inputs if value and value not in known]
+    if all(spread.is_broadcast for spread in spreads):
+        shapes = [spread.small for spread in spreads] + others
+        op, small, operand = "Expand", np.broadcast_shapes(*shapes), large
+        is_small = math.prod(small) <= max(*map(math.prod, shapes), PRICE_PER_NODE // 8)
+    else:
+        small = spreads[0].small
+        if any((spread.small, spread.large) != (small, large) for spread in spreads):
+            return None
+        op, operand = "Tile", tuple(b // a for a, b in zip(small, large, strict=True))
+        is_small = all(1 in pair for shape in others for pair in zip(shape[::-1], operand[::-1], strict=False))
+    if not is_small or math.prod(small) >= math.prod(large):
+        return None
+    dtypes = {"data": node.output.type.dtype, "sizes": TensorProto.INT64}
+    runs = editor.analysis.evaluator.kernels.supports(make_node(op, list(dtypes), ["spread"]), dtypes)
+    return _Move(op, operand, Spread("", small, large, spreads[0].origin)) if runs else None
 
 
-def _supplies(others: list[Shape], spread: _Spread) -> bool:
+def _move_before_spread(editor: Spreads, node: Node, move: _Move) -> None:
+    build, known = editor.build, editor.spreads
+    output, source = node.output.name, build.fresh(f"{node.output.name}_small")
+    scopes.rename_in(node.proto.input, {value.name: known[value].source for value in node.reads if value in known})
+    node.proto.output[0] = source
+    sizes = build.integers(node.graph, move.operand, f"{output}_sizes")
+    build.node(node.graph, move.op, [source, sizes], output, name=move.spread.origin.name)
+    known[node.output] = move.spread._replace(source=source)
+    editor.record(move.spread, f"{node.name} now runs before it, on the small tensor")
+
+
+def _needless_spreads(editor: Spreads, node: Node) -> dict[int, Spread] | None:
+    """The operands that may be the small tensor itself, since the others give the result its shape."""
+    shapes = [value.type.shape if value else None for value in node.inputs]
+    needless = {}
+    for position, value in enumerate(node.inputs):
+        spread = editor.spreads.get(value)
+        others = [shape for other, shape in enumerate(shapes) if other != position and shape is not None]
+        is_supplied = spread and spread.is_broadcast and _supplies(others, spread)
+        if spread and is_supplied and not _is_lone_dividend(node, position, spread):
+            needless[position], shapes[position] = spread, spread.small
+    return needless or None
+
+
+def _drop_spreads(editor: Spreads, node: Node, needless: dict[int, Spread]) -> None:
+    for position, spread in needless.items():
+        node.proto.input[position] = spread.source
+        editor.record(spread, f"it is not needed: {node.name} broadcasts")
+
+
+def _supplies(others: list[Shape], spread: Spread) -> bool:
     """Whether the other operands alone have each axis, and each size, that the spread adds."""
     rank = len(spread.large)
     if len(spread.small) < rank and all(len(shape) < rank for shape in others):
@@ -194,7 +153,59 @@ def _supplies(others: list[Shape], spread: _Spread) -> bool:
     )
 
 
-def _is_lone_dividend(step: Step, position: int, spread: _Spread) -> bool:
+def _is_lone_dividend(node: Node, position: int, spread: Spread) -> bool:
     """onnxruntime's optimizer turns (1 / x) * z into z / x once the 1 is a single element, even for integers."""
-    is_integer = dtype_of(step.output.type.element).kind in "iu"
-    return step.op == "Div" and position == 0 and is_integer and math.prod(spread.small) == 1
+    is_integer = to_numpy(node.output.type.dtype).kind in "iu"
+    return node.op == "Div" and position == 0 and is_integer and math.prod(spread.small) == 1
+
+
+class _Gather(NamedTuple):
+    indices: Spread
+    # The axes along which the index varies.
+    axes: slice
+    # The data before it was repeated along those axes, and the shape that Gather needs it in.
+    untiled: tuple[str, Sizes] | None
+
+
+def _gather_form(editor: Spreads, node: Node) -> _Gather | None:
+    """GatherElements with one index for whole runs of elements is a Gather."""
+    index, data = editor.spreads.get(node.inputs[1]), node.input(0)
+    shape = data.type.static
+    if index is None or shape is None or not index.is_broadcast or len(shape) != len(index.large):
+        return None
+    axis = scopes.int_attribute(node.proto, "axis") % len(shape)
+    varying = [axis, *(place for place, size in enumerate(index.aligned) if size > 1)]
+    first, last = min(varying), max(varying) + 1
+    if (
+        math.prod(shape[last:]) < SHORTEST_GATHER_RUN
+        or index.aligned[first:last] != index.large[first:last]
+        or any(shape[place] != index.large[place] for place in range(len(shape)) if place != axis)
+    ):
+        return None
+    if last - first == 1:
+        return _Gather(index, slice(first, last), None)
+    # The index also varies along neighbouring axes, so the data must only repeat along them.
+    tile = data.producer
+    tiled = Spread.of(tile) if tile and tile.op in ops.SPREADING and not editor.is_named(tile) else None
+    wanted = tuple(1 if first <= place < last and place != axis else size for place, size in enumerate(shape))
+    if tiled is None or tiled.aligned != wanted:
+        return None
+    return _Gather(index, slice(first, last), (tiled.source, (*shape[:first], shape[axis], *shape[last:])))
+
+
+def _use_gather(editor: Spreads, node: Node, form: _Gather) -> None:
+    source = editor.reshaped(node, *form.untiled) if form.untiled else node.input(0).name
+    node.proto.input[:] = [source, editor.reshaped(node, form.indices.source, form.indices.large[form.axes])]
+    node.proto.op_type = "Gather"
+    node.proto.ClearField("attribute")
+    node.proto.attribute.append(helper.make_attribute("axis", form.axes.start))
+    editor.record(form.indices, f"it is not needed: {node.name} became a Gather")
+
+
+RULES: list[Rule[Spreads, Any]] = [
+    Rule("move_before_spread", ops.ELEMENTWISE, _small_form, _move_before_spread),
+    Rule("drop_spread", ops.BROADCASTING, _needless_spreads, _drop_spreads),
+    Rule("use_gather", {"GatherElements"}, _gather_form, _use_gather),
+]
+
+cheapen = Rewrite("cheapen", RULES, Spreads, wanted=lambda options: options.optimizes("eliminate_deadend"))

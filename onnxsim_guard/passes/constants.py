@@ -6,16 +6,17 @@ from functools import partial
 import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper
 
-from onnxsim_guard.model import scopes
-from onnxsim_guard.model.draft import Draft
+from onnxsim_guard.ir import scopes
+from onnxsim_guard.ir.builder import make_node
+from onnxsim_guard.passes.context import Context
 
 _LITERALS = {"float": np.float32, "int": np.int64, "string": object}
 _FLOATS = (TensorProto.FLOAT16, TensorProto.FLOAT, TensorProto.DOUBLE)
 
 
-def lift(draft: Draft) -> None:
-    for graph in scopes.graphs(draft.model.graph):
-        scopes.keep_only(graph.node, partial(_stays, draft, graph))
+def lift(context: Context) -> None:
+    for graph in scopes.graphs(context.model.graph):
+        scopes.keep_only(graph.node, partial(_stays, context, graph))
 
 
 def lower(model: ModelProto, graph: GraphProto, chosen: Collection[str]) -> None:
@@ -29,12 +30,12 @@ def lower(model: ModelProto, graph: GraphProto, chosen: Collection[str]) -> None
     lowered = {tensor.name: tensor for tensor in graph.initializer if tensor.name in chosen}
     for name, tensor in lowered.items():
         if not is_old or tensor.data_type in _FLOATS:
-            graph.node.append(helper.make_node("Constant", [], [name], names.fresh(name), value=tensor))
+            graph.node.append(make_node("Constant", [], [name], names.fresh(name), value=tensor))
             continue
         model.ir_version = max(model.ir_version, 4)
         if name in outputs:
             tensor.name = scopes.Names.of(model.graph).fresh(name)
-            graph.node.append(helper.make_node("Identity", [tensor.name], [name], names.fresh(name)))
+            graph.node.append(make_node("Identity", [tensor.name], [name], names.fresh(name)))
         else:
             kept.add(name)
     if lowered:
@@ -42,9 +43,9 @@ def lower(model: ModelProto, graph: GraphProto, chosen: Collection[str]) -> None
         scopes.sort_nodes(graph)
 
 
-def _stays(draft: Draft, graph: GraphProto, node: NodeProto) -> bool:
+def _stays(context: Context, graph: GraphProto, node: NodeProto) -> bool:
     """If not, its value has been added to the initializers."""
-    tensor = _value_of(draft, node) if node.op_type == "Constant" and any(node.output) else None
+    tensor = _value_of(context, node) if node.op_type == "Constant" and any(node.output) else None
     if tensor is None or not tensor.data_type:
         return True
     stored = graph.initializer.add()
@@ -53,10 +54,10 @@ def _stays(draft: Draft, graph: GraphProto, node: NodeProto) -> bool:
     return False
 
 
-def _value_of(draft: Draft, node: NodeProto) -> TensorProto | None:
+def _value_of(context: Context, node: NodeProto) -> TensorProto | None:
     for entry in node.attribute[:] if scopes.op_of(node) == "Constant" else ():
         if entry.name == "value":
             return entry.t
         if dtype := _LITERALS.get(entry.name.removeprefix("value_").removesuffix("s")):
-            return draft.weights.tensor(np.array(helper.get_attribute_value(entry), dtype), "")
+            return context.weights.tensor(np.array(helper.get_attribute_value(entry), dtype), "")
     return None

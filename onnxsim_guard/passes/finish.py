@@ -1,48 +1,51 @@
-"""From a draft to the model that the user gets: declared as the input was, in a canonical order."""
+"""From the model under work to the one that the user gets: declared as the input was, in a canonical order."""
 
 from onnx import ValueInfoProto
 
-from onnxsim_guard.model import scopes
-from onnxsim_guard.model.types import Type
-from onnxsim_guard.passes import annotations, constants, naming
-from onnxsim_guard.passes.prepare import Prepared
-from onnxsim_guard.passes.shapes import save_shapes
-from onnxsim_guard.planning.projection import Projection
+from onnxsim_guard.analysis.sweep import Analysis
+from onnxsim_guard.ir import annotations, naming, scopes
+from onnxsim_guard.ir.types import Type
+from onnxsim_guard.passes import constants
+from onnxsim_guard.passes.context import Context
+from onnxsim_guard.passes.manager import PassResult, bookkeeping
+from onnxsim_guard.passes.save_shapes import save_shapes
 
 
-def finish(projection: Projection, prepared: Prepared) -> list[str]:
-    """Returns the outputs whose declared shape the graph contradicts."""
-    draft, original = projection.draft, prepared.draft.model
-    main = draft.model.graph
+@bookkeeping
+def finish(context: Context) -> PassResult:
+    """The last pass: after it, a body's names may shadow outer ones again."""
+    analysis, original = context.analysis, context.declared.model
+    main = context.model.graph
     given = {value.name for graph in scopes.graphs(original.graph) for value in graph.value_info}
-    save_shapes(projection, only=given if draft.options.skip_shape_inference else None)
+    save_shapes(context, only=given if context.options.skip_shape_inference else None)
     contradicted = []
-    if not draft.redeclared:
-        overridden = bool(draft.options.overwrite_input_shapes)
-        for output, declared in zip(main.output, prepared.outputs, strict=True):
-            found = projection.values[output.name].type
+    if not context.findings.redeclared:
+        overridden = bool(context.options.overwrite_input_shapes)
+        for output, declared in zip(main.output, context.declared.outputs, strict=True):
+            found = analysis.values[output.name].type
             output.CopyFrom(declared)
             if not _sharpen(output, found, overridden):
                 contradicted.append(output.name)
-    _order_initializers(projection)
+    _order_initializers(analysis)
     # Up to IR 3 every initializer is an input, and with --initializers-as-non-constants every
     # initializer is a variable. There, and as a body's output, a constant needs a node.
-    needs_nodes = draft.model.ir_version < 4 or not draft.options.initializers_as_constants
-    for graph in reversed(projection.graphs):
+    needs_nodes = context.model.ir_version < 4 or not context.options.initializers_as_constants
+    for graph in reversed(analysis.graphs):
         needy = graph.initializer if needs_nodes else () if graph is main else graph.output
-        constants.lower(draft.model, graph, {entry.name for entry in needy} - draft.variables)
+        constants.lower(context.model, graph, {entry.name for entry in needy} - context.premises.variables)
     annotations.drop_orphans(main)
-    annotations.follow_operands(original, draft.model)
-    naming.restore_body_names(main, prepared.body_names)
-    return contradicted
+    annotations.follow_operands(original, context.model)
+    naming.restore_body_names(main, context.declared.body_names)
+    context.findings.contradicted_outputs = contradicted
+    return PassResult(modified=True, summary="shapes saved")
 
 
 def _sharpen(output: ValueInfoProto, found: Type, overridden: bool) -> bool:
     """Give free dimensions their proven sizes. Returns False if a declared size is not the real one."""
     declared = Type.from_proto(output.type)
-    if declared.other or not found.element:
+    if declared.other or not found.dtype:
         return True
-    if declared.shape is None or not declared.element:
+    if declared.shape is None or not declared.dtype:
         output.type.tensor_type.CopyFrom(found.to_proto().tensor_type)
         return True
     if found.shape is None:
@@ -58,9 +61,9 @@ def _sharpen(output: ValueInfoProto, found: Type, overridden: bool) -> bool:
     return agrees
 
 
-def _order_initializers(projection: Projection) -> None:
+def _order_initializers(analysis: Analysis) -> None:
     """By first use, so that a second run writes the same bytes."""
-    reads = dict.fromkeys(value.name for step in projection.steps for value in step.reads)
+    reads = dict.fromkeys(value.name for node in analysis.nodes for value in node.reads)
     places = {name: place for place, name in enumerate(reads)}
-    for graph in projection.graphs:
+    for graph in analysis.graphs:
         graph.initializer.sort(key=lambda tensor: (places.get(tensor.name, len(places)), tensor.name))

@@ -3,31 +3,48 @@
 from onnx import TensorProto
 
 from onnxsim_guard import logs
-from onnxsim_guard.model import scopes
-from onnxsim_guard.model.weights import is_external
-from onnxsim_guard.planning import ops
-from onnxsim_guard.planning.dataflow import Value
-from onnxsim_guard.planning.evaluation import evaluate
-from onnxsim_guard.planning.policy import Plan
+from onnxsim_guard.analysis.dataflow import Value
+from onnxsim_guard.ir import ops, scopes
+from onnxsim_guard.passes.context import Context
+from onnxsim_guard.passes.manager import UNCHANGED, PassResult, as_pass
+from onnxsim_guard.policy.explanation import explain_folds
+from onnxsim_guard.policy.overrides import Priority
+from onnxsim_guard.policy.plan import Plan
+from onnxsim_guard.storage.weights import is_external
 
 
-def fold(plan: Plan) -> bool:
-    """Returns False, and changes nothing, if a node would not run; the draft then knows which."""
-    draft = plan.projection.draft
-    values = plan.ledger.values_to_store()
+@as_pass(lambda options: not options.skip_constant_folding)
+def fold_constants(context: Context) -> PassResult:
+    plan, findings = context.plan, context.findings
+    if not plan.costs.removed:
+        return UNCHANGED
+    if not _store(context, plan):
+        return PassResult(modified=True, summary="a node does not run, so the plan must be made again")
+    context.budget = plan.budget
+    if any(cost.added > 0 for cost, _ in plan.folds):
+        findings.projected_size = plan.size
+    for node in plan.clearance.forced:
+        if (override := context.overrides.given(node)) and override.priority >= Priority.NAME:
+            findings.stored_by_name.update(value.name for value in node.outputs)
+    return PassResult.counting(len(plan.costs.removed), "nodes folded", explain_folds(plan))
+
+
+def _store(context: Context, plan: Plan) -> bool:
+    """Returns False, and changes nothing, if a node would not run; the evaluator then knows which."""
+    values = plan.costs.values_to_store()
     tensors = {value: tensor for value in values if (tensor := _relabelled(plan, value))}
-    for value, array in evaluate(draft, [value for value in values if value not in tensors]):
+    for value, array in context.evaluator.evaluate([value for value in values if value not in tensors]):
         if value.content is None:
             logs.progress.info("folding constants: %d of %d", len(tensors) + 1, len(values))
-        tensors[value] = draft.weights.tensor(array, value.name)
+        tensors[value] = context.weights.tensor(array, value.name)
         del array  # It may be gigabytes, and the next is computed before the loop would drop it.
     if len(tensors) < len(values):
         return False
     for value in values:
         value.graph.initializer.append(tensors[value])
-    gone = {id(step.node) for step in plan.ledger.removed}
-    for graph in plan.projection.graphs:
-        scopes.keep_only(graph.node, lambda node: id(node) not in gone)
+    gone = {id(node.proto) for node in plan.costs.removed}
+    for graph in plan.analysis.graphs:
+        scopes.keep_only(graph.node, lambda proto: id(proto) not in gone)
     return True
 
 
@@ -38,7 +55,7 @@ def _relabelled(plan: Plan, value: Value) -> TensorProto | None:
         origin = origin.producer.input(0)
     if origin.tensor is None or not is_external(origin.tensor) or origin.type.nbytes != value.type.nbytes:
         return None
-    weights = plan.projection.draft.weights
-    tensor = TensorProto(name=value.name, data_type=value.type.element, dims=value.type.static)
+    weights = plan.analysis.evaluator.weights
+    tensor = TensorProto(name=value.name, data_type=value.type.dtype, dims=value.type.static)
     weights.park(tensor, weights.span(origin.tensor))
     return tensor

@@ -1,39 +1,29 @@
-"""From the user's model to a draft: overrides applied, functions inlined, names unique."""
+"""From the user's model to a context: overrides applied, functions inlined, names unique."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from onnx import GraphProto, ModelProto
 
-from onnx import GraphProto, ModelProto, ValueInfoProto
-
-from onnxsim_guard.model import scopes
-from onnxsim_guard.model.draft import Draft, copy_of
-from onnxsim_guard.model.weights import Weights
+from onnxsim_guard.analysis import saved_shapes
+from onnxsim_guard.analysis.sweep import Premises
+from onnxsim_guard.ir import naming, scopes
+from onnxsim_guard.ir.scopes import copy_of
 from onnxsim_guard.options import Options
-from onnxsim_guard.passes import constants, naming, overrides
-from onnxsim_guard.passes.inline import inline_functions
+from onnxsim_guard.options.switches import Switches
+from onnxsim_guard.passes import constants, signature
+from onnxsim_guard.passes.context import Context, Declared, Findings
+from onnxsim_guard.passes.functions import inline_functions
 from onnxsim_guard.passes.repair import repair
-from onnxsim_guard.planning import saved_shapes
+from onnxsim_guard.policy.budget import Budget
+from onnxsim_guard.policy.overrides import Overrides
+from onnxsim_guard.storage.weights import Weights
 
 
-@dataclass(frozen=True)
-class Prepared:
-    draft: Draft
-    # The inputs and outputs that the result must declare.
-    inputs: list[ValueInfoProto]
-    outputs: list[ValueInfoProto]
-    # For each node that had to be renamed, its name in the input.
-    former_names: Mapping[str, str]
-    body_names: naming.BodyNames
-    repairs: list[str]
-
-
-def prepare(original: ModelProto, weights: Weights, options: Options) -> Prepared:
+def prepare(original: ModelProto, weights: Weights, options: Options, budget: Budget) -> Context:
     model = copy_of(original)
     repairs = repair(model)
     if options.inline_functions and model.functions:
         model = inline_functions(model)
     graph = model.graph
-    overrides.apply(model, options)
+    signature.apply(model, options)
     declared = GraphProto(input=graph.input, output=graph.output)
 
     former_names = naming.name_nodes(graph)
@@ -51,9 +41,18 @@ def prepare(original: ModelProto, weights: Weights, options: Options) -> Prepare
         for entry in note.quant_parameter_tensor_names
     )
     protected = frozenset(entry.value for entry in parameters) | _read_by_training(model)
-    draft = Draft(model, weights, options, variables, protected, saved_shapes.look_current(graph, variables))
-    constants.lift(draft)
-    return Prepared(draft, list(declared.input), list(declared.output), former_names, body_names, repairs)
+    context = Context(
+        model,
+        weights,
+        Switches(options),
+        Premises(variables, protected, saved_shapes.look_current(graph, variables)),
+        Overrides(options, former_names),
+        budget,
+        Declared(model, list(declared.input), list(declared.output), body_names),
+        Findings(warnings=repairs),
+    )
+    constants.lift(context)
+    return context
 
 
 def _variables(model: ModelProto, graphs: list[GraphProto], options: Options) -> frozenset[str]:

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 from onnx import FunctionProto, ModelProto, NodeProto, TensorProto, defs
 
-from onnxsim_guard.model import scopes
-from onnxsim_guard.model.runtime import newest_opset
+from onnxsim_guard.analysis.runtime import newest_opset
+from onnxsim_guard.ir import scopes
 
 _FIRST_IR_WITH_OPSETS = 3
 # The IR version that brought each element type, by the start of its name. The first match counts.
@@ -43,8 +43,8 @@ def repair(model: ModelProto) -> list[str]:
     return list(dict.fromkeys(notes))
 
 
-def first_ir_with(elements: Iterable[int]) -> int:
-    names = (TensorProto.DataType.Name(element) for element in set(elements))
+def first_ir_with(dtypes: Iterable[int]) -> int:
+    names = (TensorProto.DataType.Name(dtype) for dtype in set(dtypes))
     return max(
         (next((ir for start, ir in _FIRST_IR.items() if name.startswith(start)), 0) for name in names), default=0
     )

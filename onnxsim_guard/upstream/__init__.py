@@ -1,1 +1,1 @@
-"""The only code that imports onnxsim."""
+"""All about onnxsim: what it gets to see, its quirks, and its private names. Nothing else imports it."""

@@ -7,9 +7,9 @@ from typing import Any
 import onnxsim
 from onnx import ModelProto
 
-from onnxsim_guard.errors import GuardError, first_line
-from onnxsim_guard.options import ONNXSIM_FOLDING, ONNXSIM_INFERENCE, Options
-from onnxsim_guard.planning.orders import nearest
+from onnxsim_guard.errors import GuardError, first_line, nearest
+from onnxsim_guard.options import Options
+from onnxsim_guard.options.switches import ONNXSIM_FOLDING, ONNXSIM_INFERENCE, Switches
 from onnxsim_guard.upstream import internals, tripwire
 
 # Taken now, because `patch` replaces the one in the package.
@@ -30,30 +30,26 @@ def check_options(options: Options) -> None:
     if options.gemm_fusion_backend not in _GEMM_BACKENDS:
         raise GuardError(f"gemm_fusion_backend is {options.gemm_fusion_backend!r}; use one of {_GEMM_BACKENDS}")
     for name in options.extra_optimizers:
-        known = internals.default_passes() + internals.optional_passes()
-        if name not in known:
+        if name not in (known := known_passes()):
             raise GuardError(f"--enable-optimization: onnxsim has no pass {name!r}{nearest(name, known)}")
 
 
-def unknown_skips(options: Options) -> list[str]:
-    known = internals.default_passes() + internals.optional_passes() if options.skipped_optimizers else []
-    unknown = sorted(options.skipped_optimizers.difference(known))
-    return [f"--skip-optimization {name!r} matches no pass{nearest(name, known)}" for name in unknown]
+def known_passes() -> list[str]:
+    return internals.default_passes() + internals.optional_passes()
 
 
-def active_passes(options: Options) -> list[str]:
-    return [
-        name for name in dict.fromkeys([*internals.default_passes(), *options.extra_optimizers]) if options.runs(name)
-    ]
+def active_passes(switches: Switches) -> list[str]:
+    return list(filter(switches.runs, dict.fromkeys([*internals.default_passes(), *switches.options.extra_optimizers])))
 
 
-def arguments_for(options: Options, also_skipped: Iterable[str], profiled: bool) -> dict[str, Any]:
+def arguments_for(switches: Switches, also_skipped: Iterable[str], profiled: bool) -> dict[str, Any]:
+    options = switches.options
     arguments = {
         "perform_optimization": options.perform_optimization,
-        "skipped_optimizers": sorted({*options.skipped_optimizers, *options.left_out, *also_skipped}),
+        "skipped_optimizers": sorted({*options.skipped_optimizers, *switches.left_out, *also_skipped}),
         "extra_optimizers": list(options.extra_optimizers) or None,
-        "skip_constant_folding": options.skip_constant_folding or ONNXSIM_FOLDING in options.left_out,
-        "skip_shape_inference": options.skip_shape_inference or ONNXSIM_INFERENCE in options.left_out,
+        "skip_constant_folding": not switches.folds or ONNXSIM_FOLDING in switches.left_out,
+        "skip_shape_inference": options.skip_shape_inference or ONNXSIM_INFERENCE in switches.left_out,
         "custom_rewriter": options.custom_rewriter,
         "function_rewrite_rules": options.function_rewrite_rules,
         "providers": options.providers,

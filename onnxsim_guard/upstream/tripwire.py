@@ -6,7 +6,7 @@ stopped here stays an ordinary node with constant inputs, which the next plan de
 
 from onnx import ModelProto, TensorProto, shape_inference
 
-from onnxsim_guard.model.types import UNKNOWN, Type
+from onnxsim_guard.ir.types import UNKNOWN, Type
 
 ALWAYS_ALLOWED_BYTES = 512
 _LONGEST_SETTING_BYTES = 4096

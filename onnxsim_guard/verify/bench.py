@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import onnxruntime as ort
 
+from onnxsim_guard.analysis.runtime import RunError, Session, session_options
 from onnxsim_guard.errors import GuardError, explained
-from onnxsim_guard.model.runtime import RunError, Session, session_options
 from onnxsim_guard.options import Options
 from onnxsim_guard.verify.difference import Difference, Tolerance, difference
 from onnxsim_guard.verify.inputs import InputMaker, styles

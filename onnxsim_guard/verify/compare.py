@@ -6,31 +6,30 @@ from functools import cached_property, partial
 from pathlib import Path
 
 from onnxsim_guard import logs
-from onnxsim_guard.errors import CrashError, GuardError, WorkError
-from onnxsim_guard.model import formats
-from onnxsim_guard.model.draft import Draft, copy_of
-from onnxsim_guard.model.reading import Source
-from onnxsim_guard.model.writing import save_scratch
+from onnxsim_guard.analysis.dataflow import Value
+from onnxsim_guard.analysis.sweep import Analysis
+from onnxsim_guard.errors import CrashError, GuardError, WorkError, nearest
+from onnxsim_guard.ir import naming
+from onnxsim_guard.ir.scopes import copy_of
 from onnxsim_guard.options import Options
-from onnxsim_guard.passes import naming, overrides
-from onnxsim_guard.planning.dataflow import Value
-from onnxsim_guard.planning.orders import nearest
-from onnxsim_guard.planning.projection import Projection
+from onnxsim_guard.passes import signature
+from onnxsim_guard.passes.context import Context
 from onnxsim_guard.report import Check, Verdict
+from onnxsim_guard.storage import formats
+from onnxsim_guard.storage.reading import Source
+from onnxsim_guard.storage.writing import save_scratch
 from onnxsim_guard.verify.bench import Bench
 from onnxsim_guard.verify.difference import Difference
 from onnxsim_guard.verify.inputs import InputMaker
 from onnxsim_guard.workers.calls import run_native
 
 
-def random_outputs(projection: Projection) -> tuple[str, ...]:
+def random_outputs(analysis: Analysis) -> tuple[str, ...]:
     tainted: set[Value] = set()
-    for step in projection.steps:
-        if step.random or not tainted.isdisjoint(step.sources):
-            tainted.update(step.outputs)
-    return tuple(
-        value.name for value in projection.draft.model.graph.output if projection.values[value.name] in tainted
-    )
+    for node in analysis.nodes:
+        if node.random or not tainted.isdisjoint(node.sources):
+            tainted.update(node.outputs)
+    return tuple(value.name for value in analysis.model.graph.output if analysis.values[value.name] in tainted)
 
 
 class Comparer:
@@ -39,17 +38,17 @@ class Comparer:
     def __init__(self, source: Source, options: Options, scratch: Path, random: tuple[str, ...]) -> None:
         self._source, self._options, self._scratch, self._random = source, options, scratch, random
         self._reference = copy_of(source.model)
-        overrides.apply(self._reference, options)
+        signature.apply(self._reference, options)
         inputs = [value.name for value in self._reference.graph.input]
         for name in sorted(set(options.input_data or ()).difference(inputs)):
             raise GuardError(f"--input-data-path: the model has no input {name!r}{nearest(name, inputs)}")
         self._bench = Bench(options, scratch, InputMaker(self._reference.graph, options), random)
         self._differences: dict[bytes | None, Difference | None] = {}
 
-    def check(self, result: Draft) -> Check:
+    def check(self, result: Context) -> tuple[Check, Difference | None]:
         if len(self._random) == len(self._reference.graph.output):
             return self._verdict(Verdict.UNCHECKED, "every output is random")
-        if result.redeclared:
+        if result.findings.redeclared:
             return self._verdict(Verdict.UNCHECKED, "a pass that you chose changed the inputs or outputs")
         if self._why_unchecked:
             return self._verdict(Verdict.UNCHECKED, self._why_unchecked)
@@ -63,12 +62,12 @@ class Comparer:
             for file in self._scratch.glob("result.onnx*"):
                 file.unlink()
         if difference:
-            return self._verdict(Verdict.DIFFERENT, difference.description)
+            return self._verdict(Verdict.DIFFERENT, difference.description, difference)
         count = self._options.check_n
         return self._verdict(Verdict.SAME, f"the outputs match on {count} test input{'s' * (count != 1)}")
 
     def _difference_of(self, path: Path) -> Difference | None:
-        """Most steps of a bisection give a model that was already compared. A run with no fault hashes nothing."""
+        """Most nodes of a bisection give a model that was already compared. A run with no fault hashes nothing."""
         digest = _digest(path) if self._differences else None
         if digest in self._differences:
             return self._differences[digest]
@@ -80,8 +79,10 @@ class Comparer:
             self._differences[digest or _digest(path)] = difference
         return difference
 
-    def _verdict(self, verdict: Verdict, detail: str) -> Check:
-        return Check(verdict, detail, self._random)
+    def _verdict(
+        self, verdict: Verdict, detail: str, difference: Difference | None = None
+    ) -> tuple[Check, Difference | None]:
+        return Check(verdict, detail, self._random), difference
 
     @cached_property
     def _why_unchecked(self) -> str | None:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from onnx import ModelProto, ValueInfoProto, checker, shape_inference
 
 from onnxsim_guard.errors import first_line
-from onnxsim_guard.model.types import Dim, Type
+from onnxsim_guard.ir.types import Dim, Type
 
 Declarations = Sequence[ValueInfoProto]
 
@@ -16,7 +16,7 @@ def renamed_or_retyped(kind: str, before: Declarations, after: Declarations) -> 
         return f"the {kind}s changed from {names} to {[value.name for value in after]}"
     for old, new in zip(before, after, strict=True):
         was, now = Type.from_proto(old.type), Type.from_proto(new.type)
-        if was.element and now.element and was.element != now.element:
+        if was.dtype and now.dtype and was.dtype != now.dtype:
             return f"{kind} {old.name!r} changed its element type"
     return None
 

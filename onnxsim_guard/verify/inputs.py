@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from onnx import GraphProto, TensorProto, TypeProto
 
-from onnxsim_guard.model.runtime import RunError
-from onnxsim_guard.model.types import Type, dtype_of
+from onnxsim_guard.analysis.runtime import RunError
+from onnxsim_guard.ir.types import Type, to_numpy
 from onnxsim_guard.options import Options
-from onnxsim_guard.passes.overrides import named_shapes
+from onnxsim_guard.passes.signature import named_shapes
 from onnxsim_guard.sizes import GIB, format_size
 
 _LARGEST_INPUT = 4 * GIB
@@ -53,29 +53,29 @@ class InputMaker:
                 continue
             type_, is_sequence = _tensor_type(value.name, value.type)
             shape = _shape(type_, self._shapes.get(value.name, ()), sizes, style)
-            if (size := Type(type_.element, shape).nbytes or 0) > _LARGEST_INPUT:
+            if (size := Type(type_.dtype, shape).nbytes or 0) > _LARGEST_INPUT:
                 raise RunError(f"input {value.name!r} would take {format_size(size)}")
-            arrays = [self._array(type_.element, shape, style, generator, trial) for _ in range(1 + is_sequence)]
+            arrays = [self._array(type_.dtype, shape, style, generator, trial) for _ in range(1 + is_sequence)]
             feeds[value.name] = arrays if is_sequence else arrays[0]
         return feeds
 
     def _array(
-        self, element: int, shape: tuple[int, ...], style: Style, generator: np.random.Generator, trial: int
+        self, dtype: int, shape: tuple[int, ...], style: Style, generator: np.random.Generator, trial: int
     ) -> np.ndarray:
-        dtype, count = dtype_of(element), int(np.prod(shape))
+        stored_as, count = to_numpy(dtype), int(np.prod(shape))
         values: np.ndarray
         if self._fill != "random":
             values = np.arange(count) if self._fill == "arange" else np.full(count, self._fill == "ones", np.uint8)
-        elif element == TensorProto.BOOL and count == 1:
+        elif dtype == TensorProto.BOOL and count == 1:
             values = np.array([trial % 2 == 0])  # So that two trials take both branches of an If.
-        elif element == TensorProto.BOOL:
+        elif dtype == TensorProto.BOOL:
             values = generator.random(count) < 0.5
-        elif "int" in dtype.name or element == TensorProto.STRING:
+        elif "int" in stored_as.name or dtype == TensorProto.STRING:
             values = generator.integers(style.integers.start, style.integers.stop, count)
         else:
             values = generator.random(count, np.float32)
         return (
-            (values.astype(str) if element == TensorProto.STRING else values).astype(dtype, copy=False).reshape(shape)
+            (values.astype(str) if dtype == TensorProto.STRING else values).astype(stored_as, copy=False).reshape(shape)
         )
 
 
@@ -85,7 +85,7 @@ def _tensor_type(name: str, proto: TypeProto) -> tuple[Type, bool]:
         return _tensor_type(name, proto.optional_type.elem_type)
     is_sequence = proto.HasField("sequence_type")
     type_ = Type.from_proto(proto.sequence_type.elem_type if is_sequence else proto)
-    if not type_.element:
+    if not type_.dtype:
         raise RunError(f"no test data can be made for input {name!r}")
     return type_, is_sequence
 

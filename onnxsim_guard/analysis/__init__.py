@@ -1,0 +1,1 @@
+"""Each value's type, shape and content. Nothing here edits a model."""

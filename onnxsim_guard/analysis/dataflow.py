@@ -1,0 +1,89 @@
+"""A model as values and nodes that point at each other, across all its scopes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+import numpy as np
+from onnx import GraphProto, NodeProto, TensorProto
+
+from onnxsim_guard.ir.types import Type
+
+
+@dataclass(slots=True, eq=False)
+class Value:
+    name: str
+    type: Type
+    graph: GraphProto
+    producer: Node | None = None
+    # The initializer, if the value is stored.
+    tensor: TensorProto | None = None
+    constant: bool = False
+    # The elements, if there are few and they have been worked out.
+    content: np.ndarray | None = None
+    # The largest tensor on the way to this one. None if there is no known way to compute it.
+    peak: int | None = None
+    # Needed even if no node reads it.
+    exported: bool = False
+    consumers: list[Node] = field(default_factory=list)
+    # For constant strings, whose type does not tell their size: the longest one, and all of them.
+    longest_string: int = 0
+    string_bytes: int = 0
+
+    @property
+    def nbytes(self) -> int:
+        return self.string_bytes or self.type.nbytes or 0
+
+    @property
+    def is_stored_constant(self) -> bool:
+        return self.constant and self.tensor is not None
+
+
+@dataclass(slots=True, eq=False)
+class Node:
+    proto: NodeProto
+    op: str
+    graph: GraphProto
+    depth: int
+    # By position, with None for an omitted input.
+    inputs: list[Value | None]
+    # Each value once, those that the node's bodies read included.
+    reads: list[Value]
+    outputs: list[Value] = field(default_factory=list)
+    has_bodies: bool = False
+    random: bool = False
+    constant: bool = False
+    # The result follows from an input's shape, whatever that input holds.
+    from_shape: bool = False
+    # A size of the result is left blank, because inference and onnxruntime disagree on it.
+    disputed: bool = False
+
+    @property
+    def name(self) -> str:
+        return self.proto.name or (self.outputs[0].name if self.outputs else self.op)
+
+    @property
+    def sources(self) -> list[Value]:
+        """The values whose elements the result depends on."""
+        return [] if self.from_shape else self.reads
+
+    @property
+    def output(self) -> Value:
+        return self.outputs[0]
+
+    @property
+    def output_bytes(self) -> int:
+        return sum(value.nbytes for value in self.outputs)
+
+    @property
+    def is_sized(self) -> bool:
+        return all(value.type.nbytes is not None for value in self.outputs)
+
+    def input(self, position: int) -> Value:
+        value = self.inputs[position]
+        if value is None:
+            raise IndexError(position)
+        return value
+
+    def has_input(self, position: int) -> bool:
+        return position < len(self.inputs) and self.inputs[position] is not None

@@ -1,0 +1,85 @@
+"""The types of one node's outputs, by ONNX's own rules."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from onnx import ModelProto, NodeProto, checker, defs, helper, numpy_helper, shape_inference
+
+from onnxsim_guard.analysis.runtime import lone_node_model
+from onnxsim_guard.ir import scopes
+from onnxsim_guard.ir.types import UNKNOWN, Dim, Type
+
+_INFERENCE_ERRORS = (shape_inference.InferenceError, checker.ValidationError, RuntimeError, ValueError, IndexError)
+
+
+def is_made_up(dim: Dim) -> bool:
+    """Inference invents these names afresh on each run, so old ones collide with new ones."""
+    return isinstance(dim, str) and dim.startswith("unk__")
+
+
+class Inference:
+    def __init__(self, model: ModelProto) -> None:
+        self._model = model
+        self._opsets = scopes.opsets(model)
+        self.opset = self._opsets.get("", 0)
+        self._imports = [helper.make_opsetid(*entry) for entry in self._opsets.items()]
+        self._schemas: dict[str, defs.OpSchema | None] = {}
+
+    @cached_property
+    def functions(self) -> frozenset[str]:
+        """The ops that the model defines itself."""
+        return frozenset(scopes.op_of(NodeProto(domain=f.domain, op_type=f.name)) for f in self._model.functions)
+
+    def schema(self, node: NodeProto, op: str) -> defs.OpSchema | None:
+        if op not in self._schemas:
+            domain = scopes.domain_of(node)
+            try:
+                self._schemas[op] = defs.get_schema(node.op_type, self._opsets.get(domain, 0), domain)
+            except (defs.SchemaError, TypeError):
+                self._schemas[op] = None
+        return self._schemas[op]
+
+    def is_standard(self, node: NodeProto, op: str) -> bool:
+        schema = self.schema(node, op)
+        return schema is not None and schema.domain in ("", "ai.onnx.ml")
+
+    def is_plain(self, node: NodeProto, op: str) -> bool:
+        """A standard op whose schema promises one result for the same inputs."""
+        schema: Any = self.schema(node, op)  # onnx's stubs lack the property.
+        return self.is_standard(node, op) and schema.node_determinism == defs.OpSchema.NodeDeterminism.Deterministic
+
+    def outputs(
+        self, node: NodeProto, op: str, types: Mapping[str, Type], contents: Mapping[str, np.ndarray]
+    ) -> tuple[Type, ...] | None:
+        """A type for each named output, or None if inference fails or knows no such op."""
+        schema = self.schema(node, op)
+        if UNKNOWN in types.values() or (schema is None and op not in self.functions):
+            return None
+        if op == "Range":  # Runtimes take vectors of one element for its scalars, and ONNX's own functions pass them.
+            types = {name: Type(type_.dtype, ()) if type_.elements == 1 else type_ for name, type_ in types.items()}
+            contents = {name: array.reshape(()) if array.size == 1 else array for name, array in contents.items()}
+        try:
+            if schema is not None and schema.has_type_and_shape_inference_function:
+                protos = {name: type_.to_proto() for name, type_ in types.items()}
+                tensors = {name: numpy_helper.from_array(array) for name, array in contents.items()}
+                inferred = shape_inference.infer_node_outputs(schema, node, protos, tensors, None, self._imports)
+                found = {name: Type.from_proto(proto) for name, proto in inferred.items()}
+            else:
+                found = self._through_function(node, types, contents)
+        except _INFERENCE_ERRORS:
+            return None
+        return tuple(found.get(name, UNKNOWN) for name in node.output if name)
+
+    def _through_function(
+        self, node: NodeProto, types: Mapping[str, Type], contents: Mapping[str, np.ndarray]
+    ) -> dict[str, Type]:
+        model = lone_node_model(self._model, node, types)
+        model.graph.initializer.extend(numpy_helper.from_array(array, name) for name, array in contents.items())
+        given = {dim for type_ in types.values() for dim in type_.shape or ()}
+        outputs = shape_inference.infer_shapes(model, data_prop=True).graph.output
+        return {
+            value.name: Type.from_proto(value.type).keeping_dims(lambda dim: dim in given or not is_made_up(dim))
+            for value in outputs
+        }

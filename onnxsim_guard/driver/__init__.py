@@ -1,0 +1,1 @@
+"""One model from input to output: load, try, verify, save, report."""

@@ -1,0 +1,60 @@
+"""What can be wrong with one attempt's result."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from onnx import ModelProto
+
+from onnxsim_guard.passes.context import Context
+from onnxsim_guard.policy.accounts import bookkeeping_bytes
+from onnxsim_guard.policy.budget import Budget
+from onnxsim_guard.sizes import KIB, format_size
+from onnxsim_guard.storage.encoding import encode
+from onnxsim_guard.verify import contract
+from onnxsim_guard.verify.difference import Difference
+
+# Shape arithmetic, and the small operands that fusions add, are allowed on any budget.
+_TOLERATED_GROWTH = KIB
+
+
+class Kind(Enum):
+    CRASH = auto()
+    FAILURE = auto()
+    BREACH = auto()
+    DIFFERENCE = auto()
+    GROWTH = auto()
+
+
+@dataclass(frozen=True)
+class Fault:
+    kind: Kind
+    description: str
+    difference: Difference | None = None
+
+    @property
+    def is_fatal(self) -> bool:
+        """Whether it leaves no result that is fit to hand over, even with a warning."""
+        return self.kind in (Kind.CRASH, Kind.FAILURE, Kind.BREACH)
+
+
+def breach(original: ModelProto, context: Context, *, full: bool) -> Fault | None:
+    """A wrong declaration, or a graph that never fitted the new shapes, is not the result's fault."""
+    overridden, declared = bool(context.options.overwrite_input_shapes), context.declared
+    found = None
+    if not context.findings.redeclared:
+        found = contract.signature_breach(declared.inputs, declared.outputs, context.model, overridden)
+    is_excused = overridden or bool(context.findings.contradicted_outputs)
+    found = found or contract.validity_breach(original, context.model, full=full and not is_excused)
+    return Fault(Kind.BREACH, found) if found else None
+
+
+def overgrowth(original: ModelProto, context: Context, size: int, at_start: Budget) -> Fault | None:
+    """Growth past the limit that no fold explains, such as a fusion's or an unrolled loop's."""
+    budget = context.budget
+    if size <= budget.limit:
+        return None
+    bookkeeping = bookkeeping_bytes(context.model) - bookkeeping_bytes(original)
+    content = encode(context.model, context.weights).size - max(bookkeeping, 0)
+    if content <= max(budget.limit, budget.input_size + at_start.ordered) + _TOLERATED_GROWTH:
+        return None
+    return Fault(Kind.GROWTH, f"the model grows to {format_size(size)}, past the limit of {format_size(budget.limit)}")

@@ -1,0 +1,157 @@
+"""One model from input to output: read, prepare, simplify, verify, save, report."""
+
+import tempfile
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+from onnxsim_guard import logs
+from onnxsim_guard.driver import faults
+from onnxsim_guard.driver.onnxruntime_rewrites import optimize_in_onnxruntime
+from onnxsim_guard.driver.recovery import Recovery
+from onnxsim_guard.driver.reporting import cautions, describe
+from onnxsim_guard.errors import GuardError, explained
+from onnxsim_guard.options import Options
+from onnxsim_guard.passes import manager
+from onnxsim_guard.passes.context import Context
+from onnxsim_guard.passes.dead_code import remove_dead_code
+from onnxsim_guard.passes.finish import finish
+from onnxsim_guard.passes.manager import Pass, Sequence
+from onnxsim_guard.passes.prepare import prepare
+from onnxsim_guard.passes.save_shapes import forget_shapes
+from onnxsim_guard.pipeline import rehearsal
+from onnxsim_guard.policy import accounts
+from onnxsim_guard.policy.budget import Budget
+from onnxsim_guard.policy.explanation import explain_folds
+from onnxsim_guard.report import Check, Report, Verdict
+from onnxsim_guard.storage.encoding import encode
+from onnxsim_guard.storage.links import is_stream, leads_to_blob
+from onnxsim_guard.storage.reading import ModelLike, read
+from onnxsim_guard.storage.staging import as_text, check_writable
+from onnxsim_guard.storage.weights import Weights
+from onnxsim_guard.storage.writing import Destination
+from onnxsim_guard.upstream import simplifier
+from onnxsim_guard.upstream.analyses import analyse_ranges, certify
+from onnxsim_guard.upstream.opset import convert_opset
+from onnxsim_guard.verify.compare import Comparer, random_outputs
+
+
+class Job:
+    """A context manager: the result's weights live in files that are closed when it ends."""
+
+    def __init__(self, model: ModelLike, options: Options, output: Path | None = None) -> None:
+        self.options = options
+        simplifier.check_options(options)
+        simplifier.import_schemas(options)
+        if output:
+            check_writable(output)
+        self._cleanup = ExitStack()
+        with ExitStack() as on_failure:
+            on_failure.push(self._cleanup)
+            self._load(model, output)
+            on_failure.pop_all()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._cleanup.close()
+
+    @cached_property
+    def scratch(self) -> Path:
+        with explained("make a scratch folder", "free some space, or set TMPDIR"):
+            return Path(self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="onnxsim-guard-")))
+
+    def _load(self, given: ModelLike, output: Path | None) -> None:
+        options = self.options
+        logs.progress.info("reading the model")
+        weights = Weights(output.absolute().parent if output and not is_stream(output) else None)
+        self._cleanup.callback(weights.close)
+        source = self.source = read(given, weights)
+        inline_limit = 0 if options.save_as_external_data else options.external_data_threshold
+        self._destination = Destination.choose(output, source, inline_limit) if output else None
+        model = optimize_in_onnxruntime(source, self.scratch) if options.onnxruntime_optimization else source.model
+        start = self._start = prepare(model, weights, options, Budget.of(options, source.size, source.external_bytes))
+        if manager.run(convert_opset, start):
+            manager.run(remove_dead_code, start)
+        if options.inline_functions or options.target_opset_version:  # The user asked for what these add.
+            start.budget = start.budget.with_ordered(encode(start.model, weights).size - source.size)
+
+    def plan(self) -> Report:
+        context = self._start.fork(self._start.switches, self._start.budget)
+        manager.run(rehearsal(), context)
+        context.findings.decisions += explain_folds(context.plan)
+        after = accounts.projected_snapshot(context.analysis, context.plan.costs)
+        return replace(describe(self.source, context, after, []), dry_run=True)
+
+    def run(self, follow_up: Pass | None = None) -> tuple[Context, Report]:
+        """`follow_up` may change the result after it is checked and before it is saved."""
+        comparer = self._comparer()
+        attempt, warnings = Recovery(self.source.model, self._start, self._measure, comparer).best_attempt()
+        context, size, check = attempt.result, attempt.size, attempt.check
+        assert context is not None
+        warnings += cautions(self.source, context)
+        if self.options.wants_analysis or follow_up:
+            if manager.run(analyse_ranges, context):
+                manager.run(Sequence(remove_dead_code, finish), context)
+            warnings += certify(self.source, context)
+            if follow_up:
+                manager.run(Sequence(follow_up, remove_dead_code), context)  # Quantizers leave the old weights behind.
+            size = self._measure(context)
+            check = self._verify_again(context, comparer, check, quantized=follow_up is not None)
+        elif (smaller := self._size_without_shapes(context, size)) is not None:
+            size = smaller
+            warnings.append("the saved shapes were dropped, since only that meets --max-size")
+        after = accounts.measured_snapshot(context.model, size)
+        return context, replace(describe(self.source, context, after, warnings), check=check)
+
+    def _verify_again(self, context: Context, comparer: Comparer | None, check: Check, *, quantized: bool) -> Check:
+        """The steps after the check may have rewritten the model."""
+        if breach := faults.breach(self.source.model, context, full=False):
+            raise GuardError(f"after the steps that follow simplification, {breach.description}; drop their flags")
+        if check.verdict is not Verdict.SAME or not comparer:
+            return check
+        if quantized:
+            return replace(check, detail=f"{check.detail}, before any quantizing")
+        if self.options.range_opt and (last := comparer.check(context)[0]).verdict is not Verdict.SAME:
+            detail = f"{check.detail} before range_opt; after it {last.detail}, on inputs that ignore declared ranges"
+            return replace(check, verdict=Verdict.UNCHECKED, detail=detail)
+        return check
+
+    def _comparer(self) -> Comparer | None:
+        if not self.options.check_n:
+            return None
+        return Comparer(self.source, self.options, self.scratch, random_outputs(self._start.analysis))
+
+    def _measure(self, context: Context) -> int:
+        return (self._destination.encode if self._destination else encode)(context.model, context.weights).size
+
+    def _size_without_shapes(self, context: Context, size: int) -> int | None:
+        """Drop the saved shapes if they are all that stands between the result and --max-size."""
+        max_size = self.options.max_size
+        if max_size is None or size <= max_size:
+            return None
+        bare = context.fork(context.switches, context.budget)
+        forget_shapes(bare.model.graph, context.findings.custom_outputs)
+        if (smaller := self._measure(bare)) > max_size:
+            return None
+        context.model.CopyFrom(bare.model)
+        return smaller
+
+    def save(self, context: Context, report: Report) -> Report:
+        if (destination := self._destination) is None:
+            return report
+        logs.progress.info("writing %s", destination.path)
+        warnings = report.warnings
+        if leads_to_blob(destination.path):
+            warnings += (
+                f"{destination.path} was a link to a shared blob; the link is now a file, and the blob is untouched",
+            )
+        side_file = destination.save(context.model, context.weights)
+        if side_file and side_file.name != f"{as_text(destination.path.name)}.data":
+            warnings += (f"another model uses {destination.path.name}.data, so the side file is {side_file.name}",)
+        return replace(
+            report, output=str(destination.path), side_file=str(side_file) if side_file else None, warnings=warnings
+        )

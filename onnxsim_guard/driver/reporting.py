@@ -1,0 +1,89 @@
+"""Putting a run's report together."""
+
+from collections import Counter
+from dataclasses import replace
+
+from onnxsim_guard.errors import nearest
+from onnxsim_guard.ir import scopes
+from onnxsim_guard.options.switches import label_of
+from onnxsim_guard.passes.context import Context
+from onnxsim_guard.pipeline import pipeline
+from onnxsim_guard.policy.accounts import measured_snapshot
+from onnxsim_guard.report import Action, Decision, Reason, Report, Snapshot
+from onnxsim_guard.storage.reading import Source
+from onnxsim_guard.verify import contract
+
+
+def describe(source: Source, context: Context, after: Snapshot, warnings: list[str]) -> Report:
+    options, findings = context.options, context.findings
+    decisions = findings.decisions
+    warnings = [*_misspellings(source, context), *warnings, *findings.warnings]
+    if any(decision.reason is Reason.DOWNCAST for decision in decisions):
+        warnings.append("--downcast-float64 is lossy: some float64 constants now have float32 precision")
+    return Report(
+        before=measured_snapshot(source.model, source.size),
+        after=after,
+        unguarded=_with_fusions(findings.unguarded or _before_shrinking(after, decisions), decisions),
+        decisions=tuple(decisions),
+        warnings=(*warnings, *_unobeyed(options.always_fold, decisions)),
+        skipped_steps=tuple(map(label_of, context.switches.left_out)),
+        unknown_shapes=tuple(findings.unknown_shapes),
+        shrinkable_bytes=findings.shrinkable_bytes,
+        max_size=options.max_size,
+        max_size_met=options.max_size is None or after.bytes <= options.max_size,
+        input=str(source.path) if source.path else None,
+    )
+
+
+def cautions(source: Source, context: Context) -> list[str]:
+    """What a user would not expect of the finished model."""
+    model, before = context.model, context.declared.model
+    warnings = [
+        f"output {name!r} is declared with a shape that the graph does not give it"
+        for name in context.findings.contradicted_outputs
+    ]
+    if model.ir_version > max(before.ir_version, 4):
+        warnings.append(f"raised the IR version to {model.ir_version}, the first that has all of the model's types")
+    if misfit := context.options.overwrite_input_shapes and contract.validity_breach(source.model, model, full=True):
+        warnings.append(f"the graph does not fit the shapes of --overwrite-input-shape: {misfit}")
+    added = scopes.opsets(model).keys() - scopes.opsets(before).keys()
+    if added and not context.switches.has_foreign_rewrites:
+        warnings.append(
+            f"onnxsim fused attention into {', '.join(sorted(added))} ops, which many converters lack "
+            "(--skip-optimization fuse_attention fuse_gqa prevents it)"
+        )
+    return warnings
+
+
+def _misspellings(source: Source, context: Context) -> list[str]:
+    skipped = context.options.skipped_optimizers
+    known = [step.name for step in pipeline().steps(context.options)] if skipped else []
+    unknown = sorted(skipped.difference(known))
+    return context.overrides.unmatched(context.declared.model, source.model) + [
+        f"--skip-optimization {name!r} matches no pass{nearest(name, known)}" for name in unknown
+    ]
+
+
+def _unobeyed(named: frozenset[str], decisions: list[Decision]) -> list[str]:
+    """A warning for each node that was ordered to fold and cannot."""
+    return [
+        f"--always-fold cannot fold {decision.node}: {decision.detail}"
+        for decision in decisions
+        if (decision.action is Action.LEFT or decision.reason is Reason.LARGE_INTERMEDIATE)
+        and (decision.reason is Reason.NOT_CONSTANT or decision.node in named or decision.op_type in named)
+    ]
+
+
+def _before_shrinking(after: Snapshot, decisions: list[Decision]) -> Snapshot:
+    saved = sum(decision.bytes or 0 for decision in decisions if decision.action is Action.SHRUNK)
+    return _plus(after, "(patterned constants)", -saved)
+
+
+def _with_fusions(snapshot: Snapshot, decisions: list[Decision]) -> Snapshot:
+    added = sum(decision.bytes or 0 for decision in decisions if decision.reason is Reason.FUSION_GROWTH)
+    return _plus(snapshot, "(fused copies)", added)
+
+
+def _plus(snapshot: Snapshot, label: str, size: int) -> Snapshot:
+    by_reader = Counter(snapshot.bytes_by_reader) + Counter({label: size})
+    return replace(snapshot, bytes=snapshot.bytes + size, bytes_by_reader=dict(by_reader.most_common()))

@@ -1,0 +1,1 @@
+"""Graphs, types and names: walking them, and building new nodes."""

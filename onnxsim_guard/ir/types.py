@@ -1,0 +1,122 @@
+"""The type of a value, as a small hashable tuple."""
+
+import math
+from collections.abc import Callable
+from functools import cache, lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from onnx import TensorProto, TypeProto, helper
+
+Dim = int | str | None
+Shape = tuple[Dim, ...]
+
+_PACKED_BITS = {"INT2": 2, "UINT2": 2, "INT4": 4, "UINT4": 4, "FLOAT4E2M1": 4, "FLOAT6E2M3": 6, "FLOAT6E3M2": 6}
+_GUESSED_STRING_BITS = 128
+DTYPES = frozenset(TensorProto.DataType.values()) - {TensorProto.UNDEFINED}
+
+
+@cache
+def dtype_bits(dtype: int) -> int:
+    if dtype == TensorProto.STRING:
+        return _GUESSED_STRING_BITS
+    return _PACKED_BITS.get(TensorProto.DataType.Name(dtype)) or 8 * to_numpy(dtype).itemsize
+
+
+def to_numpy(dtype: int) -> np.dtype[Any]:
+    return helper.tensor_dtype_to_np_dtype(dtype)
+
+
+@cache
+def from_numpy(dtype: np.dtype[Any]) -> int:
+    return int(helper.np_dtype_to_tensor_dtype(dtype))
+
+
+class Type(NamedTuple):
+    """A tensor's element type and shape, or a serialized TypeProto for any other kind of value."""
+
+    dtype: int = 0
+    shape: Shape | None = None
+    other: bytes = b""
+
+    @property
+    def static(self) -> tuple[int, ...] | None:
+        """The shape, if every dimension is a number."""
+        return _measure(self)[0]
+
+    @property
+    def elements(self) -> int | None:
+        return _measure(self)[1]
+
+    @property
+    def nbytes(self) -> int | None:
+        return _measure(self)[2]
+
+    def to_proto(self) -> TypeProto:
+        """A shared message: copy it, never edit it."""
+        return _to_proto(self)
+
+    @staticmethod
+    def from_proto(proto: TypeProto) -> "Type":
+        return _from_bytes(proto.SerializeToString())
+
+    @staticmethod
+    def of_tensor(tensor: TensorProto) -> "Type":
+        return Type(tensor.data_type, tuple(tensor.dims[:]))
+
+    @staticmethod
+    def of_array(array: np.ndarray) -> "Type":
+        return Type(from_numpy(array.dtype), array.shape)
+
+    def keeping_dims(self, keep: Callable[[Dim], bool]) -> "Type":
+        """This type with every other dimension blank."""
+        if self.shape is None:
+            return self
+        return Type(self.dtype, tuple(dim if keep(dim) else None for dim in self.shape))
+
+    def shared_with(self, other: "Type") -> "Type":
+        """What holds for a value that has one type or the other."""
+        if self == other:
+            return self
+        if self.shape is None or other.shape is None or len(self.shape) != len(other.shape):
+            return Type(self.dtype or other.dtype)
+        pairs = zip(self.shape, other.shape, strict=True)
+        return Type(self.dtype, tuple(a if a == b else None for a, b in pairs))
+
+
+UNKNOWN = Type()
+
+
+@lru_cache(maxsize=8192)
+def _measure(type_: Type) -> tuple[tuple[int, ...] | None, int | None, int | None]:
+    dims = tuple(dim for dim in type_.shape or () if isinstance(dim, int))
+    if type_.shape is None or len(dims) < len(type_.shape):
+        return None, None, None
+    count = math.prod(dims)
+    return dims, count, (count * dtype_bits(type_.dtype) + 7) // 8 if type_.dtype else None
+
+
+@lru_cache(maxsize=8192)
+def _to_proto(type_: Type) -> TypeProto:
+    if type_.other or type_ == UNKNOWN:
+        return TypeProto.FromString(type_.other)
+    return helper.make_tensor_type_proto(type_.dtype, type_.shape)
+
+
+@lru_cache(maxsize=8192)
+def _from_bytes(data: bytes) -> Type:
+    proto = TypeProto.FromString(data)
+    if not proto.HasField("tensor_type"):
+        return Type(other=data) if proto.WhichOneof("value") else UNKNOWN
+    tensor = proto.tensor_type
+    dtype = tensor.elem_type if tensor.elem_type in DTYPES else 0
+    if not tensor.HasField("shape"):
+        return Type(dtype)
+    return Type(dtype, tuple(map(_dim, tensor.shape.dim)))
+
+
+def _dim(dim: Any) -> Dim:
+    # Some exporters write a free dimension as -1 or "?".
+    if dim.HasField("dim_value"):
+        return int(dim.dim_value) if dim.dim_value >= 0 else None
+    return str(dim.dim_param) if dim.dim_param not in ("", "?") else None

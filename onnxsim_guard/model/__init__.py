@@ -1,1 +1,0 @@
-"""Walking, reading, running and writing models."""

@@ -1,0 +1,111 @@
+"""Everything that the user can ask for, carried as one frozen value."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from onnxsim_guard.errors import GuardError
+from onnxsim_guard.sizes import KIB, MIB, Growth
+
+if TYPE_CHECKING:
+    from onnx import NodeProto
+
+Shapes = Mapping[str | None, Sequence[int]]
+
+PRICE_PER_NODE = 256 * KIB
+DEFAULT_GROWTH = Growth(share=0.1, floor=MIB)
+INPUT_FILLS = ("random", "ones", "zeros", "arange")
+
+
+@dataclass(frozen=True)
+class Fold:
+    """A node that could be folded, as `should_fold` sees it. The nodes are copies."""
+
+    node: NodeProto
+    readers: tuple[NodeProto, ...]
+    output_bytes: int
+    added_bytes: int
+
+
+@dataclass(frozen=True)
+class Options:
+    # The policy.
+    max_size: int | None = None
+    max_growth: Growth = DEFAULT_GROWTH
+    tensor_size_threshold: int | None = None
+    never_fold: frozenset[str] = frozenset()
+    always_fold: frozenset[str] = frozenset()
+    allow_bloat: bool = False
+    should_fold: Callable[[Fold], bool | None] | None = None
+    narrow: bool = True
+    downcast_float64: bool = False
+    shrink: bool = False
+
+    # What is done to the model before it is projected.
+    overwrite_input_shapes: Shapes = field(default_factory=dict)
+    unused_output: frozenset[str] = frozenset()
+    mutable_initializer: bool = False
+    initializers_as_constants: bool = True
+    inline_functions: bool = False
+    target_opset_version: int | str | None = None
+    onnxruntime_optimization: bool = False
+
+    # How onnxsim simplifies.
+    perform_optimization: bool = True
+    skipped_optimizers: frozenset[str] = frozenset()
+    extra_optimizers: tuple[str, ...] = ()
+    skip_constant_folding: bool = False
+    skip_shape_inference: bool = False
+    include_subgraph: bool = False
+    import_custom_schemas: bool = True
+    custom_rewriter: Callable[[Any], Any] | None = None
+    function_rewrite_rules: Sequence[Any] | None = None
+    providers: Sequence[Any] | None = None
+    gemm_fusion_backend: str = "ort_cpu"
+    profile: str | None = None
+    ort_profile: str | None = None
+    merge_ort_profile: bool = False
+
+    # How the result is checked.
+    check_n: int = 0
+    test_input_shapes: Shapes = field(default_factory=dict)
+    input_data: Mapping[str, Any] | None = None
+    input_fill: str = "random"
+    custom_lib: str | None = None
+    check_rtol: float = 1e-4
+    check_atol: float = 1e-5
+    certify: bool | None = None
+    check_hazards: bool = False
+    check_gradients: bool = False
+    gradient_precision: str = "fp32"
+    range_opt: bool = False
+
+    # How it is stored.
+    external_data_threshold: int = 100 * MIB
+    save_as_external_data: bool = False
+
+    def __post_init__(self) -> None:
+        if both := self.always_fold & self.never_fold:
+            raise GuardError(f"{min(both)!r} is under both --always-fold and --never-fold; pick one")
+        if self.custom_rewriter and self.function_rewrite_rules:
+            raise GuardError("custom_rewriter and function_rewrite_rules cannot be combined; pass one")
+        if self.input_fill not in INPUT_FILLS:
+            raise GuardError(f"input_fill is {self.input_fill!r}; use one of {', '.join(INPUT_FILLS)}")
+        if self.check_n < 0:
+            raise GuardError(f"CHECK_N is {self.check_n}; give a count of test inputs, 0 or more")
+
+    def optimizes(self, *onnxsim_passes: str) -> bool:
+        """Whether the user wants optimization, and these passes. Skipping one also skips our pass for the same work."""
+        return self.perform_optimization and self.skipped_optimizers.isdisjoint(onnxsim_passes)
+
+    @property
+    def wants_analysis(self) -> bool:
+        return bool(self.certify or self.check_hazards or self.check_gradients or self.range_opt)
+
+    def fold_limit(self, nodes_removed: int) -> int:
+        """The most that one fold may add."""
+        if self.tensor_size_threshold is not None:
+            return self.tensor_size_threshold
+        return PRICE_PER_NODE * nodes_removed

@@ -1,0 +1,106 @@
+"""The model under work, and all that the passes share about it."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from onnx import ModelProto, ValueInfoProto
+
+from onnxsim_guard import logs
+from onnxsim_guard.analysis.dataflow import Node
+from onnxsim_guard.analysis.evaluation import Evaluator
+from onnxsim_guard.analysis.runtime import Kernels
+from onnxsim_guard.analysis.sweep import Analysis, Premises, analyse
+from onnxsim_guard.ir.builder import Builder
+from onnxsim_guard.ir.naming import BodyNames
+from onnxsim_guard.ir.scopes import copy_of
+from onnxsim_guard.options import Options
+from onnxsim_guard.options.switches import Switches
+from onnxsim_guard.policy.budget import Budget
+from onnxsim_guard.policy.explanation import explain_kept
+from onnxsim_guard.policy.overrides import Overrides
+from onnxsim_guard.policy.plan import Plan, make_plan
+from onnxsim_guard.report import Decision, Snapshot
+from onnxsim_guard.storage.weights import Weights
+
+
+@dataclass(frozen=True)
+class Declared:
+    """What the result owes the input, whatever the passes do."""
+
+    # The model as it was before the pipeline.
+    model: ModelProto
+    inputs: list[ValueInfoProto]
+    outputs: list[ValueInfoProto]
+    body_names: BodyNames
+
+
+@dataclass
+class Findings:
+    """What the passes have to tell the driver, and through it the user."""
+
+    decisions: list[Decision] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    unguarded: Snapshot | None = None
+    unknown_shapes: list[str] = field(default_factory=list)
+    shrinkable_bytes: int = 0
+    # Outputs of custom ops, whose shapes inference cannot find again.
+    custom_outputs: set[str] = field(default_factory=set)
+    contradicted_outputs: list[str] = field(default_factory=list)
+    # The size that the last fold that added bytes was projected to leave. None if none did.
+    projected_size: int | None = None
+    # Values that are stored because the user named their nodes.
+    stored_by_name: set[str] = field(default_factory=set)
+    # Whether a rewriter or pass of the user's choosing changed the inputs or outputs.
+    redeclared: bool = False
+
+
+@dataclass
+class Context:
+    """The model's nodes are sorted and named, and no two of its values share a name, in any scope.
+
+    `analysis`, `plan` and `kept` are worked out when they are asked for. The manager discards them after an edit.
+    """
+
+    model: ModelProto
+    weights: Weights
+    switches: Switches
+    premises: Premises
+    overrides: Overrides
+    budget: Budget
+    declared: Declared
+    findings: Findings = field(default_factory=Findings)
+    # Counts the edits, so that a pass can tell whether anything happened since it last ran.
+    revision: int = 0
+
+    @property
+    def options(self) -> Options:
+        return self.switches.options
+
+    @cached_property
+    def evaluator(self) -> Evaluator:
+        options = self.options
+        return Evaluator(self.weights, Kernels(self.model, self.weights, options.providers, options.ort_profile))
+
+    @cached_property
+    def analysis(self) -> Analysis:
+        logs.progress.info("working out shapes and constants")
+        return analyse(self.model, self.evaluator, self.premises)
+
+    @cached_property
+    def plan(self) -> Plan:
+        return make_plan(self.analysis, self.overrides, self.budget, folds=self.switches.folds)
+
+    @cached_property
+    def kept(self) -> dict[Node, Decision]:
+        """The constant nodes that the plan does not fold, and why."""
+        return explain_kept(self.plan)
+
+    def builder(self) -> Builder:
+        return Builder(self.model.graph, self.weights.tensor)
+
+    def fork(self, switches: Switches, budget: Budget) -> "Context":
+        """A copy for one attempt, which shares only what is known of constants and what the user has answered."""
+        findings = Findings(warnings=list(self.findings.warnings))
+        fork = replace(self, model=copy_of(self.model), switches=switches, budget=budget, findings=findings)
+        fork.evaluator.memo = self.evaluator.memo
+        return fork

@@ -1,0 +1,55 @@
+"""Saving what the analysis knows about each value's type and shape in the model."""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+from onnx import GraphProto, ValueInfoProto
+
+from onnxsim_guard.ir import scopes
+from onnxsim_guard.ir.types import Type
+from onnxsim_guard.passes.context import Context
+from onnxsim_guard.passes.repair import first_ir_with
+
+
+def save_shapes(context: Context, only: Collection[str] | None = None) -> None:
+    """Rewrite every graph's value_info and outputs, and each body's inputs. The analysis stays true."""
+    analysis = context.analysis
+    if analysis.is_saved and only is None:
+        return
+    analysis.is_saved, context.premises = only is None, replace(context.premises, trusts_shapes=True)
+    values, model = analysis.values, context.model
+    model.ir_version = max(model.ir_version, first_ir_with(value.type.dtype for value in values.values()))
+    annotated: dict[str, ValueInfoProto] = {}
+    outputs = set()
+    for graph in analysis.graphs:
+        is_body = graph is not analysis.graphs[0]
+        for declared in (*graph.output, *(graph.input if is_body else ())):
+            outputs.add(declared.name)
+            _declare(declared, values[declared.name].type, needs_rank=not is_body)
+        annotated |= {entry.name: entry for entry in graph.value_info if entry.doc_string or entry.metadata_props}
+        graph.ClearField("value_info")
+    computed = [value for node in analysis.nodes for value in node.outputs]
+    for value in computed + [
+        values[name] for name in sorted(annotated) if name in values and not values[name].producer
+    ]:
+        name, type_ = value.name, value.type
+        is_wanted = (type_.dtype or type_.other) and (only is None or name in only)
+        if name not in outputs and (is_wanted or name in annotated):
+            entry = value.graph.value_info.add(name=name)
+            if name in annotated:
+                entry.CopyFrom(annotated[name])
+            entry.type.CopyFrom(type_.to_proto())
+
+
+def forget_shapes(main: GraphProto, needed: Collection[str]) -> None:
+    for graph in scopes.graphs(main):
+        scopes.keep_only(graph.value_info, lambda entry: entry.name in needed)
+
+
+def _declare(declared: ValueInfoProto, type_: Type, needs_rank: bool) -> None:
+    old = Type.from_proto(declared.type)
+    if not type_.dtype or old == type_:
+        return
+    if type_.shape is None and needs_rank:
+        type_ = Type(type_.dtype, old.keeping_dims(lambda dim: False).shape)
+    declared.type.tensor_type.CopyFrom(type_.to_proto().tensor_type)

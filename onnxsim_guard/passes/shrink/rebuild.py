@@ -1,0 +1,111 @@
+"""--shrink: replacing large stored constants with the few nodes that rebuild them."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from onnx import TensorProto
+
+from onnxsim_guard import logs
+from onnxsim_guard.analysis.consumers import fits_int32, retyped_with
+from onnxsim_guard.analysis.dataflow import Value
+from onnxsim_guard.analysis.sweep import Analysis
+from onnxsim_guard.ir import scopes
+from onnxsim_guard.ir.builder import Builder
+from onnxsim_guard.passes.context import Context
+from onnxsim_guard.passes.manager import PassResult, as_pass
+from onnxsim_guard.passes.shrink.rules import least_remaining
+from onnxsim_guard.passes.shrink.samples import sample
+from onnxsim_guard.passes.shrink.search import NODE_BYTES, Recipe, Search
+from onnxsim_guard.passes.shrink.twins import Twins, rearrangements
+from onnxsim_guard.report import Action, Decision, Reason
+from onnxsim_guard.storage.weights import is_plain, stored_bytes
+
+
+@as_pass(lambda options: options.shrink)
+def shrink(context: Context) -> PassResult:
+    analysis, options = context.analysis, context.options
+    search = Search(context.evaluator.kernels, options.fold_limit(1), options.always_fold)
+    builder, decisions, replaced = context.builder(), [], set()
+    retyped: set[Value] = set()
+    for value, array, candidates in _large_constants(context):
+        if value.name in context.findings.stored_by_name or value.tensor is None:
+            continue
+        logs.progress.info("looking for patterns in %s", value.name)
+        with np.errstate(all="ignore"):
+            twin = _as_twin(analysis, search, array, [other for other in candidates if other not in retyped])
+            narrowed = None if twin or not options.narrow else _as_int32(analysis, value, array)
+            own = search.cheapest(array if narrowed is None else narrowed)
+        best = twin if twin and search.cost(twin) <= search.cost(own) else own
+        saved = stored_bytes(value.tensor) - best.nbytes
+        if best is array or saved <= 0:
+            continue
+        replaced.add(id(value.tensor))
+        if narrowed is not None:
+            retyped.add(value)
+        _emit(builder, value, best, value.name)
+        how = [] if narrowed is None else ["is stored as int32"]
+        how += [f"is rebuilt by {', '.join(best.ops)}"] if isinstance(best, Recipe) else []
+        decisions.append(Decision(value.name, "", Action.SHRUNK, Reason.PATTERN, -saved, f"it {' and '.join(how)}"))
+    for graph in analysis.graphs:
+        scopes.keep_only(graph.initializer, lambda tensor: id(tensor) not in replaced)
+    builder.splice()
+    return PassResult.counting(len(decisions), "rebuilt", decisions)
+
+
+def shrinkable_bytes(context: Context) -> int:
+    """About what `shrink` would save, from samples alone."""
+    analysis, price, total = context.analysis, context.options.fold_limit(1), 0
+    for _, array, candidates in _large_constants(context):
+        has_twin = any(any(rearrangements(_array(analysis, other), array)) for other in candidates)
+        with np.errstate(all="ignore"):
+            saved = array.nbytes - (0 if has_twin else least_remaining(array))
+        total += saved if saved > price else 0
+    return total
+
+
+def _large_constants(context: Context) -> Iterator[tuple[Value, np.ndarray, list[Value]]]:
+    """In order of first use, each with the earlier constants that it could be rebuilt from."""
+    analysis, twins, main = context.analysis, Twins(), context.model.graph
+    smallest = context.options.fold_limit(1) + NODE_BYTES
+    read = [value for node in analysis.nodes for value in node.inputs if value and value.tensor]
+    for value in dict.fromkeys(read + [analysis.values[output.name] for output in main.output]):
+        is_large = value.is_stored_constant and value.nbytes > smallest and value.name not in context.premises.protected
+        if is_large and is_plain(value.type.dtype) and value.type.dtype != TensorProto.COMPLEX128:
+            array = _array(analysis, value)
+            others = twins.candidates(value, array)
+            yield value, array, [other for other in others if other.graph is value.graph or other.graph is main]
+
+
+def _array(analysis: Analysis, value: Value) -> np.ndarray:
+    assert value.tensor is not None
+    return analysis.evaluator.weights.array(value.tensor, lazily=True)
+
+
+def _as_twin(analysis: Analysis, search: Search, array: np.ndarray, candidates: list[Value]) -> Recipe | None:
+    for other in candidates:
+        for chain in sorted(rearrangements(_array(analysis, other), array), key=len):
+            recipe: Recipe | str = other.name
+            for form, _ in chain:
+                recipe = Recipe(form.op, [recipe, *form.operands[1:]], form.attributes)
+            assert isinstance(recipe, Recipe)
+            if search.cost(recipe) < array.nbytes and all(search.rebuilds(form, result) for form, result in chain):
+                return recipe
+    return None
+
+
+def _as_int32(analysis: Analysis, value: Value, array: np.ndarray) -> np.ndarray | None:
+    """Indices need no Cast, where every reader takes int32."""
+    if array.dtype != np.int64 or not fits_int32(sample(array)):
+        return None
+    is_sound = retyped_with(analysis, value, TensorProto.INT32) is not None and fits_int32(array)
+    return array.astype(np.int32) if is_sound else None
+
+
+def _emit(builder: Builder, value: Value, part: np.ndarray | Recipe | str, name: str = "") -> str:
+    if isinstance(part, str):
+        return part
+    name = name or builder.fresh(f"{value.name}_part")
+    if isinstance(part, np.ndarray):
+        return builder.constant(value.graph, part, name)
+    inputs = [_emit(builder, value, operand) for operand in part.operands]
+    return builder.node(value.graph, part.op, inputs, name, **part.attributes)

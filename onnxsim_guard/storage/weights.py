@@ -1,0 +1,150 @@
+"""The bytes of a model's large tensors, kept outside its protobuf.
+
+Such a tensor is *parked*: it looks external, and its location is an index into a `Weights`.
+The protobuf that remains is cheap to copy, measure and check, whatever the model's size.
+"""
+
+import secrets
+import tempfile
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+from onnx import ModelProto, TensorProto, numpy_helper
+
+from onnxsim_guard.errors import explained
+from onnxsim_guard.ir import scopes
+from onnxsim_guard.ir.types import Type, dtype_bits, from_numpy, to_numpy
+from onnxsim_guard.sizes import KIB
+from onnxsim_guard.storage import tuning, wire
+from onnxsim_guard.storage.spans import MemorySpan, ScratchSpan, Span
+
+# The leading "#" tells the ONNX checker that no file is meant. No model can guess the rest.
+PARKED = f"#{secrets.token_hex(6)}:"
+_FLOAT_FIELDS = {4: "float_data", 10: "double_data"}
+_INTEGER_FIELDS = ("int32_data", "int64_data", "uint64_data")
+
+
+def is_external(tensor: TensorProto) -> bool:
+    return tensor.data_location == TensorProto.EXTERNAL
+
+
+def worth_parking(tensor: TensorProto, size: int) -> bool:
+    # Shape inference reads int64 vectors, and cannot follow a reference.
+    is_vector = tensor.data_type == TensorProto.INT64 and len(tensor.dims) == 1
+    return size >= (64 * KIB if is_vector else tuning.PARK_FROM)
+
+
+def is_plain(dtype: int) -> bool:
+    """Whether numpy lays out this type as ONNX does."""
+    return dtype != TensorProto.STRING and dtype_bits(dtype) >= 8
+
+
+def stored_bytes(tensor: TensorProto) -> int:
+    """What the tensor's data takes in a file."""
+    if tensor.HasField("raw_data") or is_external(tensor):
+        return Type.of_tensor(tensor).nbytes or 0
+    return tensor.ByteSize()
+
+
+def set_inline(tensor: TensorProto, data: bytes) -> None:
+    tensor.ClearField("external_data")
+    tensor.ClearField("data_location")
+    tensor.raw_data = data
+
+
+class Weights:
+    def __init__(self, scratch: Path | None = None) -> None:
+        self.scratch = scratch
+        self._spans: list[Span] = []
+        self._in_memory = 0
+        self._spill: IO[bytes] | None = None
+
+    def close(self) -> None:
+        if self._spill:
+            self._spill.close()
+
+    def park(self, tensor: TensorProto, span: Span) -> None:
+        """Give the tensor these bytes: by reference, unless they are few."""
+        if not worth_parking(tensor, span.size):
+            set_inline(tensor, span.read())
+            return
+        tensor.ClearField("raw_data")
+        tensor.ClearField("external_data")
+        tensor.data_location = TensorProto.EXTERNAL
+        tensor.external_data.add(key="location", value=f"{PARKED}{len(self._spans)}")
+        self._spans.append(span)
+
+    def keep(self, data: bytes | memoryview) -> Span:
+        """Take in new bytes. Past a few megabytes they go to a nameless scratch file."""
+        if len(data) < tuning.PARK_FROM or self._in_memory + len(data) <= tuning.KEPT_IN_MEMORY:
+            self._in_memory += len(data)
+            return MemorySpan.of(bytes(data))
+        folder = self.scratch or tempfile.gettempdir()
+        with explained(f"write scratch data in {folder}", "free some space there"):
+            spill = self._spill = self._spill or tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
+            offset = spill.tell()
+            spill.write(data)
+            spill.flush()
+        return ScratchSpan(spill, offset, len(data))
+
+    def holds(self, tensor: TensorProto) -> bool:
+        """Whether the tensor is parked here, as opposed to inline or in a side file."""
+        entries = tensor.external_data
+        return is_external(tensor) and len(entries) == 1 and str(entries[0].value).startswith(PARKED)
+
+    def span(self, tensor: TensorProto) -> Span:
+        if is_external(tensor):
+            return self._spans[int(tensor.external_data[0].value.removeprefix(PARKED))]
+        if tensor.HasField("raw_data"):
+            return MemorySpan.of(tensor.raw_data)
+        if tensor.data_type == TensorProto.STRING:
+            return MemorySpan.of(TensorProto(string_data=tensor.string_data).SerializeToString())
+        return MemorySpan.of(numpy_helper.from_array(numpy_helper.to_array(tensor)).raw_data)
+
+    def array(self, tensor: TensorProto, *, lazily: bool = False) -> np.ndarray:
+        """The tensor's values, read-only. A lazy array reads a file only where it is touched."""
+        if is_plain(tensor.data_type):
+            span = self.span(tensor)
+            buffer: Any = span.view() if lazily else span.read()
+            return np.frombuffer(buffer, to_numpy(tensor.data_type)).reshape(tensor.dims[:])
+        if is_external(tensor):
+            tensor = TensorProto(data_type=tensor.data_type, dims=tensor.dims, raw_data=self.span(tensor).read())
+        return numpy_helper.to_array(tensor)
+
+    def tensor(self, array: np.ndarray, name: str) -> TensorProto:
+        dtype = from_numpy(array.dtype)
+        if not is_plain(dtype):
+            tensor = numpy_helper.from_array(array, name)
+            self.adopt(tensor)
+            return tensor
+        tensor = TensorProto(name=name, data_type=dtype, dims=array.shape)
+        self.park(tensor, self.keep(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data))
+        return tensor
+
+    def adopt(self, tensor: TensorProto) -> None:
+        """Bring an inline tensor to raw form, and park it if it is large.
+
+        onnxsim compares typed data by value, and so takes -0.0 for 0.0.
+        """
+        if is_external(tensor) or tensor.data_type == TensorProto.STRING:
+            return
+        if tensor.HasField("raw_data"):
+            if worth_parking(tensor, stored_bytes(tensor)):
+                self.park(tensor, self.keep(tensor.raw_data))
+            return
+        typed = tensor.SerializeToString()
+        floats = [field for field in wire.fields(typed, 0, len(typed)) if field.number in _FLOAT_FIELDS]
+        # Floats are taken from the wire: a trip through Python would change some NaN payloads.
+        raw = typed[floats[0].payload : floats[0].end] if floats else self.span(tensor).read()
+        if len(raw) > max(len(typed), tuning.PARK_FROM):
+            return  # Small integers are shorter as they are.
+        for name in (*_FLOAT_FIELDS.values(), *_INTEGER_FIELDS):
+            tensor.ClearField(name)
+        self.park(tensor, self.keep(raw))
+
+    def load_into(self, model: ModelProto) -> None:
+        """Put the bytes back into the model's parked tensors."""
+        for tensor in scopes.tensors(model):
+            if is_external(tensor):
+                set_inline(tensor, self.span(tensor).read())

@@ -1,0 +1,130 @@
+"""Saving a model, and its side file, so that the pair on disk is whole at every moment."""
+
+import itertools
+import os
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property, partial
+from pathlib import Path
+
+from onnx import ModelProto
+
+from onnxsim_guard.errors import GuardError, explained
+from onnxsim_guard.sizes import PROTOBUF_LIMIT
+from onnxsim_guard.storage import formats
+from onnxsim_guard.storage.encoding import Encoded, Pieces, encode, to_bytes, write_pieces
+from onnxsim_guard.storage.links import entry, file_to_replace, is_stream, real
+from onnxsim_guard.storage.reading import Source, side_files_named_by
+from onnxsim_guard.storage.staging import Staging, as_text, check_writable
+from onnxsim_guard.storage.weights import Weights
+
+# For each side file in a folder, the models there that use it.
+Claims = Mapping[Path, set[Path]]
+
+
+@dataclass(frozen=True)
+class Destination:
+    """Where a model goes. Past `inline_limit` bytes, its weights go to `side_file`."""
+
+    path: Path
+    side_file: Path
+    inline_limit: int
+
+    @classmethod
+    def choose(cls, path: Path, source: Source, inline_limit: int, claims: Claims | None = None) -> "Destination":
+        """onnxsim's name for the side file, unless another model depends on the file of that name."""
+        if source.path and real(path) in source.side_files:
+            raise GuardError(f"{path} holds the weights of {source.path}; choose another output")
+        if is_stream(path):
+            return cls.for_stream(path)
+        stem = as_text(path.name)
+        names = itertools.chain([f"{stem}.data"], (f"{stem}.{n}.data" for n in itertools.count(1)))
+        side_file = next(side for side in map(path.with_name, names) if not _is_taken(side, path, source, claims))
+        return cls(path, side_file, min(inline_limit, PROTOBUF_LIMIT))
+
+    @classmethod
+    def for_stream(cls, path: Path) -> "Destination":
+        return cls(path, path.with_name("none"), PROTOBUF_LIMIT)
+
+    def encode(self, model: ModelProto, weights: Weights) -> Encoded:
+        inline = encode(model, weights)
+        return inline if inline.size <= self.inline_limit else encode(model, weights, self.side_file.name)
+
+    def save(self, model: ModelProto, weights: Weights) -> Path | None:
+        """Returns the side file, if one was written."""
+        encoded = self.encode(model, weights)
+        if is_stream(self.path):
+            self._stream(encoded)
+            return None
+        with Staging(self.path) as staging:
+            staged = self._stage_model(staging, encoded.model)
+            bridge = None
+            if encoded.side:
+                check_writable(self.side_file)
+                staged_side = staging.stage(partial(write_pieces, encoded.side), self.side_file)
+                if self.path.exists() and self.side_file.exists():
+                    bridge = self._step_off_side_file(staging, model, weights, encoded.side)
+                staging.commit(staged_side, self.side_file, mode_of=self._file)
+            staging.commit(staged, self._file)
+            if bridge:
+                bridge.unlink()
+            staging.sweep()
+        return self.side_file if encoded.side else None
+
+    @cached_property
+    def _file(self) -> Path:
+        return file_to_replace(self.path)
+
+    def _step_off_side_file(self, staging: Staging, model: ModelProto, weights: Weights, side: Pieces) -> Path:
+        """Two files cannot be replaced at once, so first commit the model on a side file of its own.
+
+        That file is a second copy, not a hard link, because onnx refuses hard-linked data.
+        """
+        bridge = staging.stage(partial(write_pieces, side), self.side_file)
+        bridged_model = self._stage_model(staging, encode(model, weights, bridge.name).model)
+        staging.keep(bridge)
+        staging.commit(bridged_model, self._file)
+        return bridge
+
+    def _stage_model(self, staging: Staging, pieces: Pieces) -> Path:
+        return staging.stage(partial(write_pieces, self._in_format(pieces)), self._file)
+
+    def _in_format(self, pieces: Pieces) -> Pieces:
+        if sum(map(len, pieces)) > PROTOBUF_LIMIT:
+            raise GuardError(f"cannot write {self.path}: even without its weights it passes 2 GiB; split the model")
+        if text_format := formats.text_format(self.path):
+            return [formats.print_text(ModelProto.FromString(to_bytes(pieces)), text_format)]
+        return pieces
+
+    def _stream(self, encoded: Encoded) -> None:
+        if encoded.side:
+            raise GuardError(f"cannot write {self.path}: the model needs a side file; give a regular file")
+        with explained(f"write {self.path}", "give a regular file"), self.path.open("wb") as file:
+            write_pieces(self._in_format(encoded.model), file)
+
+
+def save_scratch(model: ModelProto, weights: Weights, path: Path) -> Path:
+    """Write a private copy for another library to open."""
+    Destination(path, path.with_name(f"{path.name}.data"), inline_limit=0).save(model, weights)
+    return path
+
+
+def claims_in(folder: Path) -> Claims:
+    """A model may have any name, so every file that starts as one does is read."""
+    claims: defaultdict[Path, set[Path]] = defaultdict(set)
+    for path in filter(formats.may_be_model, folder.iterdir()):
+        for side_file in side_files_named_by(path):
+            claims[entry(side_file)].add(real(path))
+    return dict(claims)
+
+
+def _is_taken(side_file: Path, output: Path, source: Source, claims: Claims | None) -> bool:
+    if not os.path.lexists(side_file):
+        return False
+    replaced = file_to_replace(output)
+    in_place = source.path is not None and replaced in (entry(source.path), real(source.path))
+    if source.path and not in_place and real(side_file) in {*source.side_files, real(source.path)}:
+        return True
+    claims = claims_in(output.absolute().parent) if claims is None else claims
+    return bool(claims.get(entry(side_file), set()) - {replaced})

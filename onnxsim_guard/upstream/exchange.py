@@ -1,0 +1,143 @@
+"""One run of onnxsim, in a child process, on a copy of the model."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from onnx import GraphProto, ModelProto, helper
+
+from onnxsim_guard.analysis.dataflow import Node
+from onnxsim_guard.errors import GuardError
+from onnxsim_guard.ir import scopes
+from onnxsim_guard.ir.scopes import copy_of
+from onnxsim_guard.ir.types import Type
+from onnxsim_guard.options import Options
+from onnxsim_guard.passes import constants
+from onnxsim_guard.passes.context import Context
+from onnxsim_guard.passes.save_shapes import save_shapes
+from onnxsim_guard.sizes import MIB, PROTOBUF_LIMIT
+from onnxsim_guard.storage.decoding import decode_copy
+from onnxsim_guard.storage.spans import Span
+from onnxsim_guard.storage.weights import Weights, is_external, set_inline
+from onnxsim_guard.upstream import set_aside, simplifier
+from onnxsim_guard.upstream.marks import Marks
+from onnxsim_guard.upstream.pins import Pins
+from onnxsim_guard.upstream.pitfalls import would_be_damaged
+from onnxsim_guard.upstream.results import take_back
+from onnxsim_guard.upstream.set_aside import Aside
+from onnxsim_guard.workers.calls import run_native
+
+_ROOM_FOR_GRAPH = 64 * MIB
+
+
+def run_only(context: Context, *, needs_weights: bool, **arguments: Any) -> ModelProto:
+    """Have onnxsim do one thing and no simplifying. Returns its model, for the metadata."""
+    analysis = context.analysis
+    large = [] if needs_weights else set_aside.large_weights(analysis)
+    aside = set_aside.hide_only(context, (value.name for value in large))
+    marked = [node for node in analysis.nodes if would_be_damaged(analysis, node)]
+    result = exchange(context, marked, aside, simplifier.IDLE | arguments, even_if_same=True)
+    assert result is not None
+    return result
+
+
+def exchange(
+    context: Context, marked: list[Node], aside: Aside, arguments: dict[str, Any], *, even_if_same: bool
+) -> ModelProto | None:
+    """onnxsim's model, which the context has taken in. None if it changed nothing, unless `even_if_same`."""
+    analysis, options, premises = context.analysis, context.options, context.premises
+    save_shapes(context)
+    view = _acceptable_copy(context.model, with_functions=even_if_same or context.switches.has_foreign_rewrites)
+    aside.apply(view)
+    stubs = frozenset(value.name for value in aside.stubs)
+    if not options.initializers_as_constants:
+        for graph in reversed(scopes.graphs(view.graph)):
+            constants.lower(view, graph, {tensor.name for tensor in graph.initializer} - premises.variables - stubs)
+    sent = GraphProto(input=view.graph.input, output=view.graph.output)
+    computed = (name for name in premises.protected if name in analysis.values and analysis.values[name].producer)
+    disguise = _Disguise(
+        Marks(marked), Pins(name for name in computed if analysis.values[name].graph is analysis.graphs[0])
+    )
+    if rewriter := arguments.get("custom_rewriter"):
+        arguments["custom_rewriter"] = partial(disguise.rewrite_behind, rewriter)
+    spans = _spans_to_load(view, context.weights, stubs)
+    tell_if_same = even_if_same or context.switches.has_foreign_rewrites
+    work = partial(_run_onnxsim, view, spans, disguise, options, arguments, tell_if_same)
+    data = run_native("onnxsim", work, may_fork=not options.providers)  # A fork cannot use our accelerator.
+    if data is None:
+        return None
+    result = decode_copy(data, context.weights)
+    del data
+    take_back(context, result, sent, aside)
+    return result
+
+
+@dataclass(frozen=True)
+class _Disguise:
+    marks: Marks
+    pins: Pins
+
+    def put_on(self, model: ModelProto) -> None:
+        self.marks.apply(model)
+        self.pins.apply(model)
+
+    def take_off(self, model: ModelProto) -> None:
+        self.pins.release(model)
+        self.marks.release(model)
+
+    def rewrite_behind(self, rewriter: Callable[[ModelProto], Any], model: ModelProto) -> Any:
+        self.take_off(model)
+        rewritten = rewriter(model)
+        if rewritten is not False:
+            self.put_on(rewritten)
+        return rewritten
+
+
+def _run_onnxsim(
+    view: ModelProto,
+    spans: list[Span | None],
+    disguise: _Disguise,
+    options: Options,
+    arguments: dict[str, Any],
+    even_if_same: bool,
+) -> bytes | None:
+    for tensor, span in zip(scopes.tensors(view), spans, strict=True):
+        if span is not None:
+            set_inline(tensor, span.read())
+    disguise.put_on(view)
+    result = simplifier.simplify(view, options, arguments)
+    if not even_if_same and _is_same(view.graph, result.graph):
+        return None
+    disguise.take_off(result)
+    return result.SerializeToString()
+
+
+def _spans_to_load(view: ModelProto, weights: Weights, stubs: frozenset[str]) -> list[Span | None]:
+    spans = [weights.span(t) if is_external(t) and t.name not in stubs else None for t in scopes.tensors(view)]
+    if sum(span.size for span in spans if span) > PROTOBUF_LIMIT - _ROOM_FOR_GRAPH:
+        raise GuardError("onnxsim would need 2 GiB of weights at once; drop --enable-optimization and any rewriter")
+    return spans
+
+
+def _is_same(sent: GraphProto, result: GraphProto) -> bool:
+    """Whether onnxsim changed no node and no tensor, and learnt nothing about a shape."""
+    if sent.node != result.node or sent.initializer != result.initializer:
+        return False
+    shapes = {value.name: value.type for value in (*sent.value_info, *sent.output)}
+    return all(shapes.get(value.name) == value.type for value in (*result.value_info, *result.output))
+
+
+def _acceptable_copy(model: ModelProto, *, with_functions: bool) -> ModelProto:
+    """Smooth over what runtimes accept and onnxsim does not."""
+    view = copy_of(model)
+    view.ir_version = max(view.ir_version, 4)
+    for name in ("training_info", "opset_import", "metadata_props", *(() if with_functions else ("functions",))):
+        view.ClearField(name)
+    view.opset_import.extend(helper.make_opsetid(*entry) for entry in scopes.opsets(model).items())
+    view.metadata_props.extend({entry.key: entry for entry in model.metadata_props}.values())
+    for graph in scopes.graphs(view.graph):
+        graph.name = graph.name or "graph"
+    for value in view.graph.input:
+        value.type.CopyFrom(Type.from_proto(value.type).to_proto())
+    return view

@@ -1,0 +1,88 @@
+"""Marking nodes so that onnxsim can neither fold, merge nor damage them, and releasing them after.
+
+A marked node is swapped for a stand-in from a private domain. Its outputs keep their saved
+shapes, so that everything after it is still inferred and folded. A random op only needs to look
+unlike its twins, so it gets a seed of its own instead, and onnxsim still infers through it.
+"""
+
+from collections.abc import Iterable, Mapping
+
+from onnx import ModelProto, NodeProto, helper
+
+from onnxsim_guard.analysis.dataflow import Node, Value
+from onnxsim_guard.analysis.sweep import Analysis
+from onnxsim_guard.ir import ops, scopes
+from onnxsim_guard.ir.builder import make_node
+from onnxsim_guard.policy.overrides import Overrides
+from onnxsim_guard.report import Action, Decision
+from onnxsim_guard.upstream.pitfalls import misleads_onnxsim
+
+DOMAIN = "onnxsim_guard.held"
+# From here to twice this, float32 holds every integer.
+_FIRST_SEED = 1 << 23
+
+
+def nodes_to_mark(analysis: Analysis, kept: Mapping[Node, Decision], overrides: Overrides) -> list[Node]:
+    """As few as will do, since a mark also keeps its node out of fusions."""
+    from_shapes: set[Value] = set()
+    marked = []
+    for node in analysis.nodes:
+        # onnxsim works out symbolic shapes, and may find a constant where the analysis found none.
+        may_fold = node.op in ("Shape", "Size") or all(v.constant or v in from_shapes for v in node.reads)
+        if may_fold:
+            from_shapes.update(node.outputs)
+        # What reads a held node cannot be folded anyway.
+        is_first_held = node in kept and kept[node].action is Action.HELD
+        is_first_held = is_first_held and all(value.tensor for value in node.sources)
+        needs_mark = is_first_held or node.random or (may_fold and overrides.forbids(node))
+        if node.outputs and not node.has_bodies and (needs_mark or misleads_onnxsim(analysis, node)):
+            marked.append(node)
+    return marked
+
+
+class Marks:
+    def __init__(self, nodes: Iterable[Node]) -> None:
+        self._outputs = {node.output.name for node in nodes}
+        self._originals: list[bytes] = []
+
+    def apply(self, model: ModelProto) -> None:
+        if not self._outputs:
+            return
+        for proto in scopes.nodes(model.graph):
+            if not self._outputs.isdisjoint(proto.output[:]):
+                self._originals.append(proto.SerializeToString())
+                _mark(proto, len(self._originals) - 1)
+        model.opset_import.append(helper.make_opsetid(DOMAIN, 1))
+
+    def release(self, model: ModelProto) -> None:
+        if not scopes.keep_only(model.opset_import, lambda entry: entry.domain != DOMAIN):
+            return
+        for proto in scopes.nodes(model.graph):
+            number = _number_of(proto)
+            if 0 <= number < len(self._originals):
+                inputs, outputs = proto.input[:], proto.output[:]
+                proto.ParseFromString(self._originals[number])
+                proto.input[:], proto.output[:] = inputs, outputs
+                self._outputs.update(filter(None, outputs))  # onnxsim may have renamed them.
+
+
+def _takes_seed(proto: NodeProto) -> bool:
+    op = scopes.op_of(proto)
+    return op in ops.RANDOM or (op == "Dropout" and len(proto.input) > 2)
+
+
+def _mark(proto: NodeProto, number: int) -> None:
+    if _takes_seed(proto):
+        seed = _FIRST_SEED + number
+        scopes.keep_only(proto.attribute, lambda entry: entry.name != "seed")
+        proto.attribute.append(helper.make_attribute("seed", seed if proto.op_type == "Dropout" else float(seed)))
+    else:
+        proto.CopyFrom(make_node("Held", proto.input, proto.output, proto.name, domain=DOMAIN, number=number))
+
+
+def _number_of(proto: NodeProto) -> int:
+    """Negative for a node with no mark."""
+    if proto.domain == DOMAIN:
+        return scopes.int_attribute(proto, "number")
+    seed = scopes.attribute(proto, "seed") if _takes_seed(proto) else None
+    return int(seed.i or seed.f) - _FIRST_SEED if seed else -1

@@ -1,0 +1,109 @@
+"""The pass that runs onnxsim: what each run gets to see, and which of onnxsim's passes it skips."""
+
+from collections.abc import Iterator
+
+from onnxsim_guard import logs
+from onnxsim_guard.analysis.dataflow import Node
+from onnxsim_guard.options import Options
+from onnxsim_guard.options.switches import ONNXSIM, ONNXSIM_FOLDING, ONNXSIM_INFERENCE, Switches
+from onnxsim_guard.passes.context import Context
+from onnxsim_guard.passes.dead_code import remove_dead_code
+from onnxsim_guard.passes.manager import UNCHANGED, PassResult, Step, bookkeeping
+from onnxsim_guard.policy.explanation import explain_named
+from onnxsim_guard.report import Action
+from onnxsim_guard.upstream import fusions, set_aside, simplifier
+from onnxsim_guard.upstream.exchange import exchange
+from onnxsim_guard.upstream.marks import nodes_to_mark
+
+# onnxsim and our passes each uncover work for the other. Real models need two or three rounds.
+_MOST_ROUNDS = 8
+# These copy a body's nodes into the outer graph, and lose the nodes' domains on the way.
+_FLATTENING_PASSES = {"If": "eliminate_if_with_const_cond", "Loop": "eliminate_loop_with_const_trip_count"}
+
+
+class RunOnnxsim:
+    """It runs again if another pass has edited its result, or if some weights have not yet been shown to it."""
+
+    name = ONNXSIM
+
+    def __init__(self) -> None:
+        self._runs = self._rounds = 0
+        self._last_revision: int | None = None
+        self._already_inline: set[str] = set()
+        self._weights_wait = self._qkv_waits = self._owes_qkv = False
+
+    def __call__(self, context: Context) -> PassResult:
+        if not context.switches.allows(self.name):
+            return UNCHANGED
+        if self._last_revision is None:
+            # In plain onnxsim, a Shape node that we have folded would keep fuse_qkv back until the
+            # better fusion into Gemm has had its turn.
+            self._qkv_waits = self._owes_qkv = fusions.has_shape_beside_products(context.declared.model.graph)
+        elif not self._has_more(context):
+            self._rounds += 1
+            if self._last_revision == context.revision or self._rounds >= _MOST_ROUNDS:
+                return UNCHANGED
+        nodes = len(context.analysis.nodes)
+        # Each further run shows onnxsim at least one more weight.
+        for _ in range(2 * len(context.analysis.values) + 2):
+            if (modified := self._simplify(context)) or not self._has_more(context):
+                break
+        if modified:
+            remove_dead_code(context)
+        self._last_revision = context.revision + modified
+        return PassResult(modified, summary=f"run {self._runs}, on {nodes} nodes")
+
+    def steps(self, options: Options) -> Iterator[Step]:
+        # The user's own rewrites run inside onnxsim, and are not ours to drop.
+        yield Step(self.name, not options.custom_rewriter and not options.function_rewrite_rules)
+        yield Step(ONNXSIM_INFERENCE, not options.skip_shape_inference)
+        yield Step(ONNXSIM_FOLDING, not options.skip_constant_folding)
+        active = simplifier.active_passes(Switches(options))
+        yield from (Step(name, is_suspect=True) for name in active)
+        yield from (Step(name, is_suspect=False) for name in simplifier.known_passes() if name not in active)
+
+    def _has_more(self, context: Context) -> bool:
+        return self._weights_wait or (self._owes_qkv and fusions.has_three_products(context.analysis))
+
+    def _simplify(self, context: Context) -> bool:
+        logs.progress.info("running onnxsim")
+        kept, shielded = context.kept, list(fusions.shields(context.plan))
+        marked = nodes_to_mark(context.analysis, kept, context.overrides)
+        if context.switches.has_foreign_rewrites:
+            aside = set_aside.hide_only(context, shielded)
+        else:
+            # With its weight as an input, a held Transpose needs no mark, and can still melt into a Gemm.
+            transposes = {n for n in marked if n.op == "Transpose" and n in kept and not context.overrides.given(n)}
+            transposes = {n for n in transposes if kept[n].action is Action.HELD and not n.input(0).exported}
+            marked = [node for node in marked if node not in transposes]
+            shielded += sorted(node.input(0).name for node in transposes)
+            aside = set_aside.choose(context, shielded, self._already_inline)
+        self._already_inline.update(value.name for value in aside.inline)
+        skipped = _unsafe_passes(context, marked)
+        if aside.stubs:
+            skipped.append("fuse_attention")
+        if self._qkv_waits:
+            skipped.append("fuse_qkv")
+        self._runs += 1
+        self._weights_wait = aside.unfinished
+        self._owes_qkv, self._qkv_waits = self._qkv_waits, self._qkv_waits and aside.unfinished
+        arguments = simplifier.arguments_for(context.switches, skipped, profiled=self._runs == 1)
+        return exchange(context, marked, aside, arguments, even_if_same=False) is not None
+
+
+@bookkeeping
+def explain_held(context: Context) -> PassResult:
+    """Why each constant node that is still there stays, and each fusion that was kept from onnxsim."""
+    plan = context.plan
+    held = [*context.kept.values(), *fusions.shields(plan).values(), *explain_named(plan, context.overrides)]
+    context.findings.decisions[:0] = held
+    return UNCHANGED
+
+
+def _unsafe_passes(context: Context, marked: list[Node]) -> list[str]:
+    nodes = context.analysis.nodes
+    if len(context.analysis.graphs) == 1:
+        return []
+    has_domain = any(node.depth for node in marked) or any(node.depth and node.proto.domain for node in nodes)
+    pinned = {node.op for node in nodes if node.has_bodies and context.overrides.forbids(node)}
+    return [name for op, name in _FLATTENING_PASSES.items() if has_domain or op in pinned]
