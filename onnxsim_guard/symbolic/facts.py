@@ -1,0 +1,253 @@
+"""What is known about the symbols of one model.
+
+A fact is something without which the model would not run in onnxruntime. So every conclusion holds at each size at
+which the model runs, and says nothing about the others.
+"""
+
+import copy
+import math
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from typing import Any
+
+from onnxsim_guard.symbolic import expressions as ex
+from onnxsim_guard.symbolic import solving
+from onnxsim_guard.symbolic.bounds import Bounds
+from onnxsim_guard.symbolic.consequences import consequences, is_one_together, nested_atoms, zero_cases
+from onnxsim_guard.symbolic.expressions import Atom, Expr, Kind, Size
+from onnxsim_guard.symbolic.fresh import FreshNames, Origin, Reason
+from onnxsim_guard.symbolic.simplifier import Simplifier
+from onnxsim_guard.symbolic.solving import Relation, Requirement
+
+_CONSEQUENCE_DEPTH = 4
+_MOST_CASES = 6
+
+
+class ContradictionError(ValueError):
+    """No size meets the requirement, so the node that has it never runs."""
+
+
+class Facts:
+    """`names` are the inputs' symbols, then any other name to keep clear of. Of two equal symbols, the first stays."""
+
+    def __init__(self, names: Iterable[str] = ()) -> None:
+        self._positions = {name: position for position, name in enumerate(dict.fromkeys(names))}
+        self._fresh = FreshNames(self._positions)
+        self._scope: Hashable = None
+        self._is_hypothesis = False
+        self._disputed_values: set[str] = set()
+        self._start({}, {}, {})
+        # Goes up with each new fact. If a sweep changed it, another may find shorter sizes.
+        self.learnt = 0
+
+    def _start(self, floors: dict[Size, int], equals: dict[Atom, Size], multiples: dict[Atom, tuple[int, Size]]) -> None:
+        self._bounds = Bounds(floors)
+        self._simplifier = Simplifier(self._bounds, equals, multiples)
+        self.requirements: dict[Requirement, None] = {}
+        # Results that follow from the present facts; emptied when there is a new one.
+        self.memo: dict[Hashable, Any] = {}
+
+    def child(self, scope: Hashable = None) -> "Facts":
+        """For a body, which may never run: nothing learnt there comes back.
+
+        Each call of a function needs a `scope` of its own, since its values have the same names every time.
+        """
+        child = copy.copy(self)
+        child._start(dict(self._bounds.floors), dict(self._simplifier.equals), dict(self._simplifier.multiples))
+        child._scope = self._scope if scope is None else (self._scope, scope)
+        return child
+
+    def fresh(self, key: Hashable, reason: Reason = Reason.DATA, stem: str = "size") -> Expr:
+        """The symbol for a size that no expression gives. `key` is the value's name and the axis."""
+        return ex.symbol(self._fresh.name_for(key, self._scope, reason, stem))
+
+    def is_fresh(self, name: str) -> bool:
+        return name in self._fresh.origins
+
+    def origin(self, name: str) -> Origin:
+        return self._fresh.origins[name]
+
+    def has_fresh(self, size: Size) -> bool:
+        return any(map(self.is_fresh, ex.symbols(size)))
+
+    def mark_disputed(self, value: str) -> None:
+        self._disputed_values.add(value)
+
+    def is_disputed(self, value: str) -> bool:
+        """Whether ONNX's inference may be wrong about the node that makes this value."""
+        return value in self._disputed_values
+
+    def forget_fresh(self) -> None:
+        """Drop all that is tied to the names of values. What is known about the inputs stays."""
+        floors, equals, multiples = self._bounds.floors, self._simplifier.equals, self._simplifier.multiples
+        requirements = [each for each in self.requirements if not any(map(self.is_fresh, each.symbols))]
+        self._start(
+            {size: floor for size, floor in floors.items() if not self.has_fresh(size)},
+            {atom: size for atom, size in equals.items() if not self.has_fresh(ex.from_atom(atom))},
+            {atom: pair for atom, pair in multiples.items() if not self.has_fresh(ex.from_atom(atom))},
+        )
+        self.requirements = dict.fromkeys(requirements)
+        self._fresh, self._disputed_values = FreshNames(self._positions), set()
+
+    def simplify(self, size: Size) -> Size:
+        return self._simplifier.simplify(size)
+
+    def at_most(self, left: Size, right: Size) -> bool:
+        """True if proved; False says nothing."""
+        return self._bounds.is_nonnegative(self.simplify(right - left))
+
+    def is_positive(self, size: Size) -> bool:
+        return self.at_most(1, size)
+
+    def are_equal(self, left: Size, right: Size) -> bool:
+        return left == right or (self.at_most(left, right) and self.at_most(right, left))
+
+    def differ(self, left: Size, right: Size) -> bool:
+        gap = self.simplify(left - right)
+        return self._simplifier.is_never_one(gap + 1) or self.is_positive(-gap)
+
+    def require_at_most(self, left: Size, right: Size) -> None:
+        if not self.at_most(left, right) and self.note(left, Relation.AT_MOST, right):
+            self._rule_out_zeros(right - left, lambda case: case.require_at_most(left, right))
+            self._assume(right - left)
+
+    def require_equal(self, left: Size, right: Size) -> Size:
+        """Learn that two sizes are equal, and return the simpler."""
+        if left == right:
+            return left
+        if self.simplify(left - right) != 0 and self.note(left, Relation.EQUAL, right):
+            self._rule_out_zeros(left - right, lambda case: case.require_equal(left, right))
+            if self.differ(left, right):
+                raise ContradictionError(f"{left} is never {right}")
+            gap = self._without_positive_factors(left - right)
+            self._assume(gap)
+            self._assume(-gap)
+            self._eliminate(self._without_positive_factors(gap))
+        return min(self.simplify(left), self.simplify(right), key=lambda size: (self.has_fresh(size), ex.weight(size)))
+
+    def broadcast(self, left: Size, right: Size) -> Size:
+        """Learn that two sizes broadcast, and return the result."""
+        if left == right or right == 1:
+            return left
+        if left == 1:
+            return right
+        self._rule_out_zeros(left - right, lambda case: case.broadcast(left, right))
+        left, right = self.simplify(left), self.simplify(right)
+        rigid = [size for size in (left, right) if self._simplifier.is_never_one(size)]
+        if len(rigid) == 2 or is_one_together(left, right, self.at_most):
+            return self.require_equal(left, right)
+        if 1 not in (left, right) and self.note(left, Relation.BROADCASTS, right) and rigid:
+            other = left + right - rigid[0]
+            if self.differ(other, rigid[0]):
+                self.require_equal(other, 1)
+            elif self.is_positive(rigid[0]):
+                self._assume(other - 1)
+        return self.simplify(rigid[0] if rigid else ex.broadcast(left, right))
+
+    def select(self, condition: Size, size: Size, otherwise: Size, given: Callable[["Facts"], object]) -> Size:
+        """`size`, or `otherwise` where the condition is 0. `given` states what the node requires in any case."""
+        if size == otherwise or self.is_positive(condition):
+            return size
+        cases = self._surviving_cases(self.simplify(condition), given)
+        if all(case.are_equal(size, otherwise) for case in cases):
+            return size
+        return self.simplify(ex.select(condition, size, otherwise))
+
+    def note(self, left: Size, relation: Relation, right: Size) -> bool:
+        """Record a requirement for `solve`, and say whether anything may be learnt from it.
+
+        A disputed size stays unknown: whatever number it proved to be, the ONNX checker would reject.
+        """
+        requirement = Requirement(left, relation, right)
+        if requirement.symbols:
+            self.requirements[requirement] = None
+        return self._fresh.disputed_names.isdisjoint(requirement.symbols)
+
+    def solve(self, wishes: Mapping[str, int], fixed: Mapping[str, int]) -> dict[str, int] | None:
+        """Sizes near the wishes that meet every requirement on the inputs, or None if none were found.
+
+        Earlier wishes give way later. The result also has the symbols that only a requirement names.
+        """
+        usable = [each for each in self.requirements if not any(map(self.is_fresh, each.symbols))]
+        names = {name for requirement in usable for name in requirement.symbols}
+        least = {name: int(self._bounds.interval(ex.symbol(name))[0]) for name in names}
+        formulas = {name: size for name in names if (size := self.simplify(ex.symbol(name))) != ex.symbol(name)}
+        return solving.solve(usable, wishes, fixed, least, formulas)
+
+    def _changed(self) -> None:
+        self.learnt += 1
+        self._simplifier.invalidate()
+        self.memo.clear()
+
+    def _assume(self, size: Size, depth: int = _CONSEQUENCE_DEPTH) -> None:
+        """Take `size >= 0` as known."""
+        size = self.simplify(size)
+        if self._bounds.is_nonnegative(size):
+            return
+        if self._bounds.is_nonnegative(-size - 1):
+            raise ContradictionError(f"{size} is negative")
+        size = ex.cancel(size, (), ex.stride_of(size))
+        implied = list(consequences(size, self._bounds)) if depth and isinstance(size, Expr) else []
+        for consequence in implied:
+            self._assume(consequence, depth - 1)
+        if not self._bounds.is_nonnegative(size):
+            self._bounds.add(size)
+            self._changed()
+
+    def _without_positive_factors(self, gap: Size) -> Size:
+        gap = self.simplify(gap)
+        atoms = tuple(atom for atom in ex.shared_atoms(gap) if self.is_positive(ex.from_atom(atom)))
+        return ex.cancel(gap, atoms, math.gcd(ex.stride_of(gap), ex.constant_of(gap)) or 1)
+
+    def _eliminate(self, gap: Size) -> None:
+        """Use `gap == 0` to replace the least welcome atom."""
+        if isinstance(gap, int):
+            return
+        for atom in sorted(gap.atoms, key=self._unwelcomeness, reverse=True):
+            factor, lone = ex.linear_factor(gap, atom), ex.from_atom(atom)
+            value = (factor * lone - gap) * (1 if factor > 0 else -1)
+            if not factor or atom in nested_atoms(value) or ex.weight(value) > ex.WEIGHT_LIMIT:
+                continue
+            is_difference = any(monomial and number < 0 for monomial, number in ex.terms_of(value))
+            if not self.has_fresh(lone) and (is_difference or self.has_fresh(value)):
+                continue
+            if abs(factor) == 1 and atom not in self._simplifier.equals:
+                low, high = self._bounds.interval(lone)
+                self._simplifier.equals[atom] = value
+                self._changed()
+                if low > -math.inf:
+                    self._assume(value - int(low))
+                if high < math.inf:
+                    self._assume(int(high) - value)
+                return
+            is_exact = atom.kind is Kind.QUOTIENT and atom.operands == (value, abs(factor))
+            if is_exact and atom not in self._simplifier.multiples:
+                self._simplifier.multiples[atom] = abs(factor), value
+                self._changed()
+                return
+
+    def _unwelcomeness(self, atom: Atom) -> tuple[int, int, int]:
+        serial = max((self.origin(name).serial for name in atom.symbols if self.is_fresh(name)), default=-1)
+        return serial, atom.weight, self._positions.get(atom.name, len(self._positions))
+
+    def _rule_out_zeros(self, size: Size, requirement: Callable[["Facts"], object]) -> None:
+        """Learn whether a requirement fails on the path that some kernel takes for empty tensors."""
+        if not self._is_hypothesis:
+            selects = [atom for atom in nested_atoms(self.simplify(size)) if atom.kind is Kind.SELECT]
+            for atom in selects[:_MOST_CASES]:
+                list(self._surviving_cases(atom.operands[0], requirement))
+
+    def _surviving_cases(self, condition: Size, requirement: Callable[["Facts"], object]) -> Iterator["Facts"]:
+        """The facts for each way in which the condition can be 0. A way that fails the requirement is ruled out."""
+        for factor in zero_cases(condition):
+            if self.is_positive(factor):
+                continue
+            case = self.child()
+            case._is_hypothesis = True
+            try:
+                case.require_equal(factor, 0)
+                requirement(case)
+            except ContradictionError:
+                if self.at_most(0, factor) and self.note(1, Relation.AT_MOST, factor):
+                    self._assume(factor - 1)
+            else:
+                yield case

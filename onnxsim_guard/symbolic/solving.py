@@ -1,0 +1,108 @@
+"""A search for small concrete sizes at which a model can run."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from enum import Enum
+from itertools import chain
+from typing import NamedTuple
+
+from onnxsim_guard.symbolic import expressions as ex
+from onnxsim_guard.symbolic.expressions import Size
+
+_MOST_TRIES = 50_000
+_DEFAULT_SIZE = 2
+_NEARBY = 64
+_FAR = 1024
+
+
+class Relation(Enum):
+    EQUAL = "=="
+    AT_MOST = "<="
+    BROADCASTS = "broadcasts with"
+
+
+_TESTS: dict[Relation, Callable[[int, int], bool]] = {
+    Relation.EQUAL: lambda left, right: left == right,
+    Relation.AT_MOST: lambda left, right: left <= right,
+    Relation.BROADCASTS: lambda left, right: left == right or 1 in (left, right),
+}
+
+
+class Requirement(NamedTuple):
+    left: Size
+    relation: Relation
+    right: Size
+
+    @property
+    def symbols(self) -> frozenset[str]:
+        return ex.symbols(self.left) | ex.symbols(self.right)
+
+    def holds(self, sizes: Mapping[str, int]) -> bool:
+        try:
+            return _TESTS[self.relation](ex.evaluate(self.left, sizes), ex.evaluate(self.right, sizes))
+        except ZeroDivisionError:
+            return False
+
+
+def solve(
+    requirements: Iterable[Requirement],
+    wishes: Mapping[str, int],
+    fixed: Mapping[str, int],
+    least: Mapping[str, int],
+    formulas: Mapping[str, Size],
+) -> dict[str, int] | None:
+    """Depth first, one symbol a level. A dead end jumps back to the latest symbol that had a part in it."""
+    requirements = list(requirements)
+    mentioned = sorted({name for requirement in requirements for name in requirement.symbols})
+    names = sorted({**wishes, **dict.fromkeys(mentioned)}.keys() & mentioned - fixed.keys())
+    wished = {name: position for position, name in enumerate(wishes)}
+    names.sort(key=lambda name: (name in formulas, wished.get(name, len(wished))))
+    level_of = {name: level for level, name in enumerate(names)}
+    due: dict[int, list[Requirement]] = {}
+    for requirement in requirements:
+        due.setdefault(max((level_of.get(name, -1) for name in requirement.symbols), default=-1), []).append(requirement)
+    sizes = {**wishes, **fixed}
+    if not all(requirement.holds(sizes) for requirement in due.get(-1, ())):
+        return None
+
+    def candidates(name: str) -> Iterator[int]:
+        if name in formulas and all(level_of.get(other, -1) < level_of[name] for other in ex.symbols(formulas[name])):
+            return _only(formulas[name], sizes)
+        return _near(max(wishes.get(name, _DEFAULT_SIZE), least.get(name, 0)))
+
+    levels: list[tuple[Iterator[int], set[int]]] = []
+    is_consistent = True
+    for _ in range(_MOST_TRIES):
+        if is_consistent:
+            if len(levels) == len(names):
+                return sizes
+            name = names[len(levels)]
+            levels.append((candidates(name), {level_of.get(other, -1) for other in ex.symbols(formulas.get(name, 0))}))
+        level, (remaining, culprits) = len(levels) - 1, levels[-1]
+        size = next(remaining, None)
+        if size is None:
+            back = max((culprit for culprit in culprits if culprit < level), default=-1)
+            if back < 0:
+                return None
+            del levels[back + 1 :]
+            levels[back][1].update(culprits)
+            is_consistent = False
+            continue
+        sizes[names[level]] = size
+        broken = next((requirement for requirement in due.get(level, ()) if not requirement.holds(sizes)), None)
+        culprits.update(level_of.get(name, -1) for name in (broken.symbols if broken else ()))
+        is_consistent = broken is None
+    return None
+
+
+def _only(formula: Size, sizes: Mapping[str, int]) -> Iterator[int]:
+    try:
+        size = ex.evaluate(formula, sizes)
+    except ZeroDivisionError:
+        return iter(())
+    return iter([size] if size >= 0 else [])
+
+
+def _near(wish: int) -> Iterator[int]:
+    """Upwards first, and 0 last: a test on empty tensors says little."""
+    below = range(min(wish - 1, _FAR), 0, -1)
+    return chain(range(wish, wish + _NEARBY), below, range(wish + _NEARBY, wish + _FAR), [0])
