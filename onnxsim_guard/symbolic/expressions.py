@@ -97,7 +97,7 @@ Size: TypeAlias = int | Expr
 Monomial: TypeAlias = tuple[Atom, ...]
 Terms: TypeAlias = tuple[tuple[Monomial, int], ...]
 
-_instances: "WeakValueDictionary[tuple[Any, ...], Any]" = WeakValueDictionary()
+_instances: WeakValueDictionary[tuple[Any, ...], Any] = WeakValueDictionary()
 _interning = threading.RLock()
 
 
@@ -201,7 +201,7 @@ def product(sizes: Iterable[Size]) -> Size:
     return result
 
 
-def _without(monomial: Monomial, factors: Monomial) -> "Monomial | None":
+def _without(monomial: Monomial, factors: Monomial) -> Monomial | None:
     rest = list(monomial)
     for atom in factors:
         if atom not in rest:
@@ -210,7 +210,7 @@ def _without(monomial: Monomial, factors: Monomial) -> "Monomial | None":
     return tuple(rest)
 
 
-def exact_quotient(dividend: Size, divisor: Size) -> "Size | None":
+def exact_quotient(dividend: Size, divisor: Size) -> Size | None:
     """The polynomial that gives the dividend when multiplied by the divisor, if there is one."""
     if divisor == 0:
         return None

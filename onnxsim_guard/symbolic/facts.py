@@ -4,6 +4,7 @@ A fact is something without which the model would not run in onnxruntime. So eve
 which the model runs, and says nothing about the others.
 """
 
+import contextlib
 import copy
 import math
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
@@ -39,21 +40,28 @@ class Facts:
         # Goes up with each new fact. If a sweep changed it, another may find shorter sizes.
         self.learnt = 0
 
-    def _start(self, floors: dict[Size, int], equals: dict[Atom, Size], multiples: dict[Atom, tuple[int, Size]]) -> None:
+    def _start(
+        self, floors: dict[Size, int], equals: dict[Atom, Size], multiples: dict[Atom, tuple[int, Size]]
+    ) -> None:
         self._bounds = Bounds(floors)
         self._simplifier = Simplifier(self._bounds, equals, multiples)
         self.requirements: dict[Requirement, None] = {}
         # Results that follow from the present facts; emptied when there is a new one.
         self.memo: dict[Hashable, Any] = {}
 
-    def child(self, scope: Hashable = None) -> "Facts":
+    def child(self, scope: Hashable = None, earlier: "Facts | None" = None) -> "Facts":
         """For a body, which may never run: nothing learnt there comes back.
 
         Each call of a function needs a `scope` of its own, since its values have the same names every time.
+        `earlier` is the same body's child from the last sweep, whose lessons the new one starts with.
         """
         child = copy.copy(self)
         child._start(dict(self._bounds.floors), dict(self._simplifier.equals), dict(self._simplifier.multiples))
         child._scope = self._scope if scope is None else (self._scope, scope)
+        with contextlib.suppress(ContradictionError):
+            for left, relation, right, is_soft in earlier.requirements if earlier else ():
+                if not is_soft:
+                    _TEACHERS[relation](child, left, right)
         return child
 
     def fresh(self, key: Hashable, reason: Reason = Reason.DATA, stem: str = "size") -> Expr:
@@ -106,7 +114,7 @@ class Facts:
         return self._simplifier.is_never_one(gap + 1) or self.is_positive(-gap)
 
     def require_at_most(self, left: Size, right: Size) -> None:
-        if not self.at_most(left, right) and self.note(left, Relation.AT_MOST, right):
+        if not self.at_most(left, right) and self._record(left, Relation.AT_MOST, right):
             self._rule_out_zeros(right - left, lambda case: case.require_at_most(left, right))
             self._assume(right - left)
 
@@ -114,13 +122,15 @@ class Facts:
         """Learn that two sizes are equal, and return the simpler."""
         if left == right:
             return left
-        if self.simplify(left - right) != 0 and self.note(left, Relation.EQUAL, right):
+        if self.simplify(left - right) != 0 and self._record(left, Relation.EQUAL, right):
             self._rule_out_zeros(left - right, lambda case: case.require_equal(left, right))
             if self.differ(left, right):
                 raise ContradictionError(f"{left} is never {right}")
-            gap = self._without_positive_factors(left - right)
+            gap = self._without_positive_factors(self.simplify(left - right))
             self._assume(gap)
             self._assume(-gap)
+            # Atom by atom: as a whole, the gap now simplifies to 0.
+            gap = ex.map_atoms(gap, lambda atom: self.simplify(ex.from_atom(atom)))
             self._eliminate(self._without_positive_factors(gap))
         return min(self.simplify(left), self.simplify(right), key=lambda size: (self.has_fresh(size), ex.weight(size)))
 
@@ -135,7 +145,7 @@ class Facts:
         rigid = [size for size in (left, right) if self._simplifier.is_never_one(size)]
         if len(rigid) == 2 or is_one_together(left, right, self.at_most):
             return self.require_equal(left, right)
-        if 1 not in (left, right) and self.note(left, Relation.BROADCASTS, right) and rigid:
+        if 1 not in (left, right) and self._record(left, Relation.BROADCASTS, right) and rigid:
             other = left + right - rigid[0]
             if self.differ(other, rigid[0]):
                 self.require_equal(other, 1)
@@ -152,8 +162,34 @@ class Facts:
             return size
         return self.simplify(ex.select(condition, size, otherwise))
 
-    def note(self, left: Size, relation: Relation, right: Size) -> bool:
-        """Record a requirement for `solve`, and say whether anything may be learnt from it.
+    def prefer(self, left: Size, relation: Relation, right: Size) -> None:
+        """Have `solve` aim for something that the model is likely to need, but that is not proved."""
+        if isinstance(left - right, Expr):
+            self.requirements[Requirement(left, relation, right, is_soft=True)] = None
+
+    def prefer_to_run(self, body: "Facts") -> None:
+        """Have `solve` aim for sizes at which a child's body can run too."""
+        for left, relation, right, _ in body.requirements:
+            self.prefer(left, relation, right)
+
+    def solve(self, wishes: Mapping[str, int], fixed: Mapping[str, int]) -> dict[str, int] | None:
+        """Sizes near the wishes that meet every requirement on the inputs, or None if none were found.
+
+        Earlier wishes give way later. The result also has the symbols that only a requirement names.
+        """
+        usable = tuple(each for each in self.requirements if not any(map(self.is_fresh, each.symbols)))
+        names = {name for requirement in usable for name in requirement.symbols}
+        least = {name: int(self._bounds.interval(ex.symbol(name))[0]) for name in names}
+        formulas = {name: size for name in names if (size := self.simplify(ex.symbol(name))) != ex.symbol(name)}
+        needed = tuple(requirement for requirement in usable if not requirement.is_soft)
+        # A size of 0 is the last resort, since a run on empty tensors says little.
+        for requirements, allow_zero in dict.fromkeys([(usable, False), (needed, False), (needed, True)]):
+            if (sizes := solving.solve(requirements, wishes, fixed, least, formulas, allow_zero)) is not None:
+                return sizes
+        return None
+
+    def _record(self, left: Size, relation: Relation, right: Size) -> bool:
+        """Keep a requirement for `solve`, and say whether anything may be learnt from it.
 
         A disputed size stays unknown: whatever number it proved to be, the ONNX checker would reject.
         """
@@ -161,17 +197,6 @@ class Facts:
         if requirement.symbols:
             self.requirements[requirement] = None
         return self._fresh.disputed_names.isdisjoint(requirement.symbols)
-
-    def solve(self, wishes: Mapping[str, int], fixed: Mapping[str, int]) -> dict[str, int] | None:
-        """Sizes near the wishes that meet every requirement on the inputs, or None if none were found.
-
-        Earlier wishes give way later. The result also has the symbols that only a requirement names.
-        """
-        usable = [each for each in self.requirements if not any(map(self.is_fresh, each.symbols))]
-        names = {name for requirement in usable for name in requirement.symbols}
-        least = {name: int(self._bounds.interval(ex.symbol(name))[0]) for name in names}
-        formulas = {name: size for name in names if (size := self.simplify(ex.symbol(name))) != ex.symbol(name)}
-        return solving.solve(usable, wishes, fixed, least, formulas)
 
     def _changed(self) -> None:
         self.learnt += 1
@@ -194,7 +219,6 @@ class Facts:
             self._changed()
 
     def _without_positive_factors(self, gap: Size) -> Size:
-        gap = self.simplify(gap)
         atoms = tuple(atom for atom in ex.shared_atoms(gap) if self.is_positive(ex.from_atom(atom)))
         return ex.cancel(gap, atoms, math.gcd(ex.stride_of(gap), ex.constant_of(gap)) or 1)
 
@@ -247,7 +271,14 @@ class Facts:
                 case.require_equal(factor, 0)
                 requirement(case)
             except ContradictionError:
-                if self.at_most(0, factor) and self.note(1, Relation.AT_MOST, factor):
+                if self.at_most(0, factor) and self._record(1, Relation.AT_MOST, factor):
                     self._assume(factor - 1)
             else:
                 yield case
+
+
+_TEACHERS: dict[Relation, Callable[[Facts, Size, Size], object]] = {
+    Relation.EQUAL: Facts.require_equal,
+    Relation.AT_MOST: Facts.require_at_most,
+    Relation.BROADCASTS: Facts.broadcast,
+}

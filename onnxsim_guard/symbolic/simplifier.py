@@ -60,6 +60,8 @@ class Simplifier:
         is_nonnegative = self.bounds.is_nonnegative
         if atom.kind in (Kind.MIN, Kind.MAX):
             return ex.extremum(atom.kind, operands, is_nonnegative)
+        if atom.kind is Kind.QUOTIENT and operands[1] == 0:
+            return ex.from_atom(atom)  # It comes from a node that cannot run, given these facts.
         if atom.kind is Kind.SELECT and is_nonnegative(operands[0] - 1):
             return operands[1]
         if atom.kind is Kind.BROADCAST:

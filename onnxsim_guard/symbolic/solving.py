@@ -31,6 +31,8 @@ class Requirement(NamedTuple):
     left: Size
     relation: Relation
     right: Size
+    # Whether the model is only likely to need it. Nothing is learnt from such a one.
+    is_soft: bool = False
 
     @property
     def symbols(self) -> frozenset[str]:
@@ -49,17 +51,20 @@ def solve(
     fixed: Mapping[str, int],
     least: Mapping[str, int],
     formulas: Mapping[str, Size],
+    allow_zero: bool,
 ) -> dict[str, int] | None:
     """Depth first, one symbol a level. A dead end jumps back to the latest symbol that had a part in it."""
     requirements = list(requirements)
     mentioned = sorted({name for requirement in requirements for name in requirement.symbols})
-    names = sorted({**wishes, **dict.fromkeys(mentioned)}.keys() & mentioned - fixed.keys())
+    names = [name for name in mentioned if name not in fixed]
     wished = {name: position for position, name in enumerate(wishes)}
     names.sort(key=lambda name: (name in formulas, wished.get(name, len(wished))))
     level_of = {name: level for level, name in enumerate(names)}
     due: dict[int, list[Requirement]] = {}
     for requirement in requirements:
-        due.setdefault(max((level_of.get(name, -1) for name in requirement.symbols), default=-1), []).append(requirement)
+        due.setdefault(max((level_of.get(name, -1) for name in requirement.symbols), default=-1), []).append(
+            requirement
+        )
     sizes = {**wishes, **fixed}
     if not all(requirement.holds(sizes) for requirement in due.get(-1, ())):
         return None
@@ -67,7 +72,7 @@ def solve(
     def candidates(name: str) -> Iterator[int]:
         if name in formulas and all(level_of.get(other, -1) < level_of[name] for other in ex.symbols(formulas[name])):
             return _only(formulas[name], sizes)
-        return _near(max(wishes.get(name, _DEFAULT_SIZE), least.get(name, 0)))
+        return chain(_near(max(wishes.get(name, _DEFAULT_SIZE), least.get(name, 0))), [0] if allow_zero else [])
 
     levels: list[tuple[Iterator[int], set[int]]] = []
     is_consistent = True
@@ -103,6 +108,5 @@ def _only(formula: Size, sizes: Mapping[str, int]) -> Iterator[int]:
 
 
 def _near(wish: int) -> Iterator[int]:
-    """Upwards first, and 0 last: a test on empty tensors says little."""
     below = range(min(wish - 1, _FAR), 0, -1)
-    return chain(range(wish, wish + _NEARBY), below, range(wish + _NEARBY, wish + _FAR), [0])
+    return chain(range(wish, wish + _NEARBY), below, range(wish + _NEARBY, wish + _FAR))

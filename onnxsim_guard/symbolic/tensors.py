@@ -41,6 +41,8 @@ class Tensor(NamedTuple):
     ratios: tuple[Ratio | None, ...] | None = None
     # The members of a sequence whose length is known.
     items: "tuple[Tensor, ...] | None" = None
+    # An estimate of the largest index in the tensor, or in each of its columns.
+    reach: tuple[Size, ...] | None = None
 
     @staticmethod
     def of_array(array: np.ndarray) -> "Tensor":
@@ -70,7 +72,9 @@ class Tensor(NamedTuple):
         return self if simplest == sizes else self._replace(shape=simplest[0], elements=simplest[1])
 
 
-def common(first: Tensor, second: Tensor, facts: Facts, key: Hashable, inside: tuple[Facts, Facts] | None = None) -> Tensor:
+def common(
+    first: Tensor, second: Tensor, facts: Facts, key: Hashable, inside: tuple[Facts, Facts] | None = None
+) -> Tensor:
     """What holds for a value that is one tensor or the other, such as an output of an If, whose name is `key`.
 
     `inside` has the facts of the two branches. A size that one branch proves equal to the other's is kept.
@@ -86,7 +90,9 @@ def common(first: Tensor, second: Tensor, facts: Facts, key: Hashable, inside: t
     def shared(a: Size | None, b: Size | None) -> Size | None:
         if a is None or b is None:
             return None
-        return facts.simplify(a) if in_second.are_equal(a, b) else facts.simplify(b) if in_first.are_equal(a, b) else None
+        return (
+            facts.simplify(a) if in_second.are_equal(a, b) else facts.simplify(b) if in_first.are_equal(a, b) else None
+        )
 
     shape = tuple(
         facts.fresh((key, axis), Reason.BRANCHES, "if") if size is None else size

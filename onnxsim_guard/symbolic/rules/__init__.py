@@ -15,12 +15,13 @@ from onnxsim_guard.symbolic.rules import (  # noqa: F401  (importing a module re
     layout,
     linear,
     reductions,
-    reshape,
     resampling,
+    reshape,
     sequences,
     windows,
 )
 from onnxsim_guard.symbolic.rules.call import DISPUTABLE, RULES, Call
+from onnxsim_guard.symbolic.rules.reach import with_reach
 from onnxsim_guard.symbolic.tensors import Tensor
 
 OPS = frozenset(RULES)
@@ -37,18 +38,22 @@ def infer(node: NodeProto, op: str, opset: int, inputs: Sequence[Tensor | None],
 
     `op` has its domain in front unless that is ONNX's own, and `opset` is the version of ONNX's own. An input that
     is left out is None. `facts` learns what the node requires, so ask only about nodes that are sure to run.
+    Afterwards, `facts.is_disputed(output)` says whether ONNX's inference must be kept away from the node.
     """
     rule = RULES.get(op)
-    count = len(node.output)
-    if rule is None or not count:
+    names = node.output[:]
+    count = len(names)
+    if rule is None or not any(names):
         return None
     try:
         call = Call(node, op, opset, [tensor and tensor.simplified(facts) for tensor in inputs], facts)
         found = rule(call)
         results = [found] if isinstance(found, Tensor) else found[:count]
         results = [_finished(call, tensor, position) for position, tensor in enumerate(results)]
+        if op == "Range" or any(tensor and tensor.reach for tensor in inputs):
+            results[0] = with_reach(call, results[0])
     except _MALFORMED:
-        return None
+        return [_UNKNOWN] * count if any(map(facts.is_disputed, names)) else None
     return results + [_UNKNOWN] * (count - len(results))
 
 
@@ -67,4 +72,6 @@ def _finished(call: Call, tensor: Tensor, position: int) -> Tensor:
     if (shape, elements) == key[1:]:
         call.facts.memo[key] = True
         return tensor
-    return tensor._replace(shape=None if shape is None else call.filled(shape, Reason.TOO_LARGE, position), elements=elements)
+    return tensor._replace(
+        shape=None if shape is None else call.filled(shape, Reason.TOO_LARGE, position), elements=elements
+    )

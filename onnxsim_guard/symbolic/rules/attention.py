@@ -16,11 +16,13 @@ def _by_head(call: Call, position: int, heads: str) -> Shape:
     return batch, call.number(heads), length, hidden // call.number(heads)
 
 
-@rule("Attention")
+@rule("Attention", disputable=True)
 def _standard_attention(call: Call) -> list[Tensor]:
     batch, heads, length, _ = _by_head(call, 0, "q_num_heads")
     _, shared_heads, added, key_size = _by_head(call, 1, "kv_num_heads")
     value_size = _by_head(call, 2, "kv_num_heads")[3]
+    if len(call.shape()) == 3 and not all(isinstance(call.shape(position)[2], int) for position in range(3)):
+        call.dispute()  # ONNX's inference takes a free hidden size for 0.
     total = added + (call.shape(4)[2] if call.has(4) else 0)
     output = (batch, heads, length, value_size) if len(call.shape()) == 4 else (batch, length, heads * value_size)
     caches = [(batch, shared_heads, total, size) for size in (key_size, value_size)]

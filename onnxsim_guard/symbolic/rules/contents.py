@@ -1,7 +1,8 @@
 """Arithmetic on the elements of small tensors.
 
 Two things are assumed of sizes and of what a model computes from them: in a signed integer type of 32 bits or more
-they do not overflow, and in float32 or float64 they stay below 2**24, up to which both count exactly.
+they do not overflow, and in float32 or float64 they stay below 2**24, up to which both count exactly. For a
+fraction, such as 1.5 times a size, that goes for its numerator.
 """
 
 import math
@@ -20,6 +21,7 @@ from onnxsim_guard.symbolic.tensors import INTEGER_RANGES, MOST_ELEMENTS, Ratio,
 FLOATS = (TensorProto.FLOAT, TensorProto.DOUBLE)
 EXACT_FLOATS = 2**24
 _LARGEST_FACTOR = 2**12
+_FINEST_STEP = 8
 
 
 def fitted(facts: Facts, size: Size | None, dtype: int) -> Size | None:
@@ -146,7 +148,8 @@ def _exact_ratio(number: float) -> Ratio | None:
     if not math.isfinite(number):
         return None
     numerator, denominator = number.as_integer_ratio()
-    return Ratio(numerator, denominator) if max(abs(numerator), denominator) <= _LARGEST_FACTOR else None
+    is_short = max(abs(numerator), denominator) <= _LARGEST_FACTOR and min(abs(numerator), denominator) <= _FINEST_STEP
+    return Ratio(numerator, denominator) if is_short else None
 
 
 def reduced(numerator: Size, denominator: Size) -> Ratio | None:

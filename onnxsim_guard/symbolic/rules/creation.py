@@ -84,7 +84,11 @@ def _float_range_length(call: Call) -> Size:
         # onnxruntime subtracts and divides in double precision; ONNX may do either in the tensor's own.
         start, limit, step = (array.ravel()[0] for array in arrays)
         with np.errstate(all="ignore"):
-            counts = (float(limit) - float(start)) / float(step), float(limit - start) / float(step), (limit - start) / step
+            counts = (
+                (float(limit) - float(start)) / float(step),
+                float(limit - start) / float(step),
+                (limit - start) / step,
+            )
         lengths = {max(math.ceil(count), 0) for count in counts}
         return lengths.pop() if len(lengths) == 1 else call.fresh(0, Reason.DISPUTED)
     ratios = [ratio for operand in operands for ratio in contents.ratios_of(operand) or () if ratio is not None]

@@ -148,7 +148,9 @@ def _element(facts: Facts, op: str, dtype: int, row: tuple[Any, ...]) -> Any:
         return None
     if op in _COMPARISONS:
         first, second = row
-        return contents.INTEGER_OPS[op](facts, first.numerator * second.denominator, second.numerator * first.denominator)
+        return contents.INTEGER_OPS[op](
+            facts, first.numerator * second.denominator, second.numerator * first.denominator
+        )
     return contents.FLOAT_OPS[op](facts, *row)
 
 
@@ -173,4 +175,6 @@ def _converted(facts: Facts, element: Size | Ratio | None, dtype: int) -> Size |
         return contents.reduced(numerator, denominator)
     if dtype == TensorProto.BOOL:
         return 1 if facts.differ(numerator, 0) else 0 if numerator == 0 else None
-    return contents.fitted(facts, numerator if denominator == 1 else contents.truncated(facts, numerator, denominator), dtype)
+    return contents.fitted(
+        facts, numerator if denominator == 1 else contents.truncated(facts, numerator, denominator), dtype
+    )

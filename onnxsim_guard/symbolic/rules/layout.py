@@ -28,13 +28,16 @@ def _squeeze(call: Call) -> Tensor:
     shape = call.shape()
     axes = {normalized(axis, len(shape)) for axis in call.numbers(1, "axes")}
     if not axes:
-        if not all(size == 1 or call.facts.differ(size, 1) for size in shape):
-            return Tensor()
-        axes = {axis for axis, size in enumerate(shape) if size == 1}
+        axes = {axis for axis, size in enumerate(shape) if not call.facts.differ(size, 1)}
         # For an empty list, ONNX's inference removes no axis, and onnxruntime all that it can.
         if axes and (call.has(1) or call.attribute("axes") is not None):
             call.dispute()
             return Tensor()
+        if any(shape[axis] != 1 for axis in axes):
+            return Tensor()
+    if call.opset < 11 and call.numbers(1, "axes") not in ([], sorted(axes)):
+        call.dispute()  # ONNX's inference for these opsets passes over an axis that is out of order.
+        return Tensor()
     for axis in sorted(axes):
         call.facts.require_equal(shape[axis], 1)
     return with_shape(call.input(0), tuple(size for axis, size in enumerate(shape) if axis not in axes))
@@ -70,7 +73,9 @@ def _expand(call: Call) -> Tensor:
         for own, size in zip(aligned, [1] * (len(shape) - len(target)) + list(target), strict=True)
     ]
     # A fresh symbol here names the result, which has nothing left to broadcast with.
-    result = call.result(size if size is None else call.facts.broadcast(own, size) for own, size in zip(aligned, sizes, strict=True))
+    result = call.result(
+        size if size is None else call.facts.broadcast(own, size) for own, size in zip(aligned, sizes, strict=True)
+    )
     return contents.rearranged(result, [call.input(0)], lambda grid: np.broadcast_to(grid, result.static_shape or ()))
 
 
@@ -115,7 +120,7 @@ def shared_size(facts: Facts, shapes: Sequence[Shape], axis: int) -> Size:
     if len(set(sizes)) == 1:
         return sizes[0]
     for size in sizes[1:]:
-        facts.note(sizes[0], Relation.EQUAL, size)
+        facts.prefer(sizes[0], Relation.EQUAL, size)
     filled = [shape[axis] for shape in shapes if all(map(facts.is_positive, shape))]
     for size in filled[1:]:
         facts.require_equal(filled[0], size)
@@ -155,7 +160,9 @@ def parts_of(source: Tensor, shapes: Sequence[Shape], axis: int) -> list[Tensor]
     if not contents.is_carried(source) or len(lengths) < len(shapes):
         return parts
     grids = np.split(contents.grid_or_blanks(source), np.cumsum(lengths[:-1], dtype=int), axis)
-    return [contents.holding(part, source.dtype, grid.ravel().tolist()) for part, grid in zip(parts, grids, strict=True)]
+    return [
+        contents.holding(part, source.dtype, grid.ravel().tolist()) for part, grid in zip(parts, grids, strict=True)
+    ]
 
 
 @rule("Pad")

@@ -84,16 +84,21 @@ def _einsum(call: Call) -> Tensor:
     for position, term in enumerate(terms.split(",")):
         shape = call.shape(position)
         for label, size in zip(_labels(term, len(shape) - len(term) + 3), shape, strict=True):
-            if not label.isdigit():
-                first.setdefault(label, size)
+            # Within an ellipsis, a larger number does replace the first size.
+            if label not in first or (label.isdigit() and isinstance(size, int) and size > 1):
+                first[label] = size
             sizes[label] = call.facts.broadcast(sizes.get(label, 1), size)
     if not arrow:
-        output = "..." + "".join(sorted(label for label, count in Counter(terms).items() if count == 1 and label.isalpha()))
+        output = "..." + "".join(
+            sorted(label for label, count in Counter(terms).items() if count == 1 and label.isalpha())
+        )
     labels = _labels(output, sum(map(str.isdigit, sizes)))
-    stretched = [label for label in labels if first.get(label, sizes[label]) != sizes[label]]
+    stretched = [label for label in labels if first[label] != sizes[label]]
     if stretched:
         call.dispute()
-    return call.result([None if label in stretched and first[label] == 1 else sizes[label] for label in labels], Reason.DISPUTED)
+    return call.result(
+        [None if label in stretched and first[label] == 1 else sizes[label] for label in labels], Reason.DISPUTED
+    )
 
 
 @rule("GRU LSTM RNN", contrib="DynamicQuantizeLSTM")

@@ -30,7 +30,11 @@ def _reduce(call: Call) -> Tensor:
     source, shape = call.input(0), call.shape()
     if None in call.sizes(1, "axes"):
         rank = len(shape)
-        return call.result([size if size == 1 else None for size in shape]) if rank and call.number("keepdims", 1) else Tensor()
+        return (
+            call.result([size if size == 1 else None for size in shape])
+            if rank and call.number("keepdims", 1)
+            else Tensor()
+        )
     axes = {normalized(axis, len(shape)) for axis in call.numbers(1, "axes")}
     if not axes and not call.number("noop_with_empty_axes", 0):
         axes = set(range(len(shape)))
@@ -38,7 +42,9 @@ def _reduce(call: Call) -> Tensor:
     if call.op not in _FOLDS or not source.elements or None in source.elements:
         return result
     last = range(-len(axes), 0)
-    rows = np.moveaxis(contents.grid_or_blanks(source), sorted(axes), last).reshape(int(np.prod(result.static_shape or ())), -1)
+    rows = np.moveaxis(contents.grid_or_blanks(source), sorted(axes), last).reshape(
+        int(np.prod(result.static_shape or ())), -1
+    )
     content = [contents.fitted(call.facts, _FOLDS[call.op](row), source.dtype) for row in rows.tolist()]
     return contents.holding(result, source.dtype, content)
 

@@ -27,6 +27,8 @@ def _stated(call: Call, axes: Sequence[int]) -> Sequence[Size | None]:
     policy = call.attribute("keep_aspect_ratio_policy", "stretch")
     if policy == "stretch":
         return call.nonnegative(wanted)
+    if min(call.attribute("axes") or [0]) < 0:  # onnxruntime then leaves such an axis as it is.
+        return [call.fresh(axis, Reason.DISPUTED) for axis in axes]
     given = [call.shape()[axis] for axis in axes]
     if not all(isinstance(size, int) and size > 0 for size in (*given, *wanted)):
         return [call.fresh(axis, Reason.INEXACT) for axis in axes]
@@ -35,7 +37,9 @@ def _stated(call: Call, axes: Sequence[int]) -> Sequence[Size | None]:
         np.floor((pick(np.array(wanted, kind) / np.array(given, kind)) * np.array(given, kind)).astype(float) + 0.5)
         for kind in (np.float32, np.float64)
     )
-    return [int(a) if a == b else call.fresh(axis, Reason.DISPUTED) for axis, a, b in zip(axes, single, double, strict=True)]
+    return [
+        int(a) if a == b else call.fresh(axis, Reason.DISPUTED) for axis, a, b in zip(axes, single, double, strict=True)
+    ]
 
 
 def _scaled(call: Call, axes: Sequence[int]) -> Sequence[Size | None]:
@@ -77,7 +81,9 @@ def _grid_sample(call: Call) -> Tensor:
 
 @rule("RoiAlign")
 def _roi_align(call: Call) -> Tensor:
-    return call.result([call.shape(1)[0], call.shape(0)[1], call.number("output_height", 1), call.number("output_width", 1)])
+    return call.result(
+        [call.shape(1)[0], call.shape(0)[1], call.number("output_height", 1), call.number("output_width", 1)]
+    )
 
 
 @rule("MaxRoiPool")

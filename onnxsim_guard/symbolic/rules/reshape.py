@@ -41,13 +41,17 @@ def _shape(call: Call, given: Shape | None, target: Sequence[Size | None], keeps
     # A size that may be -1 tells nothing.
     known = [size if size is not None and facts.at_most(0, size) else None for size in target]
     if given is None:
-        return call.filled([size if keeps_zeros or facts.is_positive(size or 0) else None for size in known], Reason.NO_RULE)
+        return call.filled(
+            [size if keeps_zeros or facts.is_positive(size or 0) else None for size in known], Reason.NO_RULE
+        )
     if open_axis is None and known.count(None) == 1:
         # Whatever stands there, the element count decides it, unless the other sizes multiply to 0.
         others = [size for size in known if size is not None]
         open_axis = known.index(None) if all(map(facts.is_positive, others)) else None
     stated = {axis: call.fresh(axis) if size is None else size for axis, size in enumerate(known) if axis != open_axis}
-    copied = {} if keeps_zeros else {axis: given[axis] for axis in stated if known[axis] is not None and axis < len(given)}
+    copied = (
+        {} if keeps_zeros else {axis: given[axis] for axis in stated if known[axis] is not None and axis < len(given)}
+    )
     for axis, size in stated.items():
         if not keeps_zeros and axis >= len(given) and known[axis] is not None:
             facts.require_at_most(1, size)
@@ -92,10 +96,10 @@ def _remaining(facts: Facts, given: Shape, sizes: Sequence[Size]) -> Size:
         facts.require_equal(size * rest, total)
         return size
     # The standard forbids a true 0 beside a -1. onnxruntime then leaves the zeros out of both products.
-    facts.note(1, Relation.AT_MOST, rest)
+    facts.prefer(1, Relation.AT_MOST, rest)
     filled_total, filled_rest = _counts(facts, *([ex.maximum(size, 1) for size in each] for each in (given, sizes)))
     size = ex.exact_quotient(total, rest)
     if size is None:
         size = total // ex.maximum(rest, 1)
-        facts.note(size * rest, Relation.EQUAL, total)
+        facts.prefer(size * rest, Relation.EQUAL, total)
     return facts.select(rest, size, filled_total // filled_rest, lambda case: case.require_equal(total, 0))

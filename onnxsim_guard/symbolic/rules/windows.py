@@ -83,13 +83,13 @@ def _pooled(call: Call, window: _Window) -> Size | None:
         # onnxruntime pads as if there were no dilation.
         is_plain = window.dilation == 1 and (not call.number("ceil_mode", 0) or facts.at_most(stride, window.extent))
         return ex.ceil_divide(window.size, stride) if is_plain else None
-    facts.note(0, Relation.AT_MOST, window.room)
+    facts.prefer(0, Relation.AT_MOST, window.room)
     down, up = window.room // stride + 1, ex.ceil_divide(window.room, stride) + 1
     if call.number("ceil_mode", 0):
         # onnxruntime drops a last window that starts past the data. The standard does so from opset 22.
         starts_inside = ex.ceil_divide(window.size + window.before, stride)
-        is_agreed = facts.at_most(up, starts_inside) and call.attribute("auto_pad") != "VALID"
-        size = up if is_agreed or up == down else None
+        is_agreed = facts.at_most(up, starts_inside + (call.opset >= 22)) and call.attribute("auto_pad") != "VALID"
+        size = ex.minimum(up, starts_inside) if is_agreed else up if up == down else None
     else:
         # A kernel that does not fit is no error here: the negative room is divided towards zero.
         size = ex.maximum(down, ex.minimum(up, 1))
@@ -106,7 +106,10 @@ def _transposed_convolution(call: Call) -> Tensor:
     extras = call.attribute("output_padding") or [0] * len(space)
     sizes = [_spread(call, window, extra) for window, extra in zip(windows, extras, strict=True)]
     if stated := call.attribute("output_shape"):
-        sizes = list(stated) if len(stated) == len(space) else [None] * len(space)
+        if len(stated) != len(space) or any(isinstance(n, int) and n > m for n, m in zip(space, stated, strict=True)):
+            call.dispute()  # ONNX's inference gives up halfway, and leaves a shape of the wrong rank.
+            return Tensor()
+        sizes = stated
     return call.result([batch, filters * call.number("group", 1), *sizes], Reason.DISPUTED)
 
 
@@ -147,20 +150,19 @@ def _short_time_fourier(call: Call) -> Tensor:
     call.facts.require_at_most(length, samples)
     frames = (samples - length) // step + 1 if step is not None and call.facts.is_positive(step) else None
     bins = length // 2 + 1 if call.number("onesided", 1) else length
-    # The attribute's default is 1, which ONNX's inference has taken for 0.
-    return call.result([batch, frames, call.fresh(2, Reason.DISPUTED) if _is_misread(call, bins, length) else bins, 2])
+    if call.attribute("onesided") is None and bins != length:
+        bins = call.fresh(2, Reason.DISPUTED)  # The default is 1, which ONNX's inference takes for 0.
+    return call.result([batch, frames, bins, 2])
 
 
-def _is_misread(call: Call, bins: Size, length: Size) -> bool:
-    return call.attribute("onesided") is None and bins != length
-
-
-@rule("DFT")
+@rule("DFT", disputable=True)
 def _fourier(call: Call) -> Tensor:
     shape = call.shape()
     stated = (call.scalar(2) if call.has(2) else -2) if call.opset >= 20 else call.number("axis", 1)
     is_inverse, is_onesided = call.number("inverse", 0), call.number("onesided", 0)
     parts = 1 if is_inverse and is_onesided else 2
+    if call.has(1) and not isinstance(call.scalar(1), int):
+        call.dispute()  # ONNX's inference ignores a length that it cannot read.
     if not isinstance(stated, int):
         return call.result([*([None] * len(shape[:-1]) if is_onesided or call.has(1) else shape[:-1]), parts])
     axis = normalized(stated, len(shape))
