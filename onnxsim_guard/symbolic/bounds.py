@@ -11,13 +11,16 @@ from onnxsim_guard.symbolic.expressions import Atom, Expr, Kind, Size
 Interval = tuple[float, float]
 
 _ANY: Interval = (-math.inf, math.inf)
+_HUGE = 2**128
 _PROOF_DEPTH = 4
 _FLOORS_TRIED = 8
 
 
 def _times(first: Interval, second: Interval) -> Interval:
     corners = [a * b if a and b else 0 for a in first for b in second]
-    return min(corners), max(corners)
+    low, high = min(corners), max(corners)
+    # Widened, since an int beyond the floats cannot be added to an infinity.
+    return (-math.inf if low < -_HUGE else min(low, _HUGE)), (math.inf if high > _HUGE else max(high, -_HUGE))
 
 
 def _quotient(lows: Sequence[float], highs: Sequence[float]) -> Interval:

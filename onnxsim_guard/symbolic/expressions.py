@@ -53,7 +53,7 @@ class Expr:
         self.terms = terms
         self.atoms: tuple[Atom, ...] = tuple(dict.fromkeys(atom for monomial, _ in terms for atom in monomial))
         self.order: tuple[Any, ...] = tuple((_monomial_order(monomial), factor) for monomial, factor in terms)
-        self.weight: int = sum(1 + n.bit_length() // 64 + sum(a.weight for a in monomial) for monomial, n in terms)
+        self.weight: int = sum(_number_weight(n) + sum(a.weight for a in monomial) for monomial, n in terms)
         self.symbols: frozenset[str] = frozenset().union(*(atom.symbols for atom in self.atoms))
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -107,6 +107,10 @@ def _interned(*recipe: Any) -> Any:
         if instance is None:
             instance = _instances[recipe] = recipe[0](*recipe[1:])
         return instance
+
+
+def _number_weight(number: int) -> int:
+    return 1 if number.bit_length() <= 64 else WEIGHT_LIMIT + 1
 
 
 def _monomial_order(monomial: Monomial) -> tuple[Any, ...]:
@@ -301,8 +305,9 @@ def operands_of(kind: Kind, sizes: Iterable[Size]) -> list[Size]:
     """The distinct operands of an associative operation, in canonical order."""
     found: set[Size] = set()
     for size in sizes:
-        atom = as_atom(size)
-        found.update(atom.operands if atom and atom.kind is kind else [size])
+        offset = 0 if kind is Kind.BROADCAST else constant_of(size)
+        atom = as_atom(size - offset)
+        found.update([operand + offset for operand in atom.operands] if atom and atom.kind is kind else [size])
     return sorted(found, key=_order)
 
 
@@ -331,9 +336,15 @@ def broadcast(*sizes: Size) -> Size:
 
 def select(condition: Size, size: Size, otherwise: Size) -> Size:
     """`size`, or `otherwise` where the condition, which is >= 0, is 0. Empty tensors take their own path in kernels."""
+    size, otherwise = _chosen(condition, size, 1), _chosen(condition, otherwise, 2)
     if isinstance(condition, int) or size == otherwise or (size, otherwise) == (condition, 0):
         return size if condition else otherwise
     return _compound(Kind.SELECT, cancel(condition, (), math.gcd(*(n for _, n in condition.terms))), size, otherwise)
+
+
+def _chosen(condition: Size, size: Size, position: int) -> Size:
+    atom = as_atom(size)
+    return atom.operands[position] if atom and atom.kind is Kind.SELECT and atom.operands[0] == condition else size
 
 
 BUILDERS: dict[Kind, Callable[..., Size]] = {
@@ -420,4 +431,6 @@ def _factor_text(size: Size) -> str:
 def _atom_text(atom: Atom) -> str:
     if atom.kind is Kind.SYMBOL:
         return atom.name if atom.name.isidentifier() else f"({atom.name})"
-    return _FORMATS[atom.kind].format(*map(_factor_text, atom.operands), all=", ".join(map(_sum_text, atom.operands)))
+    is_fallback = atom.kind is Kind.SELECT and atom.operands[0] == atom.operands[1]
+    template = "({0} + {2}*max(1 - {0}, 0))" if is_fallback else _FORMATS[atom.kind]
+    return template.format(*map(_factor_text, atom.operands), all=", ".join(map(_sum_text, atom.operands)))

@@ -20,7 +20,9 @@ from onnxsim_guard.symbolic.simplifier import Simplifier
 from onnxsim_guard.symbolic.solving import Relation, Requirement
 
 _CONSEQUENCE_DEPTH = 4
-_MOST_CASES = 6
+_MOST_SELECTS = 6
+# Each case copies the facts, so a model gets only so many. Past them, sizes stay right but grow longer.
+_MOST_CASES = 500
 
 
 class ContradictionError(ValueError):
@@ -35,6 +37,7 @@ class Facts:
         self._fresh = FreshNames(self._positions)
         self._scope: Hashable = None
         self._is_hypothesis = False
+        self._cases_left = [_MOST_CASES]  # Shared with the children.
         self._disputed_values: set[str] = set()
         self._start({}, {}, {})
         # Goes up with each new fact. If a sweep changed it, another may find shorter sizes.
@@ -94,7 +97,7 @@ class Facts:
             {atom: pair for atom, pair in multiples.items() if not self.has_fresh(ex.from_atom(atom))},
         )
         self.requirements = dict.fromkeys(requirements)
-        self._fresh, self._disputed_values = FreshNames(self._positions), set()
+        self._fresh, self._disputed_values, self._cases_left = FreshNames(self._positions), set(), [_MOST_CASES]
 
     def simplify(self, size: Size) -> Size:
         return self._simplifier.simplify(size)
@@ -158,7 +161,7 @@ class Facts:
         if size == otherwise or self.is_positive(condition):
             return size
         cases = self._surviving_cases(self.simplify(condition), given)
-        if all(case.are_equal(size, otherwise) for case in cases):
+        if self._cases_left[0] > 0 and all(case.are_equal(size, otherwise) for case in cases):
             return size
         return self.simplify(ex.select(condition, size, otherwise))
 
@@ -177,7 +180,9 @@ class Facts:
 
         Earlier wishes give way later. The result also has the symbols that only a requirement names.
         """
-        usable = tuple(each for each in self.requirements if not any(map(self.is_fresh, each.symbols)))
+        # A bound on an input may have been learnt by way of a fresh symbol, so that no requirement states it.
+        bounds = [Requirement(floor, Relation.AT_MOST, size) for size, floor in self._bounds.floors.items()]
+        usable = tuple(each for each in (*self.requirements, *bounds) if not any(map(self.is_fresh, each.symbols)))
         names = {name for requirement in usable for name in requirement.symbols}
         least = {name: int(self._bounds.interval(ex.symbol(name))[0]) for name in names}
         formulas = {name: size for name in names if (size := self.simplify(ex.symbol(name))) != ex.symbol(name)}
@@ -255,9 +260,9 @@ class Facts:
 
     def _rule_out_zeros(self, size: Size, requirement: Callable[["Facts"], object]) -> None:
         """Learn whether a requirement fails on the path that some kernel takes for empty tensors."""
-        if not self._is_hypothesis:
+        if not self._is_hypothesis and self._cases_left[0] > 0:
             selects = [atom for atom in nested_atoms(self.simplify(size)) if atom.kind is Kind.SELECT]
-            for atom in selects[:_MOST_CASES]:
+            for atom in selects[:_MOST_SELECTS]:
                 list(self._surviving_cases(atom.operands[0], requirement))
 
     def _surviving_cases(self, condition: Size, requirement: Callable[["Facts"], object]) -> Iterator["Facts"]:
@@ -265,6 +270,7 @@ class Facts:
         for factor in zero_cases(condition):
             if self.is_positive(factor):
                 continue
+            self._cases_left[0] -= 1
             case = self.child()
             case._is_hypothesis = True
             try:

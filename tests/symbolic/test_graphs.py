@@ -124,7 +124,8 @@ def test_a_minus_one_shows_that_the_other_sizes_are_positive():
 
 def test_test_sizes_keep_computed_indices_in_range():
     text = """g (float[total] mask, float[past] cache, float[sequence] x) => () <int64 zero = {0}, int64 one = {1}> {
-        all = Concat<axis = 0>(cache, x)  n = Size(all)  positions = Range(zero, n, one)  y = Gather(mask, positions) }"""
+        all = Concat<axis = 0>(cache, x)  n = Size(all)
+        positions = Range(zero, n, one)  y = Gather(mask, positions) }"""
     _, facts = sweep(parse(text))
 
     assert facts.solve({"past": 3, "sequence": 2, "total": 1}, {})["total"] == 5
@@ -167,8 +168,8 @@ def test_a_disputed_size_is_fresh(text):
 
 
 def test_a_slice_of_opset_10_is_disputed_and_still_sized():
-    text = f"""g (float[n] x) => () <int64[1] m = {{-1}}, int64[1] e = {{{-LAST}}}, int64[1] z = {{0}}, int64[1] t = {{-2}}>
-        {{ y = Slice(x, m, e, z, t) }}"""
+    text = f"""g (float[n] x) => () <int64[1] m = {{-1}}, int64[1] e = {{{-LAST}}}, int64[1] z = {{0}},
+        int64[1] t = {{-2}}> {{ y = Slice(x, m, e, z, t) }}"""
     tensors, facts = sweep(parse(text, 10))
 
     assert facts.is_disputed("y")

@@ -24,6 +24,8 @@ def _standard_attention(call: Call) -> list[Tensor]:
     if len(call.shape()) == 3 and not all(isinstance(call.shape(position)[2], int) for position in range(3)):
         call.dispute()  # ONNX's inference takes a free hidden size for 0.
     total = added + (call.shape(4)[2] if call.has(4) else 0)
+    if len(call.node.output) > 3 and call.has(4) and isinstance(total, ex.Expr):
+        call.dispute()  # It also leaves a free past out of the scores' last size.
     output = (batch, heads, length, value_size) if len(call.shape()) == 4 else (batch, length, heads * value_size)
     caches = [(batch, shared_heads, total, size) for size in (key_size, value_size)]
     return [Tensor(0, shape) for shape in (output, *caches, (batch, heads, length, total))]

@@ -105,8 +105,7 @@ def _einsum(call: Call) -> Tensor:
 def _recurrent(call: Call) -> list[Tensor]:
     directions = 2 if call.attribute("direction") == "bidirectional" else 1
     hidden, (first, second, _) = call.attribute("hidden_size") or call.shape(2)[2], call.shape()
-    if call.number("layout", 0):
-        steps, state = (first, second, directions, hidden), (first, directions, hidden)
-    else:
-        steps, state = (first, directions, second, hidden), (directions, second, hidden)
+    is_batch_first = call.number("layout", 0)
+    steps = (first, second, directions, hidden) if is_batch_first else (first, directions, second, hidden)
+    state = (first, directions, hidden) if is_batch_first else (directions, second, hidden)
     return [Tensor(call.input(0).dtype, shape) for shape in (steps, state, state)]

@@ -98,8 +98,6 @@ def _remaining(facts: Facts, given: Shape, sizes: Sequence[Size]) -> Size:
     # The standard forbids a true 0 beside a -1. onnxruntime then leaves the zeros out of both products.
     facts.prefer(1, Relation.AT_MOST, rest)
     filled_total, filled_rest = _counts(facts, *([ex.maximum(size, 1) for size in each] for each in (given, sizes)))
-    size = ex.exact_quotient(total, rest)
-    if size is None:
-        size = total // ex.maximum(rest, 1)
-        facts.prefer(size * rest, Relation.EQUAL, total)
+    size = total // (ex.maximum(rest, 1) if ex.exact_quotient(total, rest) is None else rest)
+    facts.prefer(size * rest, Relation.EQUAL, total)
     return facts.select(rest, size, filled_total // filled_rest, lambda case: case.require_equal(total, 0))
