@@ -9,6 +9,7 @@ from onnxsim_guard.passes.finish import finish
 from onnxsim_guard.passes.fold import fold_constants
 from onnxsim_guard.passes.manager import Fixpoint, Pass, Sequence
 from onnxsim_guard.passes.narrow import insert_narrowing_casts
+from onnxsim_guard.passes.shapes.table import simplify_shapes
 from onnxsim_guard.passes.shrink.rebuild import shrink
 from onnxsim_guard.passes.sink import sink_constants
 from onnxsim_guard.passes.survey import project_unguarded, survey
@@ -20,7 +21,7 @@ _MOST_EDITS = 32
 _MOST_RUNS = 10_000
 
 TIDY = Sequence(remove_dead_code, merge_duplicates)
-CANONICALIZE = (inline_constant_ifs, merge_constant_nodes, project_unguarded)
+CANONICALIZE = (inline_constant_ifs, simplify_shapes, merge_constant_nodes, project_unguarded)
 
 
 def pipeline() -> Pass:

@@ -94,6 +94,15 @@ class Check:
 
 
 @dataclass(frozen=True)
+class BlankStart:
+    """A node, or an input, at which a shape stops following from the named dimensions of the inputs."""
+
+    node: str
+    op_type: str
+    why: str
+
+
+@dataclass(frozen=True)
 class Report:
     before: Snapshot
     after: Snapshot
@@ -110,6 +119,7 @@ class Report:
     input: str | None = None
     output: str | None = None
     side_file: str | None = None
+    blank_starts: tuple[BlankStart, ...] = ()
 
     @property
     def held(self) -> tuple[Decision, ...]:

@@ -1,8 +1,10 @@
 """What the tests share: running models, running the command, and reading results."""
 
+import itertools
 import subprocess
 import sys
 from collections import Counter
+from contextlib import suppress
 
 import numpy as np
 import onnx
@@ -165,3 +167,49 @@ def apply(pass_, model, **options):
     context.weights.load_into(context.model)
     assert_same_outputs(model, context.model)
     return context.model
+
+
+def feeds_at(model, sizes):
+    generator, feeds = np.random.default_rng(0), {}
+    for value in model.graph.input:
+        dtype = helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type)
+        shape = [sizes.get(dim, 3) if isinstance(dim, str) or not dim else dim for dim in dims(value)]
+        data = generator.standard_normal(shape) if dtype.kind == "f" else generator.integers(0, 3, shape)
+        feeds[value.name] = np.asarray(data, dtype)
+    return feeds
+
+
+def assert_true_shapes(model, feeds, sizes):
+    """Each saved size is the real one. A name that is not an expression in `sizes` has one size throughout."""
+    probe = onnx.ModelProto.FromString(model.SerializeToString())
+    claims = [value for value in model.graph.value_info if value.type.tensor_type.HasField("shape")]
+    del probe.graph.value_info[:]
+    probe.graph.output.extend(onnx.ValueInfoProto(name=value.name) for value in claims)
+    known = dict(sizes)
+    for value, array in zip(claims, run(probe, feeds)[len(model.graph.output) :], strict=True):
+        for dim, size in zip(dims(value), array.shape, strict=True):
+            if isinstance(dim, str) and dim.isidentifier():
+                known.setdefault(dim, size)
+            with suppress(NameError):
+                assert eval(str(dim), {}, known) == size, (value.name, dim, array.shape, sizes)
+
+
+def assert_right_at_every_size(model, result, choices=(0, 1, 2, 5)):
+    """Returns the number of sizes at which `model` runs."""
+    names = sorted({dim for value in model.graph.input for dim in dims(value) if isinstance(dim, str)})
+    count = 0
+    for chosen in itertools.product(choices, repeat=len(names)):
+        sizes = dict(zip(names, chosen, strict=True))
+        feeds = feeds_at(model, sizes)
+        try:
+            run(model, feeds)
+        except Exception:
+            continue
+        assert_same_outputs(model, result, **feeds)
+        assert_true_shapes(result, feeds, sizes)
+        count += 1
+    return count
+
+
+def saved_dims(model, name):
+    return next(dims(v) for graph in graphs(model.graph) for v in (*graph.value_info, *graph.output) if v.name == name)

@@ -1,73 +1,124 @@
 """The types that flow into the bodies of If, Loop and Scan, and out of them."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 
 from onnx import GraphProto, TensorProto
 
 from onnxsim_guard.analysis.dataflow import Node, Value
-from onnxsim_guard.analysis.evaluation import Evaluator
+from onnxsim_guard.analysis.result import Analysis
 from onnxsim_guard.ir import scopes
-from onnxsim_guard.ir.types import UNKNOWN, Type
+from onnxsim_guard.ir.types import UNKNOWN, Dim, Type
+from onnxsim_guard.symbolic import expressions
+from onnxsim_guard.symbolic.facts import Facts
+from onnxsim_guard.symbolic.tensors import common
 
-# Projects a body, given its inputs' types, and returns its outputs' types. A later call for the
-# same body replaces the earlier one.
-Enter = Callable[[GraphProto, Sequence[Type]], list[Type]]
+# Analyses a body, given its inputs' types and the facts that hold there, and returns its outputs. A later call for
+# the same body replaces the earlier one.
+Enter = Callable[[GraphProto, Sequence[Type], Facts], list[Value]]
 
-# Each guess at a loop's shapes projects the loops inside it again.
+# Each guess at a loop's shapes analyses the loops inside it again.
 _DEEPEST_GUESS = 3
+_BRANCHES = ("then_branch", "else_branch")
 
 
-def output_types(node: Node, enter: Enter, condition: bool | None, opset: int) -> list[Type] | None:
-    """By position. None leaves the outputs to ONNX's inference."""
+def assign_types(node: Node, analysis: Analysis, enter: Enter) -> bool:
+    """Returns False if the node's outputs are left to ONNX's inference."""
     bodies = scopes.bodies(node.proto)
     given = [value.type if value else UNKNOWN for value in node.inputs]
-    if node.op == "If" and len(bodies) == 2:
-        by_name = {entry.name: enter(entry.g, ()) for entry in node.proto.attribute if entry.HasField("g")}
-        then, otherwise = by_name.get("then_branch", []), by_name.get("else_branch", [])
-        if condition is not None:
-            return then if condition else otherwise
-        return [a.shared_with(b) for a, b in zip(then, otherwise, strict=False)]
+    if node.op == "If" and {entry.name for entry in node.proto.attribute if entry.HasField("g")} == {*_BRANCHES}:
+        return _branch(node, analysis, enter)
     if node.op == "Loop" and len(bodies) == 1:
-        return _loop(node, bodies[0], given[2:], enter)
-    for body in bodies:
+        return _assign(node, _loop(node, bodies[0], given[2:], analysis, enter))
+    for place, body in enumerate(bodies):
         # Opset 8's Scan takes lengths first, and has a batch axis. There the body's declarations stand.
-        enter(body, _scan_inputs(node, given) if node.op == "Scan" and opset > 8 else ())
-    return None
+        types = _scan_inputs(node, given) if node.op == "Scan" and analysis.inference.opset > 8 else ()
+        enter(body, types, _facts_in(node, place, analysis))
+    return False
 
 
-def with_known_turns(evaluator: Evaluator, loop: Node, values: Mapping[str, Value], types: list[Type]) -> list[Type]:
-    """Give the stacked outputs their length, if the trip count is constant and nothing can stop the loop sooner."""
-    body = scopes.bodies(loop.proto)[0]
-    if len(body.input) < 2 or not loop.has_input(0):
-        return types
-    going_on = values[body.output[0].name]
-    while going_on.producer and going_on.producer.op == "Identity":
-        going_on = going_on.producer.input(0)
-    conditions = [*filter(None, loop.inputs[1:2]), *[going_on] * (going_on.name != body.input[1].name)]
-    turns, *flags = (int(evaluator.scalar(value) or 0) for value in (loop.input(0), *conditions))
-    if turns <= 0 or not all(flags):
-        return types
-    carried = len(body.input) - 2
-    return types[:carried] + [t._replace(shape=t.shape and (turns, *t.shape[1:])) for t in types[carried:]]
+def _facts_in(node: Node, place: object, analysis: Analysis) -> Facts:
+    return analysis.symbols.facts_in((node.name, *node.proto.output[:1], place), node.facts)
 
 
-def _loop(node: Node, body: GraphProto, carried: list[Type], enter: Enter) -> list[Type]:
+def _assign(node: Node, types: list[Type]) -> bool:
+    if len(types) != len(node.proto.output):
+        return False
+    for value, type_ in zip(
+        node.outputs, [t for name, t in zip(node.proto.output, types, strict=True) if name], strict=True
+    ):
+        value.type = type_
+    return True
+
+
+def _branch(node: Node, analysis: Analysis, enter: Enter) -> bool:
+    condition, symbolic = analysis.condition(node), analysis.evaluator.symbolic
+    facts, results = {}, {}
+    for entry in node.proto.attribute:
+        if entry.name in _BRANCHES:
+            is_then = entry.name == _BRANCHES[0]
+            facts[is_then] = node.facts if condition is is_then else _facts_in(node, entry.name, analysis)
+            results[is_then] = enter(entry.g, (), facts[is_then])
+    if condition is not None:
+        return _assign(node, [value.type for value in results[condition]])
+    for inner in facts.values():
+        node.facts.prefer_to_run(inner)
+    types = []
+    for name, first, second in zip(node.proto.output, results[True], results[False], strict=False):
+        either = common(symbolic(first), symbolic(second), node.facts, name, (facts[True], facts[False]))
+        types.append(first.type if first.type.other and first.type == second.type else Type(either.dtype, either.shape))
+    return _assign(node, types)
+
+
+def _loop(node: Node, body: GraphProto, carried: list[Type], analysis: Analysis, enter: Enter) -> list[Type]:
     """A carried value may change shape on each turn, so a dimension counts only if it is proven not to."""
     counters = [
         Type(dtype, Type.from_proto(value.type).shape)
         for dtype, value in zip((TensorProto.INT64, TensorProto.BOOL), body.input, strict=False)
     ]
-    guesses = 2 if node.depth < _DEEPEST_GUESS else 0
-    while True:
-        if not guesses:
+    for guesses_left in range(2 if node.depth < _DEEPEST_GUESS else 0, -1, -1):
+        if not guesses_left:
             carried = [Type(type_.dtype) for type_ in carried]
-        results = enter(body, counters + carried)[1:]
-        widened = [before.shared_with(after) for before, after in zip(carried, results, strict=False)]
-        if widened == carried or not guesses:
+        # What a guess teaches holds only for the first turn, so each one starts from the outer facts.
+        results = enter(body, counters + carried, node.facts.child())
+        widened = [_shared(before, after.type) for before, after in zip(carried, results[1:], strict=False)]
+        if widened == carried or not guesses_left:
             break
-        carried, guesses = widened, guesses - 1
-    stacked = [Type(t.dtype, None if t.shape is None else (None, *t.shape)) for t in results[len(carried) :]]
-    return carried + stacked
+        carried = widened
+    turns = _turns(node, body, results[0], analysis) if results else None
+    return carried + [_stacked(value.type, turns, node.facts) for value in results[1 + len(carried) :]]
+
+
+def _shared(first: Type, second: Type) -> Type:
+    """What holds for a value that has one type or the other."""
+    if first == second:
+        return first
+    if first.shape is None or second.shape is None or len(first.shape) != len(second.shape):
+        return Type(first.dtype or second.dtype)
+    return Type(first.dtype, tuple(a if a == b else None for a, b in zip(first.shape, second.shape, strict=True)))
+
+
+def _turns(loop: Node, body: GraphProto, going_on: Value, analysis: Analysis) -> expressions.Size | None:
+    """The trip count, if it is known and nothing can stop the loop sooner."""
+    if len(body.input) < 2 or not loop.has_input(0):
+        return None
+    while going_on.producer and going_on.producer.op == "Identity":
+        going_on = going_on.producer.input(0)
+    conditions = [*filter(None, loop.inputs[1:2]), *([] if going_on.name == body.input[1].name else [going_on])]
+    count = analysis.evaluator.symbolic(loop.input(0)).elements
+    if not count or count[0] is None or not all(map(analysis.evaluator.scalar, conditions)):
+        return None
+    return loop.facts.simplify(expressions.maximum(count[0], 0))
+
+
+def _stacked(type_: Type, turns: expressions.Size | None, facts: Facts) -> Type:
+    """After no turn at all, onnxruntime makes each free dimension 0."""
+    surely_runs = turns is not None and facts.is_positive(turns)
+
+    def is_kept(dim: Dim) -> bool:
+        return isinstance(dim, int) or (surely_runs and isinstance(dim, expressions.Expr) and not facts.has_fresh(dim))
+
+    shape = type_.keeping_dims(is_kept).shape
+    return Type(type_.dtype, None if shape is None else (turns, *shape))
 
 
 def _scan_inputs(node: Node, given: list[Type]) -> list[Type]:

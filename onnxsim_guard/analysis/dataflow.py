@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import cast
 
 import numpy as np
 from onnx import GraphProto, NodeProto, TensorProto
 
 from onnxsim_guard.ir.types import Type
+from onnxsim_guard.symbolic.expressions import Size
+from onnxsim_guard.symbolic.facts import Facts
+from onnxsim_guard.symbolic.tensors import Tensor
 
 
 @dataclass(slots=True, eq=False)
@@ -29,10 +33,17 @@ class Value:
     # For constant strings, whose type does not tell their size: the longest one, and all of them.
     longest_string: int = 0
     string_bytes: int = 0
+    # What the symbolic rules know of it, such as the sizes that it holds. None until they are asked.
+    symbolic: Tensor | None = None
 
     @property
     def nbytes(self) -> int:
         return self.string_bytes or self.type.nbytes or 0
+
+    @property
+    def sizes(self) -> tuple[Size, ...] | None:
+        """The shape, which after the sweep holds only numbers and expressions."""
+        return cast("tuple[Size, ...] | None", self.type.shape)
 
     @property
     def is_stored_constant(self) -> bool:
@@ -45,6 +56,8 @@ class Node:
     op: str
     graph: GraphProto
     depth: int
+    # What holds wherever this node runs.
+    facts: Facts
     # By position, with None for an omitted input.
     inputs: list[Value | None]
     # Each value once, those that the node's bodies read included.
@@ -55,7 +68,7 @@ class Node:
     constant: bool = False
     # The result follows from an input's shape, whatever that input holds.
     from_shape: bool = False
-    # A size of the result is left blank, because inference and onnxruntime disagree on it.
+    # ONNX's inference may give a size that onnxruntime does not.
     disputed: bool = False
 
     @property

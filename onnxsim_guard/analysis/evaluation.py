@@ -12,6 +12,7 @@ from onnxsim_guard.analysis.dataflow import Node, Value
 from onnxsim_guard.analysis.runtime import Kernels, RunError
 from onnxsim_guard.sizes import KIB, MIB
 from onnxsim_guard.storage.weights import Weights
+from onnxsim_guard.symbolic.tensors import Tensor
 
 SMALL_ELEMENTS = 1024
 _SMALL_STRING_BYTES = 16 * KIB
@@ -74,6 +75,13 @@ class Evaluator:
         """The one element of a constant, or None if it has another size or is not known."""
         content = self.content(value) if value.constant else None
         return content.item() if content is not None and content.size == 1 else None
+
+    def symbolic(self, value: Value) -> Tensor:
+        """The value as the symbolic rules take it."""
+        if value.symbolic is None:
+            content = self.content(value) if value.constant else None
+            value.symbolic = Tensor(value.type.dtype, value.sizes) if content is None else Tensor.of_array(content)
+        return value.symbolic
 
     def probe(self, value: Value) -> np.ndarray | None:
         """The elements of a constant, unless that takes much memory or cannot be done."""

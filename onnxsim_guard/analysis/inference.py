@@ -5,18 +5,14 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from onnx import ModelProto, NodeProto, checker, defs, helper, numpy_helper, shape_inference
+from onnx import FunctionProto, ModelProto, NodeProto, checker, defs, helper, numpy_helper, shape_inference
 
 from onnxsim_guard.analysis.runtime import lone_node_model
 from onnxsim_guard.ir import scopes
-from onnxsim_guard.ir.types import UNKNOWN, Dim, Type
+from onnxsim_guard.ir.types import UNKNOWN, Type
+from onnxsim_guard.symbolic.expressions import Expr
 
 _INFERENCE_ERRORS = (shape_inference.InferenceError, checker.ValidationError, RuntimeError, ValueError, IndexError)
-
-
-def is_made_up(dim: Dim) -> bool:
-    """Inference invents these names afresh on each run, so old ones collide with new ones."""
-    return isinstance(dim, str) and dim.startswith("unk__")
 
 
 class Inference:
@@ -28,9 +24,14 @@ class Inference:
         self._schemas: dict[str, defs.OpSchema | None] = {}
 
     @cached_property
-    def functions(self) -> frozenset[str]:
-        """The ops that the model defines itself."""
-        return frozenset(scopes.op_of(NodeProto(domain=f.domain, op_type=f.name)) for f in self._model.functions)
+    def functions(self) -> dict[str, dict[str, FunctionProto]]:
+        """The ops that the model defines itself, each with its overloads."""
+        found: dict[str, dict[str, FunctionProto]] = {}
+        for entry in self._model.functions:
+            found.setdefault(scopes.op_of(NodeProto(domain=entry.domain, op_type=entry.name)), {})[entry.overload] = (
+                entry
+            )
+        return found
 
     def schema(self, node: NodeProto, op: str) -> defs.OpSchema | None:
         if op not in self._schemas:
@@ -55,13 +56,13 @@ class Inference:
     ) -> tuple[Type, ...] | None:
         """A type for each named output, or None if inference fails or knows no such op."""
         schema = self.schema(node, op)
-        if UNKNOWN in types.values() or (schema is None and op not in self.functions):
+        if UNKNOWN in types.values() or schema is None:
             return None
         if op == "Range":  # Runtimes take vectors of one element for its scalars, and ONNX's own functions pass them.
             types = {name: Type(type_.dtype, ()) if type_.elements == 1 else type_ for name, type_ in types.items()}
             contents = {name: array.reshape(()) if array.size == 1 else array for name, array in contents.items()}
         try:
-            if schema is not None and schema.has_type_and_shape_inference_function:
+            if schema.has_type_and_shape_inference_function:
                 protos = {name: type_.to_proto() for name, type_ in types.items()}
                 tensors = {name: numpy_helper.from_array(array) for name, array in contents.items()}
                 inferred = shape_inference.infer_node_outputs(schema, node, protos, tensors, None, self._imports)
@@ -70,16 +71,20 @@ class Inference:
                 found = self._through_function(node, types, contents)
         except _INFERENCE_ERRORS:
             return None
-        return tuple(found.get(name, UNKNOWN) for name in node.output if name)
+        given = {str(dim): dim for type_ in types.values() for dim in type_.shape or () if isinstance(dim, Expr)}
+        return tuple(_in_terms_of(given, found.get(name, UNKNOWN)) for name in node.output if name)
 
     def _through_function(
         self, node: NodeProto, types: Mapping[str, Type], contents: Mapping[str, np.ndarray]
     ) -> dict[str, Type]:
         model = lone_node_model(self._model, node, types)
         model.graph.initializer.extend(numpy_helper.from_array(array, name) for name, array in contents.items())
-        given = {dim for type_ in types.values() for dim in type_.shape or ()}
         outputs = shape_inference.infer_shapes(model, data_prop=True).graph.output
-        return {
-            value.name: Type.from_proto(value.type).keeping_dims(lambda dim: dim in given or not is_made_up(dim))
-            for value in outputs
-        }
+        return {value.name: Type.from_proto(value.type) for value in outputs}
+
+
+def _in_terms_of(given: Mapping[str, Expr], type_: Type) -> Type:
+    """Inference passes on the names that it was given. Any other is one that it made up."""
+    if type_.shape is None or type_.static is not None:
+        return type_
+    return type_._replace(shape=tuple(given.get(dim) if isinstance(dim, str) else dim for dim in type_.shape))

@@ -2,14 +2,14 @@
 
 import ctypes
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache, partial
 from typing import Any
 
 import numpy as np
 import onnxruntime as ort
-from onnx import ModelProto, NodeProto, TensorProto, defs, helper, numpy_helper, parser
+from onnx import FunctionProto, ModelProto, NodeProto, TensorProto, defs, helper, numpy_helper, parser
 
 from onnxsim_guard.errors import WorkError, first_line
 from onnxsim_guard.ir import scopes
@@ -160,13 +160,26 @@ def lone_node_model(like: ModelProto, node: NodeProto, inputs: Mapping[str, Type
     """A model of this one node, with the opsets and functions of `like`."""
     model = ModelProto(ir_version=max(like.ir_version, 4), opset_import=like.opset_import)
     if node.domain or scopes.bodies(node):
-        model.functions.extend(like.functions)
+        model.functions.extend(functions_called([node], like))
     model.graph.name = "node"
     model.graph.node.append(node)
     model.graph.input.extend(helper.make_value_info(name, type_.to_proto()) for name, type_ in inputs.items())
     for name in filter(None, node.output):
         model.graph.output.add(name=name)
     return model
+
+
+def functions_called(nodes: Iterable[NodeProto], model: ModelProto) -> list[FunctionProto]:
+    """Directly or not."""
+    unused = {(entry.domain, entry.name, entry.overload): entry for entry in model.functions}
+    found: list[FunctionProto] = []
+    callers = [list(nodes)] if unused else []
+    for caller in callers:
+        for node in scopes.with_nested(caller):
+            if function := unused.pop((node.domain, node.op_type, node.overload), None):
+                found.append(function)
+                callers.append(list(function.node))
+    return found
 
 
 def _run_error(error: Exception) -> RunError:

@@ -1,117 +1,95 @@
 """One sweep that finds each value's type and shape, whether it is constant, and its content if small."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-import numpy as np
-from onnx import GraphProto, ModelProto, NodeProto, TensorProto
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto
 
-from onnxsim_guard.analysis import control_flow, shape_reads
+from onnxsim_guard.analysis import calls, constness, control_flow, saved_shapes
 from onnxsim_guard.analysis.dataflow import Node, Value
-from onnxsim_guard.analysis.disputes import without_disputes
-from onnxsim_guard.analysis.evaluation import (
-    PROBE_BYTES,
-    Evaluator,
-    Run,
-    fingerprint,
-    is_small,
-    run_for,
-)
+from onnxsim_guard.analysis.evaluation import Evaluator
 from onnxsim_guard.analysis.inference import Inference
-from onnxsim_guard.analysis.runtime import RunError
-from onnxsim_guard.analysis.saved_shapes import SavedShapes, StaleShapeError
-from onnxsim_guard.analysis.staleness import Discardable
-from onnxsim_guard.ir import ops, scopes
+from onnxsim_guard.analysis.node_types import NodeTypes
+from onnxsim_guard.analysis.result import Analysis, Premises
+from onnxsim_guard.analysis.symbols import Symbols
+from onnxsim_guard.ir import naming, ops, scopes
 from onnxsim_guard.ir.types import UNKNOWN, Type
-from onnxsim_guard.storage.validation import check_rank, check_shape
+from onnxsim_guard.symbolic import rules
+from onnxsim_guard.symbolic.expressions import Expr
+from onnxsim_guard.symbolic.facts import Facts
+from onnxsim_guard.symbolic.fresh import Reason
 
 _STRING_HEADER_BYTES = 4
-_LONGEST_FLOAT_SETTING = 16  # Resize's scales and roi.
+# What a late node requires can simplify an early value's shape, which takes another sweep.
+_MOST_SWEEPS = 3
 
 
-@dataclass(frozen=True)
-class Premises:
-    """What the graph alone does not say about its values."""
-
-    # Initializers that may change at run time, and so are not constants.
-    variables: frozenset[str] = frozenset()
-    # Values that something outside the graph's nodes refers to by name.
-    protected: frozenset[str] = frozenset()
-    # Whether the saved shapes of standard ops may fill what inference leaves blank.
-    trusts_shapes: bool = True
-
-
-@dataclass
-class Analysis(Discardable):
-    model: ModelProto
-    evaluator: Evaluator
-    # In running order, with the nodes of a body just before the node that owns it.
-    nodes: list[Node]
-    values: dict[str, Value]
-    graphs: list[GraphProto]
-    inference: Inference
-    # Whether the model's value_info holds exactly these types.
-    is_saved: bool
-
-    def condition(self, node: Node) -> bool | None:
-        """Which branch an If takes, where that is known."""
-        flag = self.evaluator.scalar(node.input(0)) if node.op == "If" and node.has_input(0) else None
-        return None if flag is None else bool(flag)
-
-
-def analyse(model: ModelProto, evaluator: Evaluator, premises: Premises) -> Analysis:
-    """Shapes saved in the model fill what inference leaves blank, unless one of them proves stale."""
+def analyse(model: ModelProto, evaluator: Evaluator, symbols: Symbols, premises: Premises) -> Analysis:
+    """Sizes saved in the model fill what the rules leave open, unless one of them proves stale."""
     try:
-        return _Sweep(model, evaluator, premises).run()
-    except StaleShapeError:
-        return _Sweep(model, evaluator, replace(premises, trusts_shapes=False)).run()
+        return _until_nothing_is_learnt(model, evaluator, symbols, premises)
+    except saved_shapes.StaleShapeError:
+        symbols.forget_values()
+        return _until_nothing_is_learnt(model, evaluator, symbols, replace(premises, trusts_shapes=False))
+
+
+def _until_nothing_is_learnt(model: ModelProto, evaluator: Evaluator, symbols: Symbols, premises: Premises) -> Analysis:
+    inference = Inference(model)
+    for _ in range(_MOST_SWEEPS):
+        analysis, learnt = (
+            Analysis(model, evaluator, symbols, inference, [], {}, [], is_saved=False),
+            symbols.facts.learnt,
+        )
+        sweep = _Sweep(analysis, premises)
+        given = [symbols.inputs.get(value.name, UNKNOWN) for value in model.graph.input]
+        sweep.graph(model.graph, given, symbols.facts, depth=0, trusted=premises.trusts_shapes)
+        if symbols.facts.learnt == learnt and not sweep.branch_learnt:
+            break
+    for node in analysis.nodes:
+        for value in node.reads:
+            value.consumers.append(node)
+    for name in premises.protected & analysis.values.keys():
+        analysis.values[name].exported = True
+    return analysis
 
 
 class _Sweep:
-    def __init__(self, model: ModelProto, evaluator: Evaluator, premises: Premises) -> None:
-        self.model, self.evaluator, self.premises = model, evaluator, premises
-        self.nodes: list[Node] = []
-        self.values: dict[str, Value] = {}
-        self.inference = Inference(model)
-        self.analysis = Analysis(model, evaluator, self.nodes, self.values, [], self.inference, is_saved=False)
-        self.saved_shapes = SavedShapes(model.graph, self.inference)
-        self.functions_are_random = any(
-            proto.op_type in ops.RANDOM or (proto.op_type == "Dropout" and len(proto.input) > 2)
-            for proto in scopes.function_nodes(model)
-        )
+    def __init__(self, analysis: Analysis, premises: Premises) -> None:
+        self.analysis, self.premises = analysis, premises
+        self.nodes, self.values, self.inference = analysis.nodes, analysis.values, analysis.inference
+        self.types = NodeTypes(self.inference, analysis.evaluator)
+        self.branch_learnt = False
 
-    def run(self) -> Analysis:
-        self.graph(self.model.graph, (), depth=0, trusted=self.premises.trusts_shapes)
-        for node in self.nodes:
-            for value in node.reads:
-                value.consumers.append(node)
-        for name in self.premises.protected & self.values.keys():
-            self.values[name].exported = True
-        return self.analysis
-
-    def graph(self, graph: GraphProto, given: Sequence[Type], depth: int, trusted: bool) -> list[Type]:
+    def graph(self, graph: GraphProto, given: Sequence[Type], facts: Facts, depth: int, trusted: bool) -> list[Value]:
         self.analysis.graphs.append(graph)
-        self.define_given(graph, given)
-        saved = {value.name: value.type for value in (*graph.value_info, *graph.output)}
+        self.define_given(graph, given, facts)
+        saved = {value.name: value.type for value in graph.value_info}
+        declared = {value.name: value.type for value in graph.output}
         for proto in graph.node:
-            node = self.node(proto, graph, depth, trusted)
+            node = self.node(proto, graph, facts, depth, trusted)
+            is_understood = self.is_understood(node)
             for value in node.outputs:
-                if value.name in saved:
-                    self.saved_shapes.complete(node, value, Type.from_proto(saved[value.name]), trusted)
-                self.values[value.name] = value
-            self.settle_constant(node)
+                # An output's declared sizes are often those of the one run that the exporter traced.
+                is_open = value.type.shape is None or not value.type.dtype
+                if (trusted or is_open or not is_understood) and (
+                    proto_type := saved.get(value.name) or (declared.get(value.name) if is_open else None)
+                ):
+                    self.complete(node, value, Type.from_proto(proto_type), is_understood, trusted)
+                self.define(value, facts, Reason.DISPUTED if node.disputed else Reason.NO_RULE, proto.op_type)
+            constness.propagate(node, self.inference, self.analysis.evaluator)
             self.nodes.append(node)
         outputs = [self.values[value.name] for value in graph.output]
         for value in outputs:
             value.exported = True
-        return [value.type for value in outputs]
+        return outputs
 
-    def define_given(self, graph: GraphProto, given: Sequence[Type]) -> None:
+    def define_given(self, graph: GraphProto, given: Sequence[Type], facts: Facts) -> None:
         inputs = set()
         for position, declared in enumerate(graph.input):
-            known = given[position] if position < len(given) else UNKNOWN
-            type_ = known if known.dtype else Type.from_proto(declared.type)
-            self.values[declared.name] = Value(declared.name, type_, graph)
+            type_ = given[position] if position < len(given) else UNKNOWN
+            if not type_.dtype:
+                type_ = Type.from_proto(declared.type).keeping_dims(lambda dim: isinstance(dim, int))
+            self.define(Value(declared.name, type_, graph), facts, Reason.NO_RULE, "body")
             inputs.add(declared.name)
         for tensor in graph.initializer:
             name = tensor.name
@@ -125,142 +103,89 @@ class _Sweep:
             name = sparse.values.name
             self.values[name] = Value(name, Type(sparse.values.data_type, tuple(sparse.dims)), graph)
 
-    def node(self, proto: NodeProto, graph: GraphProto, depth: int, trusted: bool) -> Node:
+    def define(self, value: Value, facts: Facts, reason: Reason, stem: str) -> None:
+        """Each dimension that is still open gets a name of its own."""
+        self.values[value.name] = value
+        if value.type.shape and value.type.static is None:
+            sizes = [dim if isinstance(dim, int | Expr) else None for dim in value.type.shape]
+            if None in sizes or not value.producer:
+                shape = (
+                    facts.fresh((value.name, axis), reason, stem.lower()) if size is None else facts.simplify(size)
+                    for axis, size in enumerate(sizes)
+                )
+                value.type, value.symbolic = value.type._replace(shape=tuple(shape)), None
+
+    def complete(self, node: Node, value: Value, saved: Type, is_understood: bool, trusted: bool) -> None:
+        type_ = saved_shapes.completed(node, value.type, saved, is_understood=is_understood, is_trusted=trusted)
+        if type_ != value.type:
+            value.type, value.symbolic = type_, None
+
+    def is_understood(self, node: Node) -> bool:
+        if self.inference.is_standard(node.proto, node.op):
+            return True
+        is_known = node.op in rules.OPS or node.op in self.inference.functions
+        return is_known and all(value.type.dtype and value.type.shape is not None for value in node.outputs)
+
+    def node(self, proto: NodeProto, graph: GraphProto, facts: Facts, depth: int, trusted: bool) -> Node:
         inputs = list(map(self.values.get, proto.input[:]))
-        node = Node(proto, scopes.op_of(proto), graph, depth, inputs, list(filter(None, dict.fromkeys(inputs))))
-        names = proto.output[:]
+        node = Node(proto, scopes.op_of(proto), graph, depth, facts, inputs, list(filter(None, dict.fromkeys(inputs))))
+        node.outputs = [Value(name, UNKNOWN, graph, node) for name in proto.output[:] if name]
         if proto.attribute and scopes.bodies(proto):
-            types = self.enter_bodies(node, trusted)
+            self.enter_bodies(node, trusted)
+        elif proto.overload in self.inference.functions.get(node.op, ()) and not self.inference.schema(proto, node.op):
+            self.enter_function(node)
         else:
-            node.random = self.is_random(node)
-            types = self.infer(node)
-            if node.op == "Dropout" and types and len(types) == 2 and types[1].shape is None:
-                types = types[0], Type(types[1].dtype or types[0].dtype, types[0].shape)  # Old opsets.
-            if types and (node.op in ops.POOLING or node.op in ops.SCALING):
-                types = without_disputes(node, types)
-        for position, name in enumerate(filter(None, names)):
-            node.outputs.append(Value(name, types[position] if types else UNKNOWN, graph, node))
+            node.random = node.op in ops.RANDOM or (node.op == "Dropout" and self.may_be_training(node))
+            self.types.assign(node)
         return node
 
-    def enter_bodies(self, node: Node, trusted: bool) -> tuple[Type, ...] | None:
+    def enter_bodies(self, node: Node, trusted: bool) -> None:
         first = len(self.nodes)
         marks: dict[int, tuple[int, int]] = {}
         graphs = self.analysis.graphs
 
-        def enter(body: GraphProto, given: Sequence[Type]) -> list[Type]:
+        def enter(body: GraphProto, given: Sequence[Type], facts: Facts) -> list[Value]:
             nodes_before, graphs_before = marks.setdefault(id(body), (len(self.nodes), len(graphs)))
             del self.nodes[nodes_before:], graphs[graphs_before:]
+            learnt = facts.learnt
             # Exporters save a loop's shapes as they were on the first turn.
-            return self.graph(body, given, node.depth + 1, trusted and node.op != "Loop")
+            results = self.graph(body, given, facts, node.depth + 1, trusted and node.op != "Loop")
+            self.branch_learnt |= node.op == "If" and facts.learnt != learnt
+            return results
 
-        types = control_flow.output_types(node, enter, self.analysis.condition(node), self.inference.opset)
-        if types and node.op == "Loop":
-            types = control_flow.with_known_turns(self.evaluator, node, self.values, types)
+        is_assigned = control_flow.assign_types(node, self.analysis, enter)
         node.has_bodies = True
         node.random = any(inner.random for inner in self.nodes[first:])
         node.reads = [self.values[name] for name in dict.fromkeys(scopes.reads(node.proto)) if name]
-        if types is None or len(types) != len(node.proto.output):
-            return self.inference.outputs(node.proto, node.op, {value.name: value.type for value in node.reads}, {})
-        return tuple(type_ for name, type_ in zip(node.proto.output, types, strict=True) if name)
+        if not is_assigned:
+            types = self.inference.outputs(node.proto, node.op, {value.name: value.type for value in node.reads}, {})
+            is_disputed = any(inner.disputed for inner in self.nodes[first:])
+            for value, type_ in zip(node.outputs, types or (), strict=False):
+                value.type = type_.keeping_dims(lambda dim: not is_disputed)
 
-    def is_random(self, node: Node) -> bool:
-        if node.op == "Dropout" and node.has_input(2):
-            training = self.evaluator.content(node.input(2))
-            return training is None or bool(training.any())
-        return node.op in ops.RANDOM or (self.functions_are_random and node.op in self.inference.functions)
-
-    def infer(self, node: Node) -> tuple[Type, ...] | None:
-        if node.op in ops.SHAPE_INPUT and node.has_input(ops.SHAPE_INPUT[node.op]):
-            check_rank(node.name, node.input(ops.SHAPE_INPUT[node.op]).type.elements or 0)
-        settings = {} if node.op in ops.ELEMENTWISE else self.settings(node)
-        key = (scopes.signature(node.proto), *[value and (value.type, settings.get(value)) for value in node.inputs])
-        types: tuple[Type, ...] | None = self.evaluator.memo.get(key, ())
-        if types == ():
-            contents = {value.name: value.content for value in settings if value.content is not None}
-            types = self.inference.outputs(node.proto, node.op, {v.name: v.type for v in node.reads}, contents)
-            for type_ in types or ():
-                check_shape(node.name, type_.shape)
-            self.evaluator.memo[key] = types
-        return types
-
-    def settings(self, node: Node) -> dict[Value, bytes]:
-        """The known inputs that may steer the result's shape, such as axes, pads and scales."""
-        found = {}
-        for value in node.reads:
-            if value.content is None and value.tensor is None:
-                continue
-            is_index = value.type.dtype in (TensorProto.INT64, TensorProto.INT32) and len(value.type.shape or ()) < 2
-            if is_index or (value.type.elements or 0) <= _LONGEST_FLOAT_SETTING:
-                content = self.evaluator.content(value)
-                if content is not None:
-                    found[value] = fingerprint(content)
-        return found
-
-    def settle_constant(self, node: Node) -> None:
-        rule = shape_reads.RULES.get(node.op)
-        content = rule(self.evaluator, node) if rule and node.has_input(0) and len(node.outputs) == 1 else None
-        if content is not None:
-            node.constant = node.from_shape = True
-            _learn(node.output, content)
-            return
-        # A Constant node that is still here is sparse, and would grow if it were stored densely.
-        if node.random or node.op == "Constant" or not node.outputs or not all(v.constant for v in node.reads):
-            return
-        node.constant = True
-        for value in node.outputs:
-            value.constant = True
-            if value.type.dtype == TensorProto.STRING:
-                value.longest_string = _longest_string(node)
-                value.string_bytes = value.longest_string * (value.type.elements or 0)
-        if node.output.name not in self.evaluator.unrunnable and self.inference.is_plain(node.proto, node.op):
-            self.compute(node)
-        peaks = [value.peak for value in node.reads if value.peak is not None]
-        is_known_op = self.inference.is_standard(node.proto, node.op) or node.op in self.inference.functions
-        if len(peaks) == len(node.reads) and node.is_sized and is_known_op:
-            for value in node.outputs:
-                value.peak = max([value.nbytes, *peaks]) if value.content is None else value.nbytes
-
-    def compute(self, node: Node) -> None:
-        """Run the node if its result is small, or if only running it tells its size."""
-        fetch = self.evaluator.content
-        if node.is_sized:
-            if not all(map(is_small, node.outputs)):
-                return
-        elif node.op in ops.SELECTING and sum(value.nbytes for value in node.reads) <= PROBE_BYTES // 16:
-            fetch = self.evaluator.probe
-        elif node.op in ops.SIZED_BY_VALUES or any(value.type.other for value in node.outputs):
-            return
-        run = run_for(node)
-        feeds = {value.name: array for value in run.feeds if (array := fetch(value)) is not None}
-        if len(feeds) == len(run.feeds):
-            for value, result in zip(node.outputs, self.results(run, feeds), strict=False):
-                _learn(value, result)
-
-    def results(self, run: Run, feeds: dict[str, np.ndarray]) -> list[np.ndarray]:
-        node, key = run.nodes[-1], None
-        if len(run.nodes) == 1 and all(map(is_small, node.reads)):
-            operands = (value and (value.type, fingerprint(feeds[value.name])) for value in node.inputs)
-            key = ("results", scopes.signature(node.proto), *operands)
+    def enter_function(self, node: Node) -> None:
+        """The body is swept apart, with the call's arguments for its inputs."""
+        function = self.inference.functions[node.op][node.proto.overload]
+        graph = calls.instantiated(function, node.proto)
+        arguments = {name: value for name, value in zip(function.input, node.inputs, strict=False) if value}
+        graph.input.extend(ValueInfoProto(name=name) for name in arguments)
+        naming.separate_scopes(graph)
+        graph.ClearField("input")
+        evaluator = replace(self.analysis.evaluator, unrunnable={})
+        values = {name: replace(value, name=name, producer=None, consumers=[]) for name, value in arguments.items()}
+        inner = _Sweep(replace(self.analysis, evaluator=evaluator, nodes=[], values=values, graphs=[]), Premises())
         try:
-            nodes = [member.proto for member in run.nodes]
-            results: list[np.ndarray] = self.evaluator.memo.get(key) or self.evaluator.kernels.run_together(
-                nodes, feeds
-            )
-        except RunError as error:
-            self.evaluator.unrunnable[node.output.name] = str(error)
-            return []
-        if key and node.is_sized:
-            self.evaluator.memo[key] = results
-        return results
+            results = inner.graph(graph, (), node.facts.child(scope=node.name), node.depth + 1, trusted=False)
+        except KeyError:  # It returns or reads a value that it never defines.
+            return
+        node.random = any(member.random for member in inner.nodes)
+        node.disputed = any(member.disputed for member in inner.nodes)
+        returned = [result for name, result in zip(node.proto.output, results, strict=False) if name]
+        for value, result in zip(node.outputs, returned, strict=False):
+            value.type, value.symbolic = result.type, result.symbolic
 
-
-def _longest_string(node: Node) -> int:
-    """Zero where the strings are made from numbers, and their type's guess stands."""
-    lengths = [value.longest_string for value in node.inputs if value]
-    return sum(lengths) if node.op == "StringConcat" else max(lengths, default=0)
-
-
-def _learn(value: Value, content: np.ndarray) -> None:
-    value.type, value.constant = Type.of_array(content), True
-    if is_small(value):
-        value.content, value.peak = content, value.nbytes
+    def may_be_training(self, dropout: Node) -> bool:
+        if not dropout.has_input(2):
+            return False
+        training = self.analysis.evaluator.content(dropout.input(2))
+        return training is None or bool(training.any())

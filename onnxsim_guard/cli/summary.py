@@ -10,6 +10,7 @@ Line = tuple[str, str]  # Text, and its style.
 
 _OP_ROWS = 6
 _NODES_SHOWN = 4
+_BLANKS_SHOWN = 2
 _HELD_BECAUSE = {
     Reason.MAX_SIZE: ("rejected by --max-size", "a larger --max-size"),
     Reason.OVERSIZED: ("oversized", "--allow-bloat"),
@@ -65,6 +66,8 @@ def explanation(report: Report) -> Iterator[Line]:
         yield "No decision moved a noticeable number of bytes, and no constant node is left.", ""
     for decision in by_weight(report.decisions):
         yield f"{decision.action} {sentence(decision)}", ""
+    for start in report.blank_starts:
+        yield f"unknown shape from {start.node} [{start.op_type}] on: {start.why}", ""
 
 
 def by_weight(decisions: Sequence[Decision]) -> list[Decision]:
@@ -156,11 +159,10 @@ def _changes(report: Report) -> Iterator[str]:
 def _notes(report: Report) -> Iterator[str]:
     if left := sum(decision.action is Action.LEFT for decision in report.decisions):
         yield f"Left {_count(left, 'node')} unfolded for reasons other than size (--explain lists them)."
-    if unknown := report.unknown_shapes:
-        yield (
-            f"{_count(len(unknown), 'shape')} still not fully known, such as that of {unknown[0]} "
-            "(if inputs have free dimensions, --overwrite-input-shape helps)."
-        )
+    for start in report.blank_starts[:_BLANKS_SHOWN]:
+        yield f"Shapes are not fully known from {start.node} [{start.op_type}] on: {start.why}."
+    if more := len(report.blank_starts[_BLANKS_SHOWN:]):
+        yield f"Unknown shapes start at {_count(more, 'more place')} (--explain lists them)."
     if report.shrinkable_bytes >= max(MIB, report.after.bytes // 10):
         yield f"--shrink would save about {format_size(report.shrinkable_bytes)} more."
 

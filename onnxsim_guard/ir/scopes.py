@@ -3,13 +3,24 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
+import numpy as np
 from google.protobuf.message import Message
-from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, OperatorSetIdProto, TensorProto
+from onnx import (
+    AttributeProto,
+    GraphProto,
+    ModelProto,
+    NodeProto,
+    OperatorSetIdProto,
+    TensorProto,
+    helper,
+    numpy_helper,
+)
 
 from onnxsim_guard.errors import GuardError
 
 _GRAPH_KINDS = (AttributeProto.GRAPH, AttributeProto.GRAPHS)
 _SPARSE_KINDS = (AttributeProto.SPARSE_TENSOR, AttributeProto.SPARSE_TENSORS)
+_LITERALS = {"float": np.float32, "int": np.int64, "string": object}
 _TENSOR_KINDS = (AttributeProto.TENSOR, AttributeProto.TENSORS)
 
 
@@ -48,6 +59,16 @@ def int_attribute(node: NodeProto, name: str, default: int = 0) -> int:
 def ints_attribute(node: NodeProto, name: str) -> list[int]:
     entry = attribute(node, name)
     return [] if entry is None else entry.ints[:]
+
+
+def constant_tensor(node: NodeProto) -> TensorProto | None:
+    """What a Constant node holds, unless that is sparse."""
+    for entry in node.attribute[:] if node.op_type == "Constant" == op_of(node) and any(node.output) else ():
+        if entry.name == "value":
+            return entry.t if entry.t.data_type else None
+        if dtype := _LITERALS.get(entry.name.removeprefix("value_").removesuffix("s")):
+            return numpy_helper.from_array(np.array(helper.get_attribute_value(entry), dtype))
+    return None
 
 
 def sharding_specs(node: NodeProto) -> list[Any]:

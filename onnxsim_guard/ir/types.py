@@ -8,7 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from onnx import TensorProto, TypeProto, helper
 
-Dim = int | str | None
+from onnxsim_guard.symbolic.expressions import Expr
+
+# A name is what a model declares. The analysis has numbers and expressions, and None only on the way to them.
+Dim = int | str | Expr | None
 Shape = tuple[Dim, ...]
 
 _PACKED_BITS = {"INT2": 2, "UINT2": 2, "INT4": 4, "UINT4": 4, "FLOAT4E2M1": 4, "FLOAT6E2M3": 6, "FLOAT6E3M2": 6}
@@ -74,15 +77,6 @@ class Type(NamedTuple):
             return self
         return Type(self.dtype, tuple(dim if keep(dim) else None for dim in self.shape))
 
-    def shared_with(self, other: "Type") -> "Type":
-        """What holds for a value that has one type or the other."""
-        if self == other:
-            return self
-        if self.shape is None or other.shape is None or len(self.shape) != len(other.shape):
-            return Type(self.dtype or other.dtype)
-        pairs = zip(self.shape, other.shape, strict=True)
-        return Type(self.dtype, tuple(a if a == b else None for a, b in pairs))
-
 
 UNKNOWN = Type()
 
@@ -100,7 +94,7 @@ def _measure(type_: Type) -> tuple[tuple[int, ...] | None, int | None, int | Non
 def _to_proto(type_: Type) -> TypeProto:
     if type_.other or type_ == UNKNOWN:
         return TypeProto.FromString(type_.other)
-    return helper.make_tensor_type_proto(type_.dtype, type_.shape)
+    return helper.make_tensor_type_proto(type_.dtype, None if type_.shape is None else list(map(_spelt, type_.shape)))
 
 
 @lru_cache(maxsize=8192)
@@ -113,6 +107,10 @@ def _from_bytes(data: bytes) -> Type:
     if not tensor.HasField("shape"):
         return Type(dtype)
     return Type(dtype, tuple(map(_dim, tensor.shape.dim)))
+
+
+def _spelt(dim: Dim) -> int | str | None:
+    return str(dim) if isinstance(dim, Expr) else dim
 
 
 def _dim(dim: Any) -> Dim:

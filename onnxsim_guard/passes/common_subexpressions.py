@@ -2,7 +2,7 @@
 
 from onnxsim_guard.analysis.dataflow import Node, Value
 from onnxsim_guard.analysis.evaluation import fingerprint, is_small
-from onnxsim_guard.analysis.sweep import Analysis
+from onnxsim_guard.analysis.result import Analysis
 from onnxsim_guard.ir import ops, scopes
 from onnxsim_guard.passes.context import Context
 from onnxsim_guard.passes.manager import PassResult, as_pass

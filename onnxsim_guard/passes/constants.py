@@ -3,14 +3,12 @@
 from collections.abc import Collection
 from functools import partial
 
-import numpy as np
-from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto
 
 from onnxsim_guard.ir import scopes
 from onnxsim_guard.ir.builder import make_node
 from onnxsim_guard.passes.context import Context
 
-_LITERALS = {"float": np.float32, "int": np.int64, "string": object}
 _FLOATS = (TensorProto.FLOAT16, TensorProto.FLOAT, TensorProto.DOUBLE)
 
 
@@ -45,19 +43,12 @@ def lower(model: ModelProto, graph: GraphProto, chosen: Collection[str]) -> None
 
 def _stays(context: Context, graph: GraphProto, node: NodeProto) -> bool:
     """If not, its value has been added to the initializers."""
-    tensor = _value_of(context, node) if node.op_type == "Constant" and any(node.output) else None
-    if tensor is None or not tensor.data_type:
+    tensor = scopes.constant_tensor(node)
+    if tensor is None:
         return True
     stored = graph.initializer.add()
     stored.CopyFrom(tensor)
     stored.name = node.output[0]
+    if not node.attribute[0].HasField("t"):
+        context.weights.adopt(stored)
     return False
-
-
-def _value_of(context: Context, node: NodeProto) -> TensorProto | None:
-    for entry in node.attribute[:] if scopes.op_of(node) == "Constant" else ():
-        if entry.name == "value":
-            return entry.t
-        if dtype := _LITERALS.get(entry.name.removeprefix("value_").removesuffix("s")):
-            return context.weights.tensor(np.array(helper.get_attribute_value(entry), dtype), "")
-    return None

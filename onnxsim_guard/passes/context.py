@@ -8,8 +8,10 @@ from onnx import ModelProto, ValueInfoProto
 from onnxsim_guard import logs
 from onnxsim_guard.analysis.dataflow import Node
 from onnxsim_guard.analysis.evaluation import Evaluator
+from onnxsim_guard.analysis.result import Analysis, Premises
 from onnxsim_guard.analysis.runtime import Kernels
-from onnxsim_guard.analysis.sweep import Analysis, Premises, analyse
+from onnxsim_guard.analysis.sweep import analyse
+from onnxsim_guard.analysis.symbols import Symbols
 from onnxsim_guard.ir.builder import Builder
 from onnxsim_guard.ir.naming import BodyNames
 from onnxsim_guard.ir.scopes import copy_of
@@ -19,7 +21,7 @@ from onnxsim_guard.policy.budget import Budget
 from onnxsim_guard.policy.explanation import explain_kept
 from onnxsim_guard.policy.overrides import Overrides
 from onnxsim_guard.policy.plan import Plan, make_plan
-from onnxsim_guard.report import Decision, Snapshot
+from onnxsim_guard.report import BlankStart, Decision, Snapshot
 from onnxsim_guard.storage.weights import Weights
 
 
@@ -42,6 +44,7 @@ class Findings:
     warnings: list[str] = field(default_factory=list)
     unguarded: Snapshot | None = None
     unknown_shapes: list[str] = field(default_factory=list)
+    blank_starts: list[BlankStart] = field(default_factory=list)
     shrinkable_bytes: int = 0
     # Outputs of custom ops, whose shapes inference cannot find again.
     custom_outputs: set[str] = field(default_factory=set)
@@ -82,9 +85,13 @@ class Context:
         return Evaluator(self.weights, Kernels(self.model, self.weights, options.providers, options.ort_profile))
 
     @cached_property
+    def symbols(self) -> Symbols:
+        return Symbols(self.model.graph)
+
+    @cached_property
     def analysis(self) -> Analysis:
         logs.progress.info("working out shapes and constants")
-        return analyse(self.model, self.evaluator, self.premises)
+        return analyse(self.model, self.evaluator, self.symbols, self.premises)
 
     @cached_property
     def plan(self) -> Plan:

@@ -2,13 +2,15 @@
 
 from onnx import ValueInfoProto
 
-from onnxsim_guard.analysis.sweep import Analysis
-from onnxsim_guard.ir import annotations, naming, scopes
+from onnxsim_guard.analysis.result import Analysis
+from onnxsim_guard.analysis.symbols import is_made_up, is_placeholder
+from onnxsim_guard.ir import naming, scopes
 from onnxsim_guard.ir.types import Type
-from onnxsim_guard.passes import constants
+from onnxsim_guard.passes import annotations, constants
 from onnxsim_guard.passes.context import Context
 from onnxsim_guard.passes.manager import PassResult, bookkeeping
-from onnxsim_guard.passes.save_shapes import save_shapes
+from onnxsim_guard.passes.save_shapes import save_shapes, speller
+from onnxsim_guard.symbolic.expressions import Expr
 
 
 @bookkeeping
@@ -18,13 +20,15 @@ def finish(context: Context) -> PassResult:
     main = context.model.graph
     given = {value.name for graph in scopes.graphs(original.graph) for value in graph.value_info}
     save_shapes(context, only=given if context.options.skip_shape_inference else None)
+    _restore_labels(context)
     contradicted = []
     if not context.findings.redeclared:
+        spell = speller(context)
         overridden = bool(context.options.overwrite_input_shapes)
         for output, declared in zip(main.output, context.declared.outputs, strict=True):
             found = analysis.values[output.name].type
             output.CopyFrom(declared)
-            if not _sharpen(output, found, overridden):
+            if not _sharpen(output, spell(found), overridden, _in_inputs_terms(context, found)):
                 contradicted.append(output.name)
     _order_initializers(analysis)
     # Up to IR 3 every initializer is an input, and with --initializers-as-non-constants every
@@ -40,7 +44,11 @@ def finish(context: Context) -> PassResult:
     return PassResult(modified=True, summary="shapes saved")
 
 
-def _sharpen(output: ValueInfoProto, found: Type, overridden: bool) -> bool:
+def _in_inputs_terms(context: Context, found: Type) -> list[bool]:
+    return [isinstance(dim, Expr) and context.symbols.are_named(dim.symbols) for dim in found.shape or ()]
+
+
+def _sharpen(output: ValueInfoProto, found: Type, overridden: bool, is_expressed: list[bool]) -> bool:
     """Give free dimensions their proven sizes. Returns False if a declared size is not the real one."""
     declared = Type.from_proto(output.type)
     if declared.other or not found.dtype:
@@ -53,12 +61,38 @@ def _sharpen(output: ValueInfoProto, found: Type, overridden: bool) -> bool:
     if len(found.shape) != len(declared.shape):
         return False
     agrees = True
-    for dim, old, new in zip(output.type.tensor_type.shape.dim, declared.shape, found.shape, strict=True):
+    dims = zip(output.type.tensor_type.shape.dim, declared.shape, found.shape, strict=True)
+    for axis, (dim, old, new) in enumerate(dims):
         if isinstance(new, int) and (overridden or not isinstance(old, int)):
             dim.dim_value = new
         elif isinstance(new, int):
             agrees &= old == new
+        elif is_expressed[axis] and is_made_up(old, output.name, axis):
+            dim.dim_param = str(new)
     return agrees
+
+
+def _restore_labels(context: Context) -> None:
+    """A custom op's sizes go by the names that the user saved for them. Nothing was proved from those."""
+    facts, graphs = context.symbols.facts, scopes.graphs(context.declared.model.graph)
+    custom = context.findings.custom_outputs
+    given = {
+        v.name: Type.from_proto(v.type).shape or ()
+        for g in graphs
+        for v in (*g.value_info, *g.output)
+        if v.name in custom
+    }
+    labels = {
+        str(size): label
+        for name, shape in given.items()
+        for size, label in zip(context.analysis.values[name].sizes or (), shape, strict=False)
+        if isinstance(label, str) and not is_placeholder(label) and facts.is_fresh(str(size))
+    }
+    for graph in context.analysis.graphs if labels else ():
+        for value in graph.value_info:
+            for dim in value.type.tensor_type.shape.dim:
+                if dim.dim_param in labels:
+                    dim.dim_param = labels[dim.dim_param]
 
 
 def _order_initializers(analysis: Analysis) -> None:

@@ -3,7 +3,7 @@
 from onnx import GraphProto, ModelProto
 
 from onnxsim_guard.analysis import saved_shapes
-from onnxsim_guard.analysis.sweep import Premises
+from onnxsim_guard.analysis.result import Premises
 from onnxsim_guard.ir import naming, scopes
 from onnxsim_guard.ir.scopes import copy_of
 from onnxsim_guard.options import Options

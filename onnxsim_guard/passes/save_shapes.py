@@ -1,14 +1,17 @@
 """Saving what the analysis knows about each value's type and shape in the model."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import replace
+from functools import cache
 
 from onnx import GraphProto, ValueInfoProto
 
+from onnxsim_guard.analysis.saved_shapes import look_current
 from onnxsim_guard.ir import scopes
-from onnxsim_guard.ir.types import Type
+from onnxsim_guard.ir.types import Dim, Type
 from onnxsim_guard.passes.context import Context
 from onnxsim_guard.passes.repair import first_ir_with
+from onnxsim_guard.symbolic.expressions import Expr, symbol
 
 
 def save_shapes(context: Context, only: Collection[str] | None = None) -> None:
@@ -16,29 +19,46 @@ def save_shapes(context: Context, only: Collection[str] | None = None) -> None:
     analysis = context.analysis
     if analysis.is_saved and only is None:
         return
-    analysis.is_saved, context.premises = only is None, replace(context.premises, trusts_shapes=True)
+    analysis.is_saved, context.premises = (
+        only is None,
+        replace(context.premises, trusts_shapes=look_current(context.model.graph, context.premises.variables)),
+    )
     values, model = analysis.values, context.model
     model.ir_version = max(model.ir_version, first_ir_with(value.type.dtype for value in values.values()))
+    spell = speller(context)
     annotated: dict[str, ValueInfoProto] = {}
     outputs = set()
     for graph in analysis.graphs:
         is_body = graph is not analysis.graphs[0]
         for declared in (*graph.output, *(graph.input if is_body else ())):
             outputs.add(declared.name)
-            _declare(declared, values[declared.name].type, needs_rank=not is_body)
+            _declare(declared, spell(values[declared.name].type), needs_rank=not is_body)
         annotated |= {entry.name: entry for entry in graph.value_info if entry.doc_string or entry.metadata_props}
         graph.ClearField("value_info")
     computed = [value for node in analysis.nodes for value in node.outputs]
     for value in computed + [
         values[name] for name in sorted(annotated) if name in values and not values[name].producer
     ]:
-        name, type_ = value.name, value.type
+        name, type_ = value.name, spell(value.type)
         is_wanted = (type_.dtype or type_.other) and (only is None or name in only)
         if name not in outputs and (is_wanted or name in annotated):
             entry = value.graph.value_info.add(name=name)
             if name in annotated:
                 entry.CopyFrom(annotated[name])
             entry.type.CopyFrom(type_.to_proto())
+
+
+def speller(context: Context) -> Callable[[Type], Type]:
+    """Writes sizes out as text. An input may be named like an expression, such as `past + 1`, and need not equal it."""
+    taken = context.symbols.declared
+
+    def spelt(dim: Dim) -> Dim:
+        if not isinstance(dim, Expr):
+            return dim
+        text = str(dim)
+        return f"({text})" if text in taken and dim != symbol(text) else text
+
+    return cache(lambda type_: type_._replace(shape=type_.shape and tuple(map(spelt, type_.shape))))
 
 
 def forget_shapes(main: GraphProto, needed: Collection[str]) -> None:

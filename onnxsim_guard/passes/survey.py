@@ -1,5 +1,6 @@
 """Passes that edit nothing, and note what the report will need while the analysis is at hand."""
 
+from onnxsim_guard.analysis.blanks import find_blanks
 from onnxsim_guard.analysis.evaluation import is_small
 from onnxsim_guard.passes.context import Context
 from onnxsim_guard.passes.manager import UNCHANGED, PassResult, bookkeeping
@@ -24,8 +25,6 @@ def survey(context: Context) -> PassResult:
     for node in analysis.nodes:
         if not analysis.inference.is_standard(node.proto, node.op):
             findings.custom_outputs.update(value.name for value in node.outputs)
-        for value in node.outputs:
-            if not value.type.other and (value.type.shape is None or None in value.type.shape):
-                findings.unknown_shapes.append(value.name)
+    findings.unknown_shapes, findings.blank_starts = find_blanks(analysis)
     findings.shrinkable_bytes = 0 if context.options.shrink else shrinkable_bytes(context)
     return UNCHANGED

@@ -6,7 +6,7 @@ from itertools import chain
 from onnx import ModelProto
 
 from onnxsim_guard.analysis.dataflow import Value
-from onnxsim_guard.analysis.sweep import Analysis
+from onnxsim_guard.analysis.result import Analysis
 from onnxsim_guard.ir import scopes
 from onnxsim_guard.policy.cost_model import CostModel
 from onnxsim_guard.policy.obstacles import clear

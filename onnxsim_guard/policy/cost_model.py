@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from onnxsim_guard.analysis.dataflow import Node, Value
-from onnxsim_guard.analysis.sweep import Analysis
+from onnxsim_guard.analysis.result import Analysis
 
 # How far back a cost for a single node looks. It keeps long held chains linear.
 REACH = 256

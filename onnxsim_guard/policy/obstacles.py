@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from onnxsim_guard.analysis.dataflow import Node
-from onnxsim_guard.analysis.sweep import Analysis
+from onnxsim_guard.analysis.result import Analysis
 from onnxsim_guard.ir import ops
 from onnxsim_guard.policy.cost_model import CostModel
 from onnxsim_guard.policy.overrides import Override, Overrides, Priority

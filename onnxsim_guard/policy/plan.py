@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from onnxsim_guard.analysis.dataflow import Node, Value
+from onnxsim_guard.analysis.result import Analysis
 from onnxsim_guard.analysis.staleness import Discardable
-from onnxsim_guard.analysis.sweep import Analysis
 from onnxsim_guard.options import PRICE_PER_NODE, Options
 from onnxsim_guard.policy.accounts import projected_size
 from onnxsim_guard.policy.budget import Budget

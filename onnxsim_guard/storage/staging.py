@@ -97,6 +97,10 @@ class Staging:
                     path.unlink()
 
 
+def is_staged(path: Path) -> bool:
+    return path.name.startswith(".") and ".guard-" in path.name
+
+
 def as_text(name: str) -> str:
     """A file's name in a form that a model can refer to, which must be UTF-8."""
     return re.sub("[\ud800-\udfff]", "_", name)

@@ -16,7 +16,7 @@ from onnxsim_guard.storage import formats
 from onnxsim_guard.storage.encoding import Encoded, Pieces, encode, to_bytes, write_pieces
 from onnxsim_guard.storage.links import entry, file_to_replace, is_stream, real
 from onnxsim_guard.storage.reading import Source, side_files_named_by
-from onnxsim_guard.storage.staging import Staging, as_text, check_writable
+from onnxsim_guard.storage.staging import Staging, as_text, check_writable, is_staged
 from onnxsim_guard.storage.weights import Weights
 
 # For each side file in a folder, the models there that use it.
@@ -114,7 +114,7 @@ def claims_in(folder: Path) -> Claims:
     """A model may have any name, so every file that starts as one does is read."""
     claims: defaultdict[Path, set[Path]] = defaultdict(set)
     for path in filter(formats.may_be_model, folder.iterdir()):
-        for side_file in side_files_named_by(path):
+        for side_file in () if is_staged(path) else side_files_named_by(path):
             claims[entry(side_file)].add(real(path))
     return dict(claims)
 

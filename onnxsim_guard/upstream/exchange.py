@@ -11,11 +11,10 @@ from onnxsim_guard.analysis.dataflow import Node
 from onnxsim_guard.errors import GuardError
 from onnxsim_guard.ir import scopes
 from onnxsim_guard.ir.scopes import copy_of
-from onnxsim_guard.ir.types import Type
 from onnxsim_guard.options import Options
 from onnxsim_guard.passes import constants
 from onnxsim_guard.passes.context import Context
-from onnxsim_guard.passes.save_shapes import save_shapes
+from onnxsim_guard.passes.save_shapes import save_shapes, speller
 from onnxsim_guard.sizes import MIB, PROTOBUF_LIMIT
 from onnxsim_guard.storage.decoding import decode_copy
 from onnxsim_guard.storage.spans import Span
@@ -48,7 +47,7 @@ def exchange(
     """onnxsim's model, which the context has taken in. None if it changed nothing, unless `even_if_same`."""
     analysis, options, premises = context.analysis, context.options, context.premises
     save_shapes(context)
-    view = _acceptable_copy(context.model, with_functions=even_if_same or context.switches.has_foreign_rewrites)
+    view = _acceptable_copy(context, with_functions=even_if_same or context.switches.has_foreign_rewrites)
     aside.apply(view)
     stubs = frozenset(value.name for value in aside.stubs)
     if not options.initializers_as_constants:
@@ -128,8 +127,9 @@ def _is_same(sent: GraphProto, result: GraphProto) -> bool:
     return all(shapes.get(value.name) == value.type for value in (*result.value_info, *result.output))
 
 
-def _acceptable_copy(model: ModelProto, *, with_functions: bool) -> ModelProto:
+def _acceptable_copy(context: Context, *, with_functions: bool) -> ModelProto:
     """Smooth over what runtimes accept and onnxsim does not."""
+    model, spell = context.model, speller(context)
     view = copy_of(model)
     view.ir_version = max(view.ir_version, 4)
     for name in ("training_info", "opset_import", "metadata_props", *(() if with_functions else ("functions",))):
@@ -139,5 +139,5 @@ def _acceptable_copy(model: ModelProto, *, with_functions: bool) -> ModelProto:
     for graph in scopes.graphs(view.graph):
         graph.name = graph.name or "graph"
     for value in view.graph.input:
-        value.type.CopyFrom(Type.from_proto(value.type).to_proto())
+        value.type.CopyFrom(spell(context.analysis.values[value.name].type).to_proto())
     return view

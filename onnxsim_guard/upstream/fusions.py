@@ -8,7 +8,7 @@ import numpy as np
 from onnx import GraphProto, TensorProto
 
 from onnxsim_guard.analysis.dataflow import Node, Value
-from onnxsim_guard.analysis.sweep import Analysis
+from onnxsim_guard.analysis.result import Analysis
 from onnxsim_guard.ir.types import Type
 from onnxsim_guard.policy.explanation import budget_remedy
 from onnxsim_guard.policy.plan import Plan
@@ -98,6 +98,12 @@ def has_shape_beside_products(graph: GraphProto) -> bool:
 def has_three_products(analysis: Analysis) -> bool:
     """Whether a value is read by three matrix products alone, which onnxsim joins into one."""
     return any([node.op for node in value.consumers] == ["MatMul"] * 3 for value in analysis.values.values())
+
+
+def has_free_batched_product(analysis: Analysis) -> bool:
+    """To make a Gemm of such a product, onnxsim adds nodes that compute shapes, and that fail on an empty axis."""
+    products = (node for node in analysis.nodes if node.op == "MatMul" and node.has_input(1) and node.input(1).constant)
+    return any(node.input(0).type.static is None and len(node.input(0).sizes or ()) > 2 for node in products)
 
 
 def is_scale_in_chain(value: Value) -> bool:

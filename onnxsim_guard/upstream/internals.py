@@ -12,7 +12,7 @@ import onnxsim
 from onnxsim import backend, model_info, onnx_simplifier, onnxsim_cpp2py_export, rpc
 
 # onnxsim runs it by default, but does not list it with the default passes.
-_UNLISTED_DEFAULT = "fuse_matmul_add_bias_into_gemm_batched"
+BATCHED_GEMM = "fuse_matmul_add_bias_into_gemm_batched"
 # Read now: once onnx's schemas are imported, it rises to an opset that the converter may not know.
 LATEST_OPSET: int = onnxsim_cpp2py_export.max_default_domain_opset_version()
 
@@ -23,7 +23,7 @@ def optional_passes() -> list[str]:
 
 def default_passes() -> list[str]:
     optional_passes()  # This call is what registers onnxsim's own additions to the defaults.
-    return [*onnxsim_cpp2py_export._list_optimizers(), _UNLISTED_DEFAULT]
+    return [*onnxsim_cpp2py_export._list_optimizers(), BATCHED_GEMM]
 
 
 def validate_providers(providers: Sequence[Any] | None) -> None:

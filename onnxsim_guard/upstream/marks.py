@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping
 from onnx import ModelProto, NodeProto, helper
 
 from onnxsim_guard.analysis.dataflow import Node, Value
-from onnxsim_guard.analysis.sweep import Analysis
+from onnxsim_guard.analysis.result import Analysis
 from onnxsim_guard.ir import ops, scopes
 from onnxsim_guard.ir.builder import make_node
 from onnxsim_guard.policy.overrides import Overrides

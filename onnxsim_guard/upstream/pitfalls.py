@@ -4,7 +4,7 @@ import numpy as np
 from onnx import AttributeProto, defs
 
 from onnxsim_guard.analysis.dataflow import Node, Value
-from onnxsim_guard.analysis.sweep import Analysis
+from onnxsim_guard.analysis.result import Analysis
 from onnxsim_guard.ir import ops, scopes
 from onnxsim_guard.upstream import fusions
 

@@ -2,10 +2,11 @@
 
 from onnx import GraphProto, ModelProto
 
+from onnxsim_guard.analysis.symbols import Symbols
 from onnxsim_guard.errors import WorkError
-from onnxsim_guard.ir import annotations, scopes
+from onnxsim_guard.ir import scopes
 from onnxsim_guard.ir.naming import make_names_unique
-from onnxsim_guard.passes import constants
+from onnxsim_guard.passes import annotations, constants
 from onnxsim_guard.passes.context import Context
 from onnxsim_guard.upstream.set_aside import Aside
 from onnxsim_guard.verify import contract
@@ -40,6 +41,8 @@ def adopt(context: Context, result: ModelProto, *, redeclared: bool) -> None:
         main.ClearField(name)
         getattr(main, name).extend(getattr(result.graph, name))
     context.findings.redeclared |= redeclared
+    if redeclared:
+        context.symbols = Symbols(main)
     old, new = scopes.opsets(model), scopes.opsets(result)
     for entry in model.opset_import:
         if new.get(domain := scopes.domain_of(entry), old[domain]) != old[domain]:
@@ -49,3 +52,4 @@ def adopt(context: Context, result: ModelProto, *, redeclared: bool) -> None:
         model.ClearField("functions")
         model.functions.extend(result.functions)
     make_names_unique(main)
+    context.symbols.forget_values()

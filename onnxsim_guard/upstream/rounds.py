@@ -11,7 +11,7 @@ from onnxsim_guard.passes.dead_code import remove_dead_code
 from onnxsim_guard.passes.manager import UNCHANGED, PassResult, Step, bookkeeping
 from onnxsim_guard.policy.explanation import explain_named
 from onnxsim_guard.report import Action
-from onnxsim_guard.upstream import fusions, set_aside, simplifier
+from onnxsim_guard.upstream import fusions, internals, set_aside, simplifier
 from onnxsim_guard.upstream.exchange import exchange
 from onnxsim_guard.upstream.marks import nodes_to_mark
 
@@ -82,6 +82,8 @@ class RunOnnxsim:
         skipped = _unsafe_passes(context, marked)
         if aside.stubs:
             skipped.append("fuse_attention")
+        if fusions.has_free_batched_product(context.analysis):
+            skipped.append(internals.BATCHED_GEMM)
         if self._qkv_waits:
             skipped.append("fuse_qkv")
         self._runs += 1

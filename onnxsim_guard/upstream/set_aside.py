@@ -14,7 +14,7 @@ import numpy as np
 from onnx import ModelProto, helper
 
 from onnxsim_guard.analysis.dataflow import Value
-from onnxsim_guard.analysis.sweep import Analysis
+from onnxsim_guard.analysis.result import Analysis
 from onnxsim_guard.ir import scopes
 from onnxsim_guard.passes.context import Context
 from onnxsim_guard.sizes import MIB

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from onnxsim_guard import logs
 from onnxsim_guard.analysis.dataflow import Value
-from onnxsim_guard.analysis.sweep import Analysis
+from onnxsim_guard.analysis.result import Analysis
 from onnxsim_guard.errors import CrashError, GuardError, WorkError, nearest
 from onnxsim_guard.ir import naming
 from onnxsim_guard.ir.scopes import copy_of

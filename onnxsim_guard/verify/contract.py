@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from onnx import ModelProto, ValueInfoProto, checker, shape_inference
 
+from onnxsim_guard.analysis.symbols import is_made_up
 from onnxsim_guard.errors import first_line
 from onnxsim_guard.ir.types import Dim, Type
 
@@ -45,7 +46,11 @@ def signature_breach(inputs: Declarations, outputs: Declarations, model: ModelPr
         if (
             was is not None
             and not overridden
-            and (now is None or len(was) != len(now) or not all(map(_keeps, was, now)))
+            and (
+                now is None
+                or len(was) != len(now)
+                or not all(_keeps(*dims, old.name, axis) for axis, dims in enumerate(zip(was, now, strict=True)))
+            )
         ):
             return f"output {old.name!r} changed its declared shape"
     return None
@@ -70,5 +75,5 @@ def validity_breach(original: ModelProto, result: ModelProto, *, full: bool) -> 
     return None
 
 
-def _keeps(was: Dim, now: Dim) -> bool:
-    return was == now or (isinstance(now, int) and not isinstance(was, int))
+def _keeps(was: Dim, now: Dim, output: str, axis: int) -> bool:
+    return was == now or (isinstance(now, int) and not isinstance(was, int)) or is_made_up(was, output, axis)

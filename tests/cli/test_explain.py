@@ -57,7 +57,9 @@ def test_summary_fits_one_screen_and_explain_lists_every_node(cli, tmp_path):
 def test_summary_names_unknown_shapes(cli, tmp_path):
     model = parse("g (float[4] x) => (int64[1, ?] y) { found = NonZero(x)  y = Neg(found) }")
 
-    assert "2 shapes still not fully known, such as that of found" in cli(saved(model, tmp_path / "in.onnx"), "o").out
+    lines = [line for line in cli(saved(model, tmp_path / "in.onnx"), "o").out.splitlines() if "known" in line]
+
+    assert lines == ["Shapes are not fully known from NonZero_0 [NonZero] on: a size depends on the data."]
 
 
 def test_explain_covers_what_onnxsim_declines(cli, tmp_path):
@@ -110,6 +112,7 @@ def test_json_report_is_version_1(cli, bloating):
     assert list(report) == [
         "version", "before", "after", "unguarded", "decisions", "check", "warnings", "skipped_steps", "unknown_shapes",
         "shrinkable_bytes", "max_size", "max_size_met", "dry_run", "input", "output", "side_file",
+        "blank_starts",
     ]  # fmt: skip
     assert (report["version"], report["check"]["verdict"]) == (1, "same")
     assert [report[key]["bytes"] for key in ("before", "after")] == list(map(os.path.getsize, ["in.onnx", "out.onnx"]))

@@ -524,7 +524,9 @@ table(
     MaxUnpool=shaped(
         lambda d, s: case(
             *(Data(s), Data(s, I64, 0), d.maybe(sizes([*s[:2], 30]))),
-            kernel_shape=[d.int(2, 3)], strides=d.maybe([2]), pads=d.maybe(d.list(2, 0, 1)),
+            kernel_shape=[d.int(2, 3)],
+            strides=d.maybe([2]),
+            pads=d.maybe(d.list(2, 0, 1)),
         ),
         3,
     ),

@@ -8,7 +8,7 @@ from onnx import TensorProto
 from onnxsim_guard import logs
 from onnxsim_guard.analysis.consumers import fits_int32, retyped_with
 from onnxsim_guard.analysis.dataflow import Value
-from onnxsim_guard.analysis.sweep import Analysis
+from onnxsim_guard.analysis.result import Analysis
 from onnxsim_guard.ir import scopes
 from onnxsim_guard.ir.builder import Builder
 from onnxsim_guard.passes.context import Context

@@ -1,0 +1,61 @@
+"""The shapes that do not follow from the named dimensions of the inputs, and where that starts."""
+
+from onnxsim_guard.analysis.dataflow import Node, Value
+from onnxsim_guard.analysis.result import Analysis
+from onnxsim_guard.report import BlankStart
+from onnxsim_guard.symbolic import rules
+from onnxsim_guard.symbolic.expressions import symbols
+from onnxsim_guard.symbolic.fresh import Reason
+
+_WHY = {
+    Reason.DATA: "a size depends on the data",
+    Reason.DISPUTED: "the standard and onnxruntime disagree on a size",
+    Reason.INEXACT: "a size is rounded in floating point",
+    Reason.BRANCHES: "its branches give different sizes",
+    Reason.TOO_LARGE: "a size is too long an expression",
+    Reason.NO_RULE: "a size cannot be worked out",
+}
+
+
+def find_blanks(analysis: Analysis) -> tuple[list[str], list[BlankStart]]:
+    blank: list[str] = []
+    starts = [
+        BlankStart(name, "input", "it has no rank")
+        for name, t in analysis.symbols.inputs.items()
+        if _lacks_rank(analysis.values.get(name))
+    ]
+    seen: set[str] = set()
+    for node in analysis.nodes:
+        for value in node.outputs:
+            if value.type.static is not None:
+                continue
+            unnamed = {
+                name for size in value.sizes or () for name in symbols(size) if name not in analysis.symbols.named
+            }
+            if unnamed or _lacks_rank(value):
+                blank.append(value.name)
+            if _lacks_rank(value) and not any(map(_lacks_rank, node.reads)):
+                starts.append(BlankStart(node.name, node.op, _why(node, analysis, Reason.NO_RULE)))
+            starts += (_start_of(name, node, analysis) for name in sorted(unnamed - seen))
+            seen |= unnamed
+    return blank, list(dict.fromkeys(starts))
+
+
+def _lacks_rank(value: Value | None) -> bool:
+    return value is not None and value.type.shape is None and not value.type.other
+
+
+def _start_of(name: str, node: Node, analysis: Analysis) -> BlankStart:
+    if name in analysis.symbols.made_up:
+        return BlankStart(analysis.symbols.made_up[name][0], "input", "a free dimension has no name of its own")
+    reason = node.facts.origin(name).reason if node.facts.is_fresh(name) else Reason.NO_RULE
+    return BlankStart(node.name, node.op, _why(node, analysis, reason))
+
+
+def _why(node: Node, analysis: Analysis, reason: Reason) -> str:
+    inference = analysis.inference
+    if node.op not in rules.OPS and node.op not in inference.functions and not inference.schema(node.proto, node.op):
+        return "it is a custom op, with no fixed shape saved"
+    if node.op == "Loop" or (node.depth and reason is Reason.NO_RULE):
+        return "a size may change as the body runs"
+    return _WHY[Reason.DISPUTED if node.disputed else reason]

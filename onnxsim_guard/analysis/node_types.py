@@ -1,0 +1,121 @@
+"""The types of one node's outputs: by the symbolic rules, and by ONNX's inference where they have no answer."""
+
+from onnx import TensorProto
+
+from onnxsim_guard.analysis.dataflow import Node, Value
+from onnxsim_guard.analysis.evaluation import Evaluator, fingerprint
+from onnxsim_guard.analysis.inference import Inference
+from onnxsim_guard.ir import ops, scopes
+from onnxsim_guard.ir.types import UNKNOWN, Type
+from onnxsim_guard.storage.validation import check_rank, check_shape
+from onnxsim_guard.symbolic import rules
+from onnxsim_guard.symbolic.tensors import Tensor
+
+_LONGEST_FLOAT_SETTING = 16  # Resize's scales and roi.
+# Their rules say more than a static shape, or know better than inference does.
+_ALWAYS_BY_RULE = rules.DISPUTABLE_OPS | {"Shape", "Size", "SequenceConstruct", "SequenceEmpty", "SplitToSequence"}
+
+
+class NodeTypes:
+    def __init__(self, inference: Inference, evaluator: Evaluator) -> None:
+        self._inference, self._evaluator = inference, evaluator
+
+    def assign(self, node: Node) -> None:
+        """Set the type of each output. A dimension that is still None is for the caller to name."""
+        if node.op in ops.SHAPE_INPUT and node.has_input(ops.SHAPE_INPUT[node.op]):
+            check_rank(node.name, node.input(ops.SHAPE_INPUT[node.op]).type.elements or 0)
+        signature = scopes.signature(node.proto)
+        is_static = all(value.type.static is not None and not _holds_sizes(value) for value in node.reads)
+        inferred = self._inferred(node, signature) if is_static else None
+        if inferred and node.op not in _ALWAYS_BY_RULE and all(type_.static is not None for type_ in inferred):
+            for value, type_ in zip(node.outputs, inferred, strict=True):
+                value.type = type_
+            return
+        tensors = self._by_rule(node)
+        if not is_static:
+            is_complete = all(tensor.shape is not None for tensor in tensors)
+            inferred = (self._dtypes(node, signature) if is_complete else None) or self._inferred(node, signature)
+        for value, tensor, type_ in zip(node.outputs, tensors, inferred or [UNKNOWN] * len(tensors), strict=True):
+            _combine(node, value, tensor, type_)
+
+    def _by_rule(self, node: Node) -> list[Tensor]:
+        found = None
+        if node.op in rules.OPS and node.op not in self._inference.functions:
+            inputs = [self._evaluator.symbolic(value) if value else None for value in node.inputs]
+            found = rules.infer(node.proto, node.op, self._inference.opset, inputs, node.facts)
+            node.disputed = bool(node.outputs) and node.facts.is_disputed(node.output.name)
+        if found is None:
+            return [Tensor()] * len(node.outputs)
+        return (
+            found
+            if len(found) == len(node.outputs)
+            else [t for t, n in zip(found, node.proto.output, strict=True) if n]
+        )
+
+    def _dtypes(self, node: Node, signature: object) -> tuple[Type, ...] | None:
+        """Inference without shapes, whose answer serves every node of a kind."""
+        key = ("dtypes", signature, *[value and (value.type.dtype, value.type.other) for value in node.inputs])
+        types: tuple[Type, ...] | None = self._evaluator.memo.get(key, ())
+        if types == ():
+            given = {value.name: value.type._replace(shape=None) for value in node.reads}
+            types = self._inference.outputs(node.proto, node.op, given, {})
+            types = tuple(Type(t.dtype) for t in types) if types and all(t.dtype for t in types) else None
+            self._evaluator.memo[key] = types
+        return types
+
+    def _inferred(self, node: Node, signature: object) -> tuple[Type, ...] | None:
+        settings = {} if node.op in ops.ELEMENTWISE else self._settings(node)
+        key = (signature, *[value and (value.type, settings.get(value)) for value in node.inputs])
+        types: tuple[Type, ...] | None = self._evaluator.memo.get(key, ())
+        if types == ():
+            contents = {value.name: value.content for value in settings if value.content is not None}
+            types = self._inference.outputs(node.proto, node.op, {v.name: v.type for v in node.reads}, contents)
+            for type_ in types or ():
+                check_shape(node.name, type_.shape)
+            self._evaluator.memo[key] = types
+        return types
+
+    def _settings(self, node: Node) -> dict[Value, bytes]:
+        """The known inputs that may steer the result's shape, such as axes, pads and scales."""
+        found = {}
+        for value in node.reads:
+            if value.content is None and value.tensor is None:
+                continue
+            is_index = value.type.dtype in (TensorProto.INT64, TensorProto.INT32) and len(value.type.shape or ()) < 2
+            if is_index or (value.type.elements or 0) <= _LONGEST_FLOAT_SETTING:
+                content = self._evaluator.content(value)
+                if content is not None:
+                    found[value] = fingerprint(content)
+        return found
+
+
+def _holds_sizes(value: Value) -> bool:
+    known = value.symbolic
+    return known is not None and not value.constant and bool(known.elements or known.ratios or known.reach)
+
+
+def _combine(node: Node, value: Value, tensor: Tensor, inferred: Type) -> None:
+    """The rule's shape stands. Where inference gives another number, neither can be saved."""
+    shape, dtype = tensor.shape, inferred.dtype or tensor.dtype
+    if inferred.other or shape is None:
+        value.type = (
+            Type(dtype)
+            if node.disputed and not inferred.other
+            else inferred._replace(dtype=0 if inferred.other else dtype)
+        )
+        value.symbolic = tensor if tensor.items is not None else None
+        return
+    value.type, value.symbolic = Type(dtype, shape), tensor if tensor.dtype == dtype else tensor._replace(dtype=dtype)
+    if inferred.shape is None or inferred.shape == shape or node.disputed:
+        return
+    pairs = list(zip(shape, inferred.shape, strict=False))
+    if len(shape) != len(inferred.shape):
+        node.disputed, value.type, value.symbolic = True, Type(dtype), None
+    elif any(isinstance(a, int) and isinstance(b, int) and a != b for a, b in pairs):
+        node.disputed, value.type, value.symbolic = (
+            True,
+            Type(dtype, tuple(a if a == b else None for a, b in pairs)),
+            None,
+        )
+    elif any(isinstance(b, int) and node.facts.has_fresh(a) for a, b in pairs):
+        value.type, value.symbolic = Type(dtype, tuple(b if isinstance(b, int) else a for a, b in pairs)), None

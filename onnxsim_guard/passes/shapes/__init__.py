@@ -1,0 +1,1 @@
+"""Removing the code that computes shapes, and the nodes that they show to do nothing. Each rewrite is proved."""
