@@ -2,10 +2,11 @@
 
 from scripts.fuzz.corpus import Graph, graph_of, graphs
 from scripts.fuzz.judging import TOOLS, Outcome, Verdict, default_passes, fires, judge
-from scripts.fuzz.table import GENERATORS
+from scripts.fuzz.table import GENERATORS, NEVER_FIRE
 
 __all__ = [
     "GENERATORS",
+    "NEVER_FIRE",
     "TOOLS",
     "Graph",
     "Outcome",

@@ -4,7 +4,7 @@ import argparse
 import sys
 from collections import Counter, defaultdict
 
-from scripts.fuzz import GENERATORS, TOOLS, Outcome, fires, graph_of, graphs, judge
+from scripts.fuzz import GENERATORS, NEVER_FIRE, TOOLS, Outcome, fires, graph_of, graphs, judge
 
 
 def parse_arguments():
@@ -55,8 +55,9 @@ def main():
     total = sum(rows.values(), Counter())
     print_table({**dict(sorted(rows.items())), "total": total}, tools)
     print(f"\nonnxruntime crashed or hung on {total['runtime crashes']} more graphs, which do not count.")
-    if idle := [name for name, counts in rows.items() if not counts["fired"] and name != "nop"]:
-        print("Never fired:", ", ".join(idle))
+    for name, counts in sorted(rows.items()):
+        if not counts["fired"]:
+            print(f"{name} never fired: {NEVER_FIRE.get(name, 'try more graphs, or mend its generator')}")
     return 1 if total["guard wrong"] else 0
 
 

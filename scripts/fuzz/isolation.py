@@ -4,6 +4,7 @@ import faulthandler
 import os
 import pickle
 import signal
+from contextlib import suppress
 
 TIME_LIMIT = 30
 
@@ -26,6 +27,8 @@ def isolated(function, *arguments):
         answer = pipe.read()
     status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
     if status == -signal.SIGALRM:
+        with suppress(ProcessLookupError):  # What hangs may be a process that the child started.
+            os.killpg(child, signal.SIGKILL)
         raise DiedError(f"no answer in {TIME_LIMIT} s")
     if status or not answer:
         raise DiedError(f"died of {signal.Signals(-status).name}" if status < 0 else f"exited with {status}")
@@ -36,6 +39,7 @@ def isolated(function, *arguments):
 
 
 def _answer(write_end, function, arguments):
+    os.setpgid(0, 0)
     faulthandler.disable()
     # The default action ends the process even while native code spins.
     signal.signal(signal.SIGALRM, signal.SIG_DFL)

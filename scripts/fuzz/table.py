@@ -70,3 +70,11 @@ GENERATORS = {
     "rewrite_bool_where": arithmetic.where_of_bools,
     "rewrite_where": arithmetic.where,
 }
+
+# Their generators still run, in case another version of onnxsim or onnxruntime differs.
+NEVER_FIRE = {
+    "nop": "it does nothing",
+    "eliminate_shape_gather": "onnxsim lists it, but does not run it",
+    "extract_constant_to_initializer": "onnxsim lists it, but does not run it",
+    "rewrite_bool_where": "onnxruntime cannot run its pattern",
+}

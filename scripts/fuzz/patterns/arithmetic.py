@@ -83,11 +83,12 @@ def where(sketch):
 
 
 def where_of_bools(sketch):
-    """onnxruntime has no kernel for a Where of bools, so one is only run once it has been rewritten or folded."""
-    shape, dtype = sketch.shape(), sketch.pick("bool", "uint8")
-    branches = [sketch.bare_input(sketch.broadcast_with(shape), dtype, (0, 1)) for _ in range(2)]
-    branches[0] = sketch.mostly(branches[0], sketch.constant(0, dtype), sketch.constant([1], dtype))
-    return sketch.op("Where", sketch.bare_input(shape, "bool"), *sketch.either_order(*branches))
+    """onnxruntime has no kernel for a Where of bools, so these are the nearest graphs that it runs."""
+    shape = sketch.shape()
+    branches = [sketch.op("Cast", sketch.bare_input(sketch.broadcast_with(shape), "bool"), to=2) for _ in range(2)]
+    branches[0] = sketch.mostly(branches[0], sketch.constant(0, "uint8"), sketch.constant([1], "uint8"))
+    chosen = sketch.op("Where", sketch.bare_input(shape, "bool"), *sketch.either_order(*branches))
+    return sketch.op("Cast", chosen, to=9)
 
 
 def _arg_reduce(sketch, data, axis, last):

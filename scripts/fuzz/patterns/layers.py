@@ -97,12 +97,12 @@ def pad_then_pool(sketch):
 
 
 def _matmul_then_add(sketch, leading):
-    sketch.allow_integers()
+    sketch.dtype = sketch.mostly("float", "double", "float16", "int32", odds=0.85)
     inner, width = sketch.mostly(3, 1, sketch.size()), sketch.randint(1, 4)
     weight = sketch.weight(sketch.mostly([inner, width], [inner], [1, inner, width], odds=0.9))
     product = sketch.op("MatMul", sketch.input([*leading, inner]), weight)
-    bias = sketch.weight(sketch.mostly([width], sketch.broadcast_with([*leading, width]), odds=0.5))
-    return sketch.op("Add", *sketch.mostly((product, bias), (bias, product), (product, product)))
+    bias = sketch.weight(sketch.mostly([width], sketch.broadcast_with([*leading, width]), odds=0.6))
+    return sketch.op("Add", *sketch.mostly((product, bias), (bias, product), (product, product), odds=0.85))
 
 
 def matmul_then_add(sketch):

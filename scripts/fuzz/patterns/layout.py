@@ -174,17 +174,21 @@ def reshaped_constant(sketch):
 
 
 def reshapes_around_elementwise(sketch):
-    batch, rows, width = sketch.size(), sketch.randint(1, 3), sketch.randint(1, 4)
-    shape = [batch, rows, width]
-    data = sketch.reshape(sketch.input(shape), [-1, width])
-    if sketch.chance(0.3):
-        data = sketch.op("Gemm", data, sketch.weight([width, width]), sketch.weight([width]))
-        data = sketch.reshape(data, shape)
+    batch, rows, width = sketch.randint(1, 2), sketch.randint(1, 3), sketch.randint(1, 4)
+    flat = [sketch.mostly(batch * rows, "N"), width]
+
+    def unflattened(leading):
+        return sketch.reshape(sketch.input(flat), [*leading, width])
+
+    data = unflattened(sketch.pick([batch, rows], [-1, rows]))
     for _ in range(sketch.randint(1, 2)):
-        op_type = sketch.pick("Relu", "Sigmoid", "Tanh", "Softmax", "Add", "Mul", "PRelu")
-        operand = sketch.pick([], [width], [1, width], [1, 1, 1], [rows, 1], [rows * fixed(shape)[0], 1])
-        data = sketch.op(op_type, data, sketch.weight(operand) if op_type in ("Add", "Mul", "PRelu") else None)
-    return sketch.reshape(data, sketch.mostly(shape, [-1, width], [rows, -1, width], [-1, width, rows], odds=0.5))
+        if sketch.chance(0.4):
+            data = sketch.op(sketch.pick("Relu", "Sigmoid", "Tanh", "Softmax"), data)
+        elif sketch.chance(0.5):
+            data = sketch.op("Sub", data, unflattened(sketch.pick([batch, rows], [rows, batch], [1, -1], [-1, 1])))
+        else:
+            data = sketch.op("Mul", data, sketch.weight(sketch.mostly([width], [], [rows, 1], [1, 1, 1, 1])))
+    return sketch.reshape(data, sketch.mostly([-1, width], [batch, -1], [-1, rows, width], odds=0.85))
 
 
 def _shape_node(sketch, data):

@@ -7,11 +7,11 @@ from scripts.fuzz.sketch import END
 
 def _near(sketch, usual, *near_misses):
     """These patterns have many parts, so each must rarely miss."""
-    return sketch.mostly(usual, *near_misses, odds=0.9)
+    return sketch.mostly(usual, *near_misses, odds=0.93)
 
 
 def _scalar(sketch, value):
-    return sketch.constant(np.full(_near(sketch, [], [1], [1] * 5), value))
+    return sketch.constant(np.full(sketch.mostly([], [1], [1] * 5, odds=0.85), value))
 
 
 def _commuted(sketch, op_type, *operands):
@@ -39,7 +39,7 @@ def _norm_input(sketch):
 def _divide_by_deviation(sketch, data, mean):
     epsilon = _scalar(sketch, sketch.pick(1e-5, 1e-2, 0.5))
     deviation = sketch.op("Sqrt", _commuted(sketch, "Add", mean(_square(sketch, data)), epsilon))
-    if sketch.chance(0.6):
+    if sketch.chance(0.85):
         return sketch.op("Div", data, deviation)
     inverse = (
         sketch.op("Reciprocal", deviation) if sketch.chance(0.5) else sketch.op("Div", _scalar(sketch, 1), deviation)
@@ -52,12 +52,12 @@ def _affine(sketch, op_type, data, shape):
 
 
 def layer_norm(sketch):
-    sketch.since(_near(sketch, 17, 11))
+    sketch.opset = sketch.mostly(17, 13, 18, 21, odds=0.85)
     data, shape, mean = _norm_input(sketch)
     operands = data, mean(data)
     centred = sketch.op("Sub", *_near(sketch, operands, operands[::-1]))
     scaled = _affine(sketch, "Mul", _divide_by_deviation(sketch, centred, mean), shape)
-    return _affine(sketch, "Add", scaled, shape) if sketch.chance(0.8) else scaled
+    return _affine(sketch, "Add", scaled, shape) if sketch.chance(0.95) else scaled
 
 
 def rms_norm(sketch):
@@ -81,13 +81,12 @@ def lp_norm(sketch):
 def gelu(sketch):
     sketch.since(_near(sketch, 20, 11))
     data = sketch.input(sketch.shape(0))
-    if sketch.chance(0.6):
-        scaled = sketch.op("Div", data, _scalar(sketch, sketch.mostly(2**0.5, 1.414, 1.41, 1.5)))
-    else:
-        scaled = _commuted(sketch, "Mul", data, _scalar(sketch, sketch.mostly(0.5**0.5, 0.707, 0.7)))
+    op_type, factor = sketch.mostly(("Div", 2**0.5), ("Div", 1.414), ("Div", 1.41), ("Mul", 0.5**0.5), ("Mul", 2**0.5))
+    scaled = sketch.op(op_type, data, _scalar(sketch, factor))
     gate = _commuted(sketch, "Add", sketch.op("Erf", scaled), _scalar(sketch, _near(sketch, 1, 1.001, 2)))
-    first, second, third = sketch.either_order(data, gate, _scalar(sketch, _near(sketch, 0.5, 0.501, 1)))
-    return _commuted(sketch, "Mul", sketch.op("Mul", first, second), third)
+    factors = [data, gate, _scalar(sketch, _near(sketch, 0.5, 0.501, 1))]
+    first, second, third = sketch.mostly(factors, sketch.either_order(*factors))
+    return _commuted(sketch, "Mul", _commuted(sketch, "Mul", first, second), third)
 
 
 def rotary_embedding(sketch):
