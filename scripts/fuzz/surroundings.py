@@ -55,16 +55,32 @@ def _inside_if(sketch, outputs):
     return sketch.op("If", condition, outputs=len(outputs), then_branch=branch, else_branch=branch)
 
 
+def _carry_first_input(sketch):
+    """Make the first input a state that changes on each turn. Gives its declaration, next value and first value."""
+    name = next(iter(sketch.inputs))
+    dtype, shape, bounds = sketch.inputs.pop(name)
+    following = sketch.op("Identity" if bounds or dtype == "bool" else "Neg", name)
+    return f"{type_text(dtype, shape)} {name}", following, sketch.bare_input(shape, dtype, bounds)
+
+
 def _inside_loop(sketch, outputs):
-    # Before opset 11, a Loop must carry a value.
-    sketch.lines += ["again = Identity(going)", "next_count = Add(count, trip)"]
-    body = _take_as_body(sketch, ["int64 trip", "bool going", "int64 count"], ["again", "next_count", *outputs])
-    trips = sketch.bare_input([], "int64", (1, 2)) if sketch.chance(0.6) else sketch.ints(2)
-    start = sketch.constant(True, "bool"), sketch.ints(0)
-    return sketch.op("Loop", trips, *start, outputs=1 + len(outputs), body=body)[1:]
+    if sketch.chance(0.5):
+        state, following, first = _carry_first_input(sketch)
+    else:  # Before opset 11, a Loop must carry something.
+        state, following, first = "int64 count", sketch.op("Add", "count", "trip"), sketch.ints(0)
+    body = _take_as_body(
+        sketch, ["int64 trip", "bool going", state], [sketch.op("Identity", "going"), following, *outputs]
+    )
+    trips = sketch.bare_input([], "int64", (1, 3)) if sketch.chance(0.6) else sketch.ints(2)
+    return sketch.op("Loop", trips, sketch.constant(True, "bool"), first, outputs=1 + len(outputs), body=body)[1:]
 
 
 def _inside_scan(sketch, outputs):
+    if sketch.chance(0.5):
+        state, following, first = _carry_first_input(sketch)
+        body = _take_as_body(sketch, [state, "float tick"], [following, *outputs])
+        ticks = sketch.bare_input([3], "float")
+        return sketch.op("Scan", first, ticks, outputs=1 + len(outputs), num_scan_inputs=1, body=body)[1:]
     name = next(iter(sketch.inputs))
     dtype, shape, bounds = sketch.inputs.pop(name)
     body = _take_as_body(sketch, [f"{type_text(dtype, shape)} {name}"], outputs)

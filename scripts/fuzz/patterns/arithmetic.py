@@ -101,7 +101,9 @@ def argmax_of_monotone(sketch):
     op_type = sketch.pick("Exp", "Log", "Sqrt", "Softmax", "Softmax", "LogSoftmax", "Sigmoid", "Relu", "Neg")
     axis = sketch.axis(len(shape))
     inner_axis = sketch.mostly(axis, None, sketch.axis(len(shape))) if "Softmax" in op_type else None
-    data = sketch.op(op_type, sketch.input(shape), axis=inner_axis)
+    # The ArgMax of a NaN is not defined.
+    data = sketch.op("Abs", sketch.input(shape)) if op_type in ("Log", "Sqrt") else sketch.input(shape)
+    data = sketch.op(op_type, data, axis=inner_axis)
     return _arg_reduce(sketch, data, sketch.mostly(axis, None), sketch.mostly(None, 1) if sketch.opset >= 12 else None)
 
 

@@ -17,8 +17,8 @@ def constant_if(sketch):
 
     def choose(outputs, depth):
         def branch():
-            results = [result(depth) for _ in range(outputs)]
-            return sketch.mostly(results, results[:1] * outputs, odds=0.9)
+            # Never one value twice: onnxruntime would leave one of the outputs unfilled.
+            return [result(depth) for _ in range(outputs)]
 
         condition = sketch.constant(sketch.pick(True, False, [True], [False]), "bool")
         branches = {name: sketch.body([], branch) for name in ("then_branch", "else_branch")}

@@ -9,7 +9,7 @@ def _image(sketch, channels):
 
 def _window(sketch, rank):
     """Attributes that convolutions and pools share."""
-    auto_pad = sketch.mostly(None, "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
+    auto_pad = sketch.mostly(None, "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER", odds=0.85)
     pads = sketch.choices([0, 1], k=2 * rank) if auto_pad in (None, "NOTSET") and sketch.chance(0.4) else None
     return {"auto_pad": auto_pad, "pads": pads, "strides": sketch.mostly(None, [2] * rank)}
 
@@ -21,7 +21,7 @@ def _conv(sketch, data, shape, may_transpose=True):
     features, kernel = group * sketch.randint(1, 3), sketch.choices([1, 2, 3], k=rank)
     op_type = sketch.mostly("Conv", "ConvTranspose") if may_transpose else "Conv"
     leading = [features, channels // group] if op_type == "Conv" else [channels, features // group]
-    weight, bias = sketch.weight(leading + kernel), sketch.weight([features]) if sketch.chance(0.4) else None
+    weight, bias = sketch.weight(leading + kernel), sketch.weight([features]) if sketch.chance(0.25) else None
     attributes = _window(sketch, rank) | {"dilations": sketch.mostly(None, [2] * rank, odds=0.9)}
     return sketch.op(op_type, data, weight, bias, group=None if group == 1 else group, **attributes), features
 
@@ -73,10 +73,11 @@ def _padded(sketch, shape, values):
     begins, ends = ([0, 0, *sketch.choices([0, 1, 1, 2], k=rank - 2)] for _ in range(2))
     if sketch.chance(0.15):
         begins[sketch.pick(0, -1)] = sketch.pick(1, -1)
-    if sketch.opset >= 18 and sketch.chance(0.4):
-        axes = sketch.pick([0, 1, *range(rank - 1, 1, -1)], list(range(rank)), list(range(2 - rank, 0)))
+    if sketch.chance(0.3):
+        sketch.since(18)
+        axes = sketch.mostly([0, 1, *range(rank - 1, 1, -1)], list(range(rank)), list(range(2 - rank, 0)), odds=0.5)
         begins, ends = begins[-len(axes) :], ends[-len(axes) :]
-    mode = sketch.mostly(None, "constant", "reflect", "edge")
+    mode = sketch.mostly(None, "constant", "reflect", "edge", odds=0.85)
     return sketch.pad(sketch.input(shape), begins + ends, sketch.choice(values), mode, axes)
 
 
