@@ -3,10 +3,12 @@
 import faulthandler
 import os
 import pickle
+import resource
 import signal
 from contextlib import suppress
 
 TIME_LIMIT = 30
+MEMORY_LIMIT = 4 << 30
 
 
 class DiedError(Exception):
@@ -40,6 +42,8 @@ def isolated(function, *arguments):
 
 def _answer(write_end, function, arguments):
     os.setpgid(0, 0)
+    with suppress(ValueError):  # A lower limit may be in force.
+        resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_LIMIT, MEMORY_LIMIT))
     faulthandler.disable()
     # The default action ends the process even while native code spins.
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
