@@ -15,7 +15,7 @@ from onnx import ModelProto
 from onnxsim_guard.analysis.runtime import warm_up
 from onnxsim_guard.driver.job import Job
 from onnxsim_guard.errors import GuardError, explained
-from onnxsim_guard.options import Fold, Options, Shapes
+from onnxsim_guard.options import DEFAULT_ATOL, DEFAULT_RTOL, Fold, Options, Shapes
 from onnxsim_guard.options.keywords import make_options
 from onnxsim_guard.options.spelling import with_keywords
 from onnxsim_guard.report import Report, Verdict
@@ -80,8 +80,8 @@ def simplify_safe(
     extra_optimizers: Sequence[str] | None = None,
     custom_rewriter: Callable[[ModelProto], ModelProto | bool | None] | None = None,
     function_rewrite_rules: Sequence[Any] | None = None,
-    check_rtol: float = 1e-4,
-    check_atol: float = 1e-5,
+    check_rtol: float = DEFAULT_RTOL,
+    check_atol: float = DEFAULT_ATOL,
     input_fill: str = "random",
     providers: Sequence[Any] | None = None,
     gemm_fusion_backend: str = "ort_cpu",
@@ -104,6 +104,7 @@ def simplify_safe(
     narrow: bool = True,
     downcast_float64: bool = False,
     shrink: bool = False,
+    check_rewrites: bool = True,
 ) -> Result:
     """Simplify a model without bloating it. The caller's model is not changed.
 

@@ -13,7 +13,8 @@ from onnxsim_guard.passes.shapes.table import simplify_shapes
 from onnxsim_guard.passes.shrink.rebuild import shrink
 from onnxsim_guard.passes.sink import sink_constants
 from onnxsim_guard.passes.survey import project_unguarded, survey
-from onnxsim_guard.upstream.rounds import RunOnnxsim, explain_held
+from onnxsim_guard.upstream.rounds import checked_onnxsim, explain_held
+from onnxsim_guard.verify.rewrites.checked import Checked
 
 # Each edit can reveal another. Real models need three or four.
 _MOST_EDITS = 32
@@ -21,13 +22,18 @@ _MOST_EDITS = 32
 _MOST_RUNS = 10_000
 
 TIDY = Sequence(remove_dead_code, merge_duplicates)
-CANONICALIZE = (inline_constant_ifs, simplify_shapes, merge_constant_nodes, project_unguarded)
+CANONICALIZE = (
+    Checked(inline_constant_ifs),
+    Checked(simplify_shapes),
+    Checked(merge_constant_nodes),
+    project_unguarded,
+)
 
 
 def pipeline() -> Pass:
-    narrow = insert_narrowing_casts
-    fold_or_hold = Fixpoint(*CANONICALIZE, narrow, cheapen, fold_constants, tidy=TIDY, most_edits=_MOST_EDITS)
-    onnxsim_under_budget = Fixpoint(RunOnnxsim(), tidy=fold_or_hold, most_edits=_MOST_RUNS)
+    narrow = Checked(insert_narrowing_casts, is_exempt=lambda context: context.options.downcast_float64)
+    fold_or_hold = Fixpoint(*CANONICALIZE, narrow, Checked(cheapen), fold_constants, tidy=TIDY, most_edits=_MOST_EDITS)
+    onnxsim_under_budget = Fixpoint(checked_onnxsim(), tidy=fold_or_hold, most_edits=_MOST_RUNS)
     merge_constants = Sequence(shrink, merge_duplicates_across_scopes)
     return Sequence(fold_or_hold, sink_constants, onnxsim_under_budget, explain_held, merge_constants, survey, finish)
 

@@ -103,6 +103,25 @@ class BlankStart:
 
 
 @dataclass(frozen=True)
+class Undone:
+    """A rewrite that was wrong, or on which onnxsim failed. Its nodes are in the result as they were."""
+
+    nodes: tuple[str, ...]
+    difference: str
+    pass_name: str
+
+
+@dataclass(frozen=True)
+class Rewrites:
+    """How the rewrites fared when each was run before and after. `by_shape_only` are among the `checked`."""
+
+    checked: int = 0
+    by_shape_only: int = 0
+    not_run: int = 0
+    undone: tuple[Undone, ...] = ()
+
+
+@dataclass(frozen=True)
 class Report:
     before: Snapshot
     after: Snapshot
@@ -120,6 +139,7 @@ class Report:
     output: str | None = None
     side_file: str | None = None
     blank_starts: tuple[BlankStart, ...] = ()
+    rewrites: Rewrites = Rewrites()
 
     @property
     def held(self) -> tuple[Decision, ...]:

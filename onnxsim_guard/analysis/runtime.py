@@ -2,7 +2,8 @@
 
 import ctypes
 import re
-from collections.abc import Iterable, Mapping, Sequence
+import threading
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache, partial
 from typing import Any
@@ -59,13 +60,27 @@ class Session:
         self.output_names = [output.name for output in outputs]
         self._has_exotic_output = any(name in output.type for output in outputs for name in _EXOTIC_NAMES)
 
-    def run(self, feeds: Mapping[str, Any]) -> list[Any]:
+    def run(self, feeds: Mapping[str, Any], seconds: float | None = None) -> list[Any]:
+        """With `seconds`, a run that takes longer is stopped, since a loop may never end on made-up inputs."""
+        if seconds is None:
+            return self._run(feeds, None)
+        settings = ort.RunOptions()
+        settings.log_severity_level = _FATAL_ONLY
+        timer = threading.Timer(seconds, setattr, (settings, "terminate", True))
+        timer.start()
+        try:
+            return self._run(feeds, settings)
+        finally:
+            timer.cancel()
+            timer.join()
+
+    def _run(self, feeds: Mapping[str, Any], settings: ort.RunOptions | None) -> list[Any]:
         try:
             if self._has_exotic_output:
                 values = {name: _to_ort(feed) for name, feed in feeds.items()}
-                return [_from_ort(value) for value in self._session.run_with_ort_values(None, values)]
+                return [_from_ort(value) for value in self._session.run_with_ort_values(None, values, settings)]
             values = {name: _to_ort(feed) if _is_exotic(feed) else feed for name, feed in feeds.items()}
-            return list(self._session.run(None, values))
+            return list(self._session.run(None, values, settings))
         except Exception as error:
             raise _run_error(error) from error
 
@@ -77,17 +92,22 @@ class _SessionApart:
         self._model, self._providers = model, providers
         self.run(None)
 
-    def run(self, feeds: Mapping[str, Any] | None) -> list[Any]:
+    def run(self, feeds: Mapping[str, Any] | None, seconds: float | None = None) -> list[Any]:
         try:
-            work = partial(_load_and_run, self._model, self._providers, feeds)
+            work = partial(_load_and_run, self._model, self._providers, feeds, seconds)
             return run_native("onnxruntime", work, may_fork=self._providers == CPU)
         except WorkError as error:
             raise RunError(str(error)) from error
 
 
-def _load_and_run(model: bytes, providers: Sequence[Any], feeds: Mapping[str, Any] | None) -> list[Any]:
+def _load_and_run(
+    model: bytes, providers: Sequence[Any], feeds: Mapping[str, Any] | None, seconds: float | None
+) -> list[Any]:
     session = Session(model, _single_threaded(), providers)
-    return [] if feeds is None else session.run(feeds)
+    return [] if feeds is None else session.run(feeds, seconds)
+
+
+Runnable = Session | _SessionApart
 
 
 class Kernels:
@@ -97,7 +117,7 @@ class Kernels:
         self, model: ModelProto, weights: Weights, providers: Sequence[Any] | None, profile: str | None
     ) -> None:
         self._model, self._weights, self._providers = model, weights, providers or CPU
-        self._sessions: dict[tuple[object, ...], Session | _SessionApart | str] = {}
+        self._sessions: dict[tuple[object, ...], Runnable | str] = {}
         self._options = _single_threaded()
         if profile is not None:
             self._options.enable_profiling = True
@@ -118,24 +138,26 @@ class Kernels:
         model.graph.node.extend(nodes)
         return _tensors(self._open(model).run(arrays))
 
-    def supports(self, node: NodeProto, elements: Mapping[str, int]) -> bool:
+    def supports(self, node: NodeProto, dtypes: Mapping[str, int]) -> bool:
         """Whether the model's opset and onnxruntime both take the node with inputs of these types."""
         try:
-            self._session(node, elements, _feed_names(node))
+            self._session(node, dtypes, _feed_names(node))
         except RunError:
             return False
         return True
 
-    def _session(
-        self, node: NodeProto, elements: Mapping[str, int], names: Mapping[str, str]
-    ) -> Session | _SessionApart:
+    def _session(self, node: NodeProto, dtypes: Mapping[str, int], names: Mapping[str, str]) -> Runnable:
         feeds = tuple(names.get(name) for name in node.input[:])
-        key = (scopes.signature(node), feeds, tuple(elements[name] for name in names))
+        key = (scopes.signature(node), feeds, tuple(dtypes[name] for name in names))
+        return self.session(key, lambda: self._wrap(node, dtypes, names))
+
+    def session(self, key: tuple[object, ...], model: Callable[[], ModelProto]) -> Runnable:
+        """`model` is called only if no session with this key is kept."""
         if key not in self._sessions:
             if len(self._sessions) >= _SESSIONS_KEPT:
                 del self._sessions[next(iter(self._sessions))]
             try:
-                self._sessions[key] = self._open(self._wrap(node, elements, names))
+                self._sessions[key] = self._open(model())
             except RunError as error:
                 self._sessions[key] = str(error)
         session = self._sessions[key]
@@ -143,12 +165,12 @@ class Kernels:
             raise RunError(session)
         return session
 
-    def _wrap(self, node: NodeProto, elements: Mapping[str, int], names: Mapping[str, str]) -> ModelProto:
-        model = lone_node_model(self._model, node, {feed: Type(elements[name]) for name, feed in names.items()})
+    def _wrap(self, node: NodeProto, dtypes: Mapping[str, int], names: Mapping[str, str]) -> ModelProto:
+        model = lone_node_model(self._model, node, {feed: Type(dtypes[name]) for name, feed in names.items()})
         scopes.rename_in(model.graph.node[0].input, names)
         return model
 
-    def _open(self, model: ModelProto) -> Session | _SessionApart:
+    def _open(self, model: ModelProto) -> Runnable:
         _backdate(model)
         self._weights.load_into(model)
         if follows_a_crash():

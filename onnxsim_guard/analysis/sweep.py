@@ -26,6 +26,8 @@ _MOST_SWEEPS = 3
 
 def analyse(model: ModelProto, evaluator: Evaluator, symbols: Symbols, premises: Premises) -> Analysis:
     """Sizes saved in the model fill what the rules leave open, unless one of them proves stale."""
+    if symbols.names_have_moved:
+        symbols.forget_values()
     try:
         return _until_nothing_is_learnt(model, evaluator, symbols, premises)
     except saved_shapes.StaleShapeError:

@@ -45,11 +45,8 @@ class Symbols:
         self.inputs = {name: self._with_symbols(name, type_) for name, type_ in declared.items()}
         self.facts = Facts([*self.named, *self.made_up, *uses])
         self._bodies: dict[Hashable, Facts] = {}
-
-    @property
-    def are_absent(self) -> bool:
-        """Whether every input has a fixed shape."""
-        return all(type_.static is not None for type_ in self.inputs.values())
+        # After onnxsim, a value's name may stand for something else, so the next analysis forgets what is tied to it.
+        self.names_have_moved = False
 
     def facts_in(self, body: Hashable, outer: Facts) -> Facts:
         """For a body, starting with what the last sweep learnt there."""
@@ -57,9 +54,9 @@ class Symbols:
         return facts
 
     def forget_values(self) -> None:
-        """After onnxsim, a value's name may stand for something else."""
         for facts in (self.facts, *self._bodies.values()):
             facts.forget_fresh()
+        self.names_have_moved = False
 
     def are_named(self, names: Iterable[str]) -> bool:
         return all(name in self.named for name in names)

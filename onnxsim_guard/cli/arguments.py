@@ -18,7 +18,7 @@ from onnxsim_guard.upstream.flags import flag_names
 REPORT_SUFFIXES = (".json", ".html", ".htm")
 POLICY = (
     "max_size", "max_growth", "tensor_size_threshold", "never_fold", "always_fold", "allow_bloat", "narrow",
-    "downcast_float64", "shrink",
+    "downcast_float64", "shrink", "check_rewrites",
 )  # fmt: skip
 
 _USAGE = f"{PROGRAM} INPUT OUTPUT [CHECK_N] [options]"
@@ -76,6 +76,11 @@ def add_own_flags(parser: argparse.ArgumentParser) -> None:
     add("--no-narrow", dest="narrow", action="store_false", help="keep int64 in large Tile and Expand nodes")
     add("--downcast-float64", action="store_true", help="use float32 in large Tile and Expand nodes (lossy)")
     add("--shrink", action="store_true", help="rebuild patterned constants from a few nodes, bit for bit")
+
+    add = parser.add_argument_group("what is checked").add_argument
+    add(
+        "--no-check-rewrites", dest="check_rewrites", action="store_false", help="trust each rewrite without running it"
+    )
 
     add = parser.add_argument_group("what is shown").add_argument
     add(

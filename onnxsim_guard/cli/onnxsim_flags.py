@@ -51,6 +51,7 @@ def parse(argv: list[str]) -> tuple[argparse.Namespace, Request, list[str]]:
     defaults = vars(theirs.parse_args(["", ""]))
     parser = arguments.Parser(PROGRAM, parents=[theirs], add_help=False, conflict_handler="resolve")
     arguments.add_own_flags(parser)
+    parser.set_defaults(check_rtol=None, check_atol=None)
     flags = _parse_in_any_order(parser, argv)
     if flags.output_model is None and not flags.dry_run:
         raise GuardError("no OUTPUT given; name one, or add --dry-run")

@@ -55,6 +55,7 @@ def _section(outcome: Outcome) -> dict[str, object]:
         "input": outcome.input,
         "problems": [*problems, *summary.problems(report), *report.warnings],
         "notes": notes,
+        "undone": report.rewrites.undone,
         "picture": _picture(report),
         "decisions": summary.by_weight(report.decisions),
     }

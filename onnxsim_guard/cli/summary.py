@@ -66,6 +66,8 @@ def explanation(report: Report) -> Iterator[Line]:
         yield "No decision moved a noticeable number of bytes, and no constant node is left.", ""
     for decision in by_weight(report.decisions):
         yield f"{decision.action} {sentence(decision)}", ""
+    for undone in report.rewrites.undone:
+        yield f"undid {undone.pass_name} at {', '.join(undone.nodes)}: {undone.difference}", ""
     for start in report.blank_starts:
         yield f"unknown shape from {start.node} [{start.op_type}] on: {start.why}", ""
 
@@ -88,7 +90,12 @@ def sentence(decision: Decision) -> str:
 
 
 def check_lines(report: Report) -> Iterator[Line]:
-    check = report.check
+    check, rewrites = report.check, report.rewrites
+    if rewrites.checked or rewrites.not_run or rewrites.undone:
+        by_shape = f" ({rewrites.by_shape_only} by shape alone)" if rewrites.by_shape_only else ""
+        details = " (--explain says why)" if rewrites.undone else ""
+        counts = f"{rewrites.checked} checked{by_shape}, {len(rewrites.undone)} undone{details}"
+        yield f"Rewrites: {counts}, {rewrites.not_run} could not be run.", "yellow" if rewrites.undone else ""
     if check.verdict in _VERDICTS:
         words, style = _VERDICTS[check.verdict]
         yield f"Check: {words}: {check.detail}.", style

@@ -29,6 +29,7 @@ def describe(source: Source, context: Context, after: Snapshot, warnings: list[s
         skipped_steps=tuple(map(label_of, context.switches.left_out)),
         unknown_shapes=tuple(findings.unknown_shapes),
         blank_starts=tuple(findings.blank_starts),
+        rewrites=findings.rewrites,
         shrinkable_bytes=findings.shrinkable_bytes,
         max_size=options.max_size,
         max_size_met=options.max_size is None or after.bytes <= options.max_size,

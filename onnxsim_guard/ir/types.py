@@ -55,6 +55,9 @@ class Type(NamedTuple):
     def nbytes(self) -> int | None:
         return _measure(self)[2]
 
+    def __str__(self) -> str:
+        return f"{to_numpy(self.dtype) if self.dtype else 'untyped'}{'' if self.shape is None else list(self.shape)}"
+
     def to_proto(self) -> TypeProto:
         """A shared message: copy it, never edit it."""
         return _to_proto(self)

@@ -19,6 +19,13 @@ DEFAULT_GROWTH = Growth(share=0.1, floor=MIB)
 INPUT_FILLS = ("random", "ones", "zeros", "arange")
 
 
+class DefaultTolerance(float):
+    """One that the user did not give, which rounding alone may pass."""
+
+
+DEFAULT_RTOL, DEFAULT_ATOL = DefaultTolerance(1e-4), DefaultTolerance(1e-5)
+
+
 @dataclass(frozen=True)
 class Fold:
     """A node that could be folded, as `should_fold` sees it. The nodes are copies."""
@@ -69,13 +76,14 @@ class Options:
     merge_ort_profile: bool = False
 
     # How the result is checked.
+    check_rewrites: bool = True
     check_n: int = 0
     test_input_shapes: Shapes = field(default_factory=dict)
     input_data: Mapping[str, Any] | None = None
     input_fill: str = "random"
     custom_lib: str | None = None
-    check_rtol: float = 1e-4
-    check_atol: float = 1e-5
+    check_rtol: float = DEFAULT_RTOL
+    check_atol: float = DEFAULT_ATOL
     certify: bool | None = None
     check_hazards: bool = False
     check_gradients: bool = False
@@ -99,6 +107,10 @@ class Options:
     def optimizes(self, *onnxsim_passes: str) -> bool:
         """Whether the user wants optimization, and these passes. Skipping one also skips our pass for the same work."""
         return self.perform_optimization and self.skipped_optimizers.isdisjoint(onnxsim_passes)
+
+    @property
+    def has_default_tolerances(self) -> bool:
+        return isinstance(self.check_rtol, DefaultTolerance) and isinstance(self.check_atol, DefaultTolerance)
 
     @property
     def wants_analysis(self) -> bool:

@@ -68,7 +68,11 @@ _PARSERS: dict[str, tuple[Callable[[Any], Any], str]] = {
         (("extra_optimizers", "providers"), _listed, "a list of names"),
         (("overwrite_input_shapes", "test_input_shapes"), _shapes, "shapes like {'input': [1, 3, 224, 224]}"),
         (("check_n",), operator.index, "a count of test inputs (a file to write goes in output_path)"),
-        (("check_rtol", "check_atol"), float, "a number"),
+        (
+            ("check_rtol", "check_atol"),
+            lambda number: number if isinstance(number, float) else float(number),
+            "a number",
+        ),
         (("target_opset_version",), lambda v: v if v == "latest" else operator.index(v), "a number or 'latest'"),
         (("profile", "ort_profile", "custom_lib"), os.fspath, "a path"),
         (("should_fold", "custom_rewriter"), _of_kind(Callable), "a function"),

@@ -15,7 +15,12 @@ def inline_constant_ifs(context: Context) -> PassResult:
     edited: dict[int, tuple[GraphProto, scopes.Names]] = {}
     for node in analysis.nodes:  # Inner Ifs come first, so each branch is final when it is copied.
         condition = analysis.condition(node)
-        if condition is None or overrides.forbids(node) or (not context.switches.folds and node.input(0).producer):
+        if (
+            condition is None
+            or overrides.forbids(node)
+            or node.name in context.frozen
+            or (not context.switches.folds and node.input(0).producer)
+        ):
             continue
         branch = scopes.attribute(node.proto, "then_branch" if condition else "else_branch")
         if branch is not None and len(branch.g.output) == len(node.proto.output):

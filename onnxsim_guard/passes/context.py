@@ -21,7 +21,7 @@ from onnxsim_guard.policy.budget import Budget
 from onnxsim_guard.policy.explanation import explain_kept
 from onnxsim_guard.policy.overrides import Overrides
 from onnxsim_guard.policy.plan import Plan, make_plan
-from onnxsim_guard.report import BlankStart, Decision, Snapshot
+from onnxsim_guard.report import BlankStart, Decision, Rewrites, Snapshot
 from onnxsim_guard.storage.weights import Weights
 
 
@@ -46,6 +46,7 @@ class Findings:
     unknown_shapes: list[str] = field(default_factory=list)
     blank_starts: list[BlankStart] = field(default_factory=list)
     shrinkable_bytes: int = 0
+    rewrites: Rewrites = field(default_factory=Rewrites)
     # Outputs of custom ops, whose shapes inference cannot find again.
     custom_outputs: set[str] = field(default_factory=set)
     contradicted_outputs: list[str] = field(default_factory=list)
@@ -72,6 +73,8 @@ class Context:
     budget: Budget
     declared: Declared
     findings: Findings = field(default_factory=Findings)
+    # The names of the nodes that a pass rewrote wrongly, and that none may rewrite again.
+    frozen: set[str] = field(default_factory=set)
     # Counts the edits, so that a pass can tell whether anything happened since it last ran.
     revision: int = 0
 
@@ -102,12 +105,19 @@ class Context:
         """The constant nodes that the plan does not fold, and why."""
         return explain_kept(self.plan)
 
+    @cached_property
+    def pristine(self) -> ModelProto:
+        """A copy of the model as the analysis found it, to compare with what the next pass makes of it."""
+        return copy_of(self.model)
+
     def builder(self) -> Builder:
         return Builder(self.model.graph, self.weights.tensor)
 
     def fork(self, switches: Switches, budget: Budget) -> "Context":
         """A copy for one attempt, which shares only what is known of constants and what the user has answered."""
         findings = Findings(warnings=list(self.findings.warnings))
-        fork = replace(self, model=copy_of(self.model), switches=switches, budget=budget, findings=findings)
+        fork = replace(
+            self, model=copy_of(self.model), switches=switches, budget=budget, findings=findings, frozen=set()
+        )
         fork.evaluator.memo = self.evaluator.memo
         return fork

@@ -83,7 +83,8 @@ def run(pass_: Pass, context: Context) -> bool:
     context.findings.decisions += result.decisions
     if result.modified:
         context.revision += 1
-        vars(context).pop("kept", None)
+        for name in ("kept", "pristine"):
+            vars(context).pop(name, None)
         for stale in filter(None, (vars(context).pop(name, None) for name in ("plan", "analysis"))):
             stale.discard()
     change = (result.summary or "edited") if result.modified else "no change"

@@ -65,7 +65,7 @@ class Rewrite(Generic[E]):
             return UNCHANGED
         editor, applied = self.editor(context), Counter[str]()
         for node in editor.nodes():
-            for rule in by_op.get(node.op, ()):
+            for rule in () if context.frozen and node.name in context.frozen else by_op.get(node.op, ()):
                 if (match := rule.check(editor, node)) is not None:
                     rule.rewrite(editor, node, match)
                     applied[rule.name] += 1

@@ -193,6 +193,12 @@ class Facts:
                 return sizes
         return None
 
+    def admits(self, sizes: Mapping[str, int]) -> bool:
+        """Whether these sizes meet every requirement that is about them alone."""
+        bounds = [Requirement(floor, Relation.AT_MOST, size) for size, floor in self._bounds.floors.items()]
+        relevant = (each for each in (*self.requirements, *bounds) if not each.is_soft and each.symbols <= sizes.keys())
+        return all(each.holds(sizes) for each in relevant)
+
     def _record(self, left: Size, relation: Relation, right: Size) -> bool:
         """Keep a requirement for `solve`, and say whether anything may be learnt from it.
 

@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from onnx import GraphProto, ModelProto, helper
 
 from onnxsim_guard.analysis.dataflow import Node
-from onnxsim_guard.errors import GuardError
+from onnxsim_guard.errors import GuardError, WorkError
 from onnxsim_guard.ir import scopes
 from onnxsim_guard.ir.scopes import copy_of
 from onnxsim_guard.options import Options
@@ -23,11 +23,17 @@ from onnxsim_guard.upstream import set_aside, simplifier
 from onnxsim_guard.upstream.marks import Marks
 from onnxsim_guard.upstream.pins import Pins
 from onnxsim_guard.upstream.pitfalls import would_be_damaged
-from onnxsim_guard.upstream.results import take_back
+from onnxsim_guard.upstream.results import signature_change, take_back
 from onnxsim_guard.upstream.set_aside import Aside
 from onnxsim_guard.workers.calls import run_native
 
 _ROOM_FOR_GRAPH = 64 * MIB
+
+
+class Answer(NamedTuple):
+    model: ModelProto
+    # Whether a rewriter or pass of the user's choosing changed the inputs or outputs.
+    redeclared: bool
 
 
 def run_only(context: Context, *, needs_weights: bool, **arguments: Any) -> ModelProto:
@@ -36,15 +42,16 @@ def run_only(context: Context, *, needs_weights: bool, **arguments: Any) -> Mode
     large = [] if needs_weights else set_aside.large_weights(analysis)
     aside = set_aside.hide_only(context, (value.name for value in large))
     marked = [node for node in analysis.nodes if would_be_damaged(analysis, node)]
-    result = exchange(context, marked, aside, simplifier.IDLE | arguments, even_if_same=True)
-    assert result is not None
-    return result
+    answer = exchange(context, marked, aside, simplifier.IDLE | arguments, even_if_same=True)
+    assert answer is not None
+    take_back(context, answer.model, aside, redeclared=answer.redeclared)
+    return answer.model
 
 
 def exchange(
     context: Context, marked: list[Node], aside: Aside, arguments: dict[str, Any], *, even_if_same: bool
-) -> ModelProto | None:
-    """onnxsim's model, which the context has taken in. None if it changed nothing, unless `even_if_same`."""
+) -> Answer | None:
+    """Raises WorkError if onnxsim fails, or changes the signature. None if it changed nothing, unless `even_if_same`."""
     analysis, options, premises = context.analysis, context.options, context.premises
     save_shapes(context)
     view = _acceptable_copy(context, with_functions=even_if_same or context.switches.has_foreign_rewrites)
@@ -68,8 +75,10 @@ def exchange(
         return None
     result = decode_copy(data, context.weights)
     del data
-    take_back(context, result, sent, aside)
-    return result
+    change = signature_change(sent, result.graph)
+    if change and not context.switches.has_foreign_rewrites:
+        raise WorkError(change)
+    return Answer(result, redeclared=bool(change))
 
 
 @dataclass(frozen=True)

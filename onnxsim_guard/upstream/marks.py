@@ -5,16 +5,15 @@ shapes, so that everything after it is still inferred and folded. A random op on
 unlike its twins, so it gets a seed of its own instead, and onnxsim still infers through it.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
 from onnx import ModelProto, NodeProto, helper
 
 from onnxsim_guard.analysis.dataflow import Node, Value
-from onnxsim_guard.analysis.result import Analysis
 from onnxsim_guard.ir import ops, scopes
 from onnxsim_guard.ir.builder import make_node
-from onnxsim_guard.policy.overrides import Overrides
-from onnxsim_guard.report import Action, Decision
+from onnxsim_guard.passes.context import Context
+from onnxsim_guard.report import Action
 from onnxsim_guard.upstream.pitfalls import misleads_onnxsim
 
 DOMAIN = "onnxsim_guard.held"
@@ -22,8 +21,9 @@ DOMAIN = "onnxsim_guard.held"
 _FIRST_SEED = 1 << 23
 
 
-def nodes_to_mark(analysis: Analysis, kept: Mapping[Node, Decision], overrides: Overrides) -> list[Node]:
+def nodes_to_mark(context: Context) -> list[Node]:
     """As few as will do, since a mark also keeps its node out of fusions."""
+    analysis, kept, overrides = context.analysis, context.kept, context.overrides
     from_shapes: set[Value] = set()
     marked = []
     for node in analysis.nodes:
@@ -35,7 +35,8 @@ def nodes_to_mark(analysis: Analysis, kept: Mapping[Node, Decision], overrides: 
         is_first_held = node in kept and kept[node].action is Action.HELD
         is_first_held = is_first_held and all(value.tensor for value in node.sources)
         needs_mark = is_first_held or node.random or (may_fold and overrides.forbids(node))
-        if node.outputs and not node.has_bodies and (needs_mark or misleads_onnxsim(analysis, node)):
+        is_frozen = bool(context.frozen) and node.name in context.frozen
+        if node.outputs and ((needs_mark and not node.has_bodies) or is_frozen or misleads_onnxsim(analysis, node)):
             marked.append(node)
     return marked
 
@@ -48,10 +49,14 @@ class Marks:
     def apply(self, model: ModelProto) -> None:
         if not self._outputs:
             return
-        for proto in scopes.nodes(model.graph):
-            if not self._outputs.isdisjoint(proto.output[:]):
-                self._originals.append(proto.SerializeToString())
-                _mark(proto, len(self._originals) - 1)
+        graphs = [model.graph]
+        for graph in graphs:
+            for proto in graph.node:
+                if not self._outputs.isdisjoint(proto.output[:]):
+                    self._originals.append(proto.SerializeToString())
+                    _mark(proto, len(self._originals) - 1)
+                elif proto.attribute:
+                    graphs += scopes.bodies(proto)
         model.opset_import.append(helper.make_opsetid(DOMAIN, 1))
 
     def release(self, model: ModelProto) -> None:
@@ -60,10 +65,18 @@ class Marks:
         for proto in scopes.nodes(model.graph):
             number = _number_of(proto)
             if 0 <= number < len(self._originals):
-                inputs, outputs = proto.input[:], proto.output[:]
+                reads, outputs = proto.input[:], proto.output[:]
                 proto.ParseFromString(self._originals[number])
-                proto.input[:], proto.output[:] = inputs, outputs
+                renames = {old: new for old, new in zip(_reads(proto), reads, strict=True) if old != new}
+                for body in scopes.bodies(proto):
+                    scopes.rename_values(body, renames)
+                proto.input[:], proto.output[:] = reads[: len(proto.input)], outputs
                 self._outputs.update(filter(None, outputs))  # onnxsim may have renamed them.
+
+
+def _reads(proto: NodeProto) -> list[str]:
+    """The stand-in for a node with bodies reads what they read, once each."""
+    return [*proto.input, *dict.fromkeys(scopes.reads(proto)[len(proto.input) :])]
 
 
 def _takes_seed(proto: NodeProto) -> bool:
@@ -77,7 +90,7 @@ def _mark(proto: NodeProto, number: int) -> None:
         scopes.keep_only(proto.attribute, lambda entry: entry.name != "seed")
         proto.attribute.append(helper.make_attribute("seed", seed if proto.op_type == "Dropout" else float(seed)))
     else:
-        proto.CopyFrom(make_node("Held", proto.input, proto.output, proto.name, domain=DOMAIN, number=number))
+        proto.CopyFrom(make_node("Held", _reads(proto), proto.output, proto.name, domain=DOMAIN, number=number))
 
 
 def _number_of(proto: NodeProto) -> int:

@@ -1,11 +1,11 @@
-"""The nodes that onnxsim must not see for what they are, because it would get them wrong."""
+"""The nodes that onnxsim must not see for what they are, because the check of its rewrites could miss the harm."""
 
 import numpy as np
 from onnx import AttributeProto, defs
 
 from onnxsim_guard.analysis.dataflow import Node, Value
 from onnxsim_guard.analysis.result import Analysis
-from onnxsim_guard.ir import ops, scopes
+from onnxsim_guard.ir import scopes
 from onnxsim_guard.upstream import fusions
 
 _LOST_ATTRIBUTES = (
@@ -24,7 +24,7 @@ def misleads_onnxsim(analysis: Analysis, node: Node) -> bool:
         node.disputed
         or would_be_damaged(analysis, node)
         or _is_deprecated(analysis, node)
-        or (node.op == "Pad" and _fuses_unsoundly(analysis, node))
+        or (node.op == "Loop" and _may_break_on_data(analysis, node))
         or (node.op == "Mul" and _scales_overflow(analysis, node))
         or (any(map(_is_long_vector, node.reads)) and _propagates_data(analysis, node))
     )
@@ -48,20 +48,19 @@ def _is_deprecated(analysis: Analysis, node: Node) -> bool:
     return schema is not None and schema.deprecated
 
 
-def _fuses_unsoundly(analysis: Analysis, pad: Node) -> bool:
-    """Padding that moves into a pool changes ceil_mode's windows, and must be narrower than the kernel."""
-    content = analysis.evaluator.content(pad.input(1)) if pad.has_input(1) else None
-    pads = scopes.ints_attribute(pad.proto, "pads") if content is None else content.reshape(-1).tolist()
-    pools = (node.proto for value in pad.outputs for node in value.consumers if node.op in ops.POOLING)
-    for pool in pools if any(pads) else ():
-        kernel = scopes.ints_attribute(pool, "kernel_shape") * 2
-        half = len(pads) // 2
-        spatial = pads[2:half] + pads[half + 2 :] if not pad.has_input(3) else [max(pads)] * len(kernel)
-        own = scopes.ints_attribute(pool, "pads") or [0] * len(kernel)
-        if scopes.int_attribute(pool, "ceil_mode") or any(
-            a + b >= k for a, b, k in zip(spatial, own, kernel, strict=False)
-        ):
-            return True
+def _may_break_on_data(analysis: Analysis, loop: Node) -> bool:
+    """onnxruntime obeys the body's condition even where the loop has none. Unrolling does not, and test data may
+    never meet it."""
+    body = scopes.bodies(loop.proto)[0] if loop.has_bodies and not loop.has_input(1) else None
+    behind = [analysis.values[body.output[0].name]] if body and body.output else []
+    counters = {value.name for value in body.input[:2]} if body else set()
+    seen = set(behind)
+    for value in behind:
+        if not value.constant and value.name not in counters:
+            if value.producer is None:
+                return True
+            behind += [read for read in value.producer.reads if read not in seen]
+            seen.update(value.producer.reads)
     return False
 
 

@@ -1,22 +1,29 @@
 """The pass that runs onnxsim: what each run gets to see, and which of onnxsim's passes it skips."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from onnxsim_guard import logs
 from onnxsim_guard.analysis.dataflow import Node
+from onnxsim_guard.errors import WorkError
 from onnxsim_guard.options import Options
 from onnxsim_guard.options.switches import ONNXSIM, ONNXSIM_FOLDING, ONNXSIM_INFERENCE, Switches
 from onnxsim_guard.passes.context import Context
 from onnxsim_guard.passes.dead_code import remove_dead_code
-from onnxsim_guard.passes.manager import UNCHANGED, PassResult, Step, bookkeeping
+from onnxsim_guard.passes.manager import UNCHANGED, Pass, PassResult, Step, bookkeeping
 from onnxsim_guard.policy.explanation import explain_named
 from onnxsim_guard.report import Action
 from onnxsim_guard.upstream import fusions, internals, set_aside, simplifier
-from onnxsim_guard.upstream.exchange import exchange
+from onnxsim_guard.upstream.culprits import nodes_at_fault, pass_behind
+from onnxsim_guard.upstream.exchange import Answer, exchange
 from onnxsim_guard.upstream.marks import nodes_to_mark
+from onnxsim_guard.upstream.results import take_back
+from onnxsim_guard.upstream.set_aside import Aside
+from onnxsim_guard.verify.rewrites.checked import Checked
 
 # onnxsim and our passes each uncover work for the other. Real models need two or three rounds.
 _MOST_ROUNDS = 8
+_MOST_FAILURES = 8
 # These copy a body's nodes into the outer graph, and lose the nodes' domains on the way.
 _FLATTENING_PASSES = {"If": "eliminate_if_with_const_cond", "Loop": "eliminate_loop_with_const_trip_count"}
 
@@ -27,7 +34,7 @@ class RunOnnxsim:
     name = ONNXSIM
 
     def __init__(self) -> None:
-        self._runs = self._rounds = 0
+        self._runs = self._rounds = self._frozen = 0
         self._last_revision: int | None = None
         self._already_inline: set[str] = set()
         self._weights_wait = self._qkv_waits = self._owes_qkv = False
@@ -41,7 +48,8 @@ class RunOnnxsim:
             self._qkv_waits = self._owes_qkv = fusions.has_shape_beside_products(context.declared.model.graph)
         elif not self._has_more(context):
             self._rounds += 1
-            if self._last_revision == context.revision or self._rounds >= _MOST_ROUNDS:
+            is_as_it_left = self._last_revision == context.revision and self._frozen == len(context.frozen)
+            if is_as_it_left or self._rounds >= _MOST_ROUNDS:
                 return UNCHANGED
         nodes = len(context.analysis.nodes)
         # Each further run shows onnxsim at least one more weight.
@@ -50,7 +58,7 @@ class RunOnnxsim:
                 break
         if modified:
             remove_dead_code(context)
-        self._last_revision = context.revision + modified
+        self._last_revision, self._frozen = context.revision + modified, len(context.frozen)
         return PassResult(modified, summary=f"run {self._runs}, on {nodes} nodes")
 
     def steps(self, options: Options) -> Iterator[Step]:
@@ -68,7 +76,7 @@ class RunOnnxsim:
     def _simplify(self, context: Context) -> bool:
         logs.progress.info("running onnxsim")
         kept, shielded = context.kept, list(fusions.shields(context.plan))
-        marked = nodes_to_mark(context.analysis, kept, context.overrides)
+        marked = nodes_to_mark(context)
         if context.switches.has_foreign_rewrites:
             aside = set_aside.hide_only(context, shielded)
         else:
@@ -79,7 +87,7 @@ class RunOnnxsim:
             shielded += sorted(node.input(0).name for node in transposes)
             aside = set_aside.choose(context, shielded, self._already_inline)
         self._already_inline.update(value.name for value in aside.inline)
-        skipped = _unsafe_passes(context, marked)
+        skipped = []
         if aside.stubs:
             skipped.append("fuse_attention")
         if fusions.has_free_batched_product(context.analysis):
@@ -89,8 +97,37 @@ class RunOnnxsim:
         self._runs += 1
         self._weights_wait = aside.unfinished
         self._owes_qkv, self._qkv_waits = self._qkv_waits, self._qkv_waits and aside.unfinished
-        arguments = simplifier.arguments_for(context.switches, skipped, profiled=self._runs == 1)
-        return exchange(context, marked, aside, arguments, even_if_same=False) is not None
+        answer = self._ask(context, marked, aside, skipped)
+        if answer:
+            take_back(context, answer.model, aside, redeclared=answer.redeclared)
+        return answer is not None
+
+    def _ask(self, context: Context, marked: list[Node], aside: Aside, skipped: list[str]) -> Answer | None:
+        """A node on which onnxsim fails is frozen, and onnxsim gets the rest again."""
+
+        def attempt(also_marked: list[Node], also_skipped: list[str]) -> Answer | None:
+            hidden = list(dict.fromkeys(marked + also_marked))
+            off = skipped + also_skipped + _unsafe_passes(context, hidden)
+            arguments = simplifier.arguments_for(context.switches, off, profiled=self._runs == 1)
+            return exchange(context, hidden, aside, arguments, even_if_same=False)
+
+        for _ in range(0 if context.switches.has_foreign_rewrites else _MOST_FAILURES):
+            try:
+                return attempt([], [])
+            except WorkError as error:
+                if (found := nodes_at_fault(context, attempt, error)) is None:
+                    raise
+            nodes, undone = found
+            marked += nodes
+            context.frozen.update(undone.nodes)
+            tally = context.findings.rewrites
+            context.findings.rewrites = replace(tally, undone=(*tally.undone, undone))
+        return attempt([], [])
+
+
+def checked_onnxsim() -> Pass:
+    """A rewriter, or a pass that the user enabled, may be meant to change what the model computes."""
+    return Checked(RunOnnxsim(), is_exempt=lambda context: context.switches.has_foreign_rewrites, detective=pass_behind)
 
 
 @bookkeeping

@@ -47,7 +47,7 @@ RULES = {
         "Unsqueeze Expand",
     ),
     "merge_reshapes": (
-        "u = Unsqueeze(x, second)  s = Shape <end = 2> (x)  c = Concat <axis = 0> (s, heads)  y = Reshape(u, c)",
+        "u = Unsqueeze(x, two)  s = Shape <end = 2> (x)  c = Concat <axis = 0> (s, heads)  y = Reshape(u, c)",
         "Reshape",
     ),
     "fold_known_sizes": (

@@ -1,0 +1,127 @@
+"""Which nodes a pass left alone, and which values it claims to be equal."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto
+
+from onnxsim_guard.ir import scopes
+from onnxsim_guard.storage.weights import Weights, is_external
+
+
+class Site(NamedTuple):
+    node: NodeProto
+    graph: GraphProto
+    # In running order, across all scopes.
+    place: int
+
+
+class Side:
+    """A model before or after a pass, by the names of its values."""
+
+    def __init__(self, model: ModelProto) -> None:
+        self.model = model
+        self.producers: dict[str, Site] = {}
+        self.stored: dict[str, tuple[TensorProto, GraphProto]] = {}
+        self._index(model.graph)
+
+    def _index(self, graph: GraphProto) -> None:
+        inputs = {value.name for value in graph.input}
+        self.stored.update((tensor.name, (tensor, graph)) for tensor in graph.initializer if tensor.name not in inputs)
+        for node in graph.node:
+            for body in scopes.bodies(node) if node.attribute else ():
+                self._index(body)
+            site = Site(node, graph, len(self.producers))
+            for name in filter(None, node.output[:]):
+                self.producers[name] = site
+
+
+@dataclass
+class Claim:
+    """That `after` equals `before`, since it took its place: in an input of an unchanged node, or as an output."""
+
+    before: str
+    after: str
+    # The graph where that happened, as it was.
+    graph: GraphProto
+    # Those nodes, as they are now, each with the input's position. A graph stands for its own output.
+    uses: list[tuple[NodeProto | GraphProto, int]] = field(default_factory=list)
+
+
+class Match:
+    """A node is unchanged if it has the same name, op, attributes, output names and constant inputs.
+
+    Values are paired by where they are used, never by name: a fused node may keep a name and change its meaning.
+    """
+
+    def __init__(self, before: Side, after: Side, weights: Weights) -> None:
+        self.before, self.after, self._weights = before, after, weights
+        # The values that both sides have: inputs, and the outputs of unchanged nodes.
+        self.shared: set[str] = {""}
+        # For each graph that is still there, by its id before, what it is now.
+        self.graphs: dict[int, GraphProto] = {}
+        self._claims: dict[tuple[str, str, int], Claim] = {}
+        self._equal: dict[tuple[str, str], bool] = {}
+        self._pair_graphs(before.model.graph, after.model.graph)
+
+    @property
+    def claims(self) -> list[Claim]:
+        """Earlier values first."""
+        sites = self.before.producers
+        return sorted(self._claims.values(), key=lambda c: sites[c.before].place if c.before in sites else -1)
+
+    def are_equal_constants(self, before: str, after: str) -> bool:
+        if before not in self.before.stored or after not in self.after.stored:
+            return False
+        if (before, after) not in self._equal:
+            self._equal[before, after] = self._hold_the_same(self.before.stored[before][0], self.after.stored[after][0])
+        return self._equal[before, after]
+
+    def _hold_the_same(self, old: TensorProto, new: TensorProto) -> bool:
+        if old == new:
+            return True
+        if (old.data_type, old.dims) != (new.data_type, new.dims):
+            return False
+        if is_external(old) and old.external_data == new.external_data:
+            return True
+        return self._weights.span(old).read() == self._weights.span(new).read()
+
+    def _pair_graphs(self, old: GraphProto, new: GraphProto) -> None:
+        self.graphs[id(old)] = new
+        self.shared.update(name for name in scopes.given_names(old) if name not in self.before.stored)
+        for node in new.node:
+            site = self.before.producers.get(next(filter(None, node.output[:]), ""))
+            if site and site.graph is old and self._is_unchanged(site.node, node):
+                for position, pair in enumerate(zip(site.node.input[:], node.input[:], strict=True)):
+                    self._claim(*pair, old, node, position)
+                for bodies in zip(scopes.bodies(site.node), scopes.bodies(node), strict=True) if node.attribute else ():
+                    self._pair_graphs(*bodies)
+                self.shared.update(node.output[:])
+        for position, (was, now) in enumerate(zip(old.output, new.output, strict=False)):
+            self._claim(was.name, now.name, old, new, position)
+
+    def _is_unchanged(self, old: NodeProto, new: NodeProto) -> bool:
+        if old != new and _outline(old) != _outline(new):
+            return False
+        stored_before, stored_after = self.before.stored, self.after.stored
+        return all(
+            self.are_equal_constants(was, now)
+            for was, now in zip(old.input[:], new.input[:], strict=True)
+            if was in stored_before or now in stored_after
+        )
+
+    def _claim(self, before: str, after: str, graph: GraphProto, user: NodeProto | GraphProto, position: int) -> None:
+        if (before != after or before not in self.shared) and not self.are_equal_constants(before, after):
+            claim = self._claims.setdefault((before, after, id(graph)), Claim(before, after, graph))
+            claim.uses.append((user, position))
+
+
+def _outline(node: NodeProto) -> tuple[object, ...]:
+    """All but the names of its inputs, and what is inside its bodies."""
+    attributes = [
+        (entry.name, [value.name for value in entry.g.input], len(entry.g.output))
+        if entry.type == AttributeProto.GRAPH
+        else entry
+        for entry in node.attribute[:]
+    ]
+    return node.name, scopes.op_of(node), node.overload, node.output[:], [*map(bool, node.input[:])], attributes

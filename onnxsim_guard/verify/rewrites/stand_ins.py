@@ -1,0 +1,90 @@
+"""Small data for a region: seeded inputs, and samples of its weights."""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+from onnx import TensorProto
+
+from onnxsim_guard.analysis.dataflow import Value
+from onnxsim_guard.ir.types import to_numpy
+from onnxsim_guard.storage.weights import Weights
+from onnxsim_guard.symbolic.expressions import evaluate
+
+_LONGEST_KEPT = 24
+# A shortened axis keeps its remainder by this, on which the rounding of most strides depends.
+_PERIOD = 12
+_FEWEST_SAMPLES = 4
+_WEIGHT_ALIGNMENT = 8
+
+
+@dataclass(frozen=True)
+class Shortening:
+    """A shorter length for each long axis. With no entries, everything has its real size."""
+
+    lengths: Mapping[int, int] = field(default_factory=dict)
+    # Axes of these lengths keep every so many elements, so that weights that a fusion joined still line up.
+    strides: Mapping[int, int] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, weight_axes: Iterable[int], other_axes: Iterable[int]) -> "Shortening":
+        long_weights = {size for size in weight_axes if size > _LONGEST_KEPT}
+        aligned = [size for size in long_weights if size % _WEIGHT_ALIGNMENT == 0]
+        common = math.gcd(*aligned)
+        divisors = (n for n in range(min(aligned, default=0) // _FEWEST_SAMPLES, 1, -1) if common % n == 0)
+        strides = dict.fromkeys(aligned, next(divisors, 1))
+        lengths = {size: size // stride for size, stride in strides.items()}
+        for size in sorted({*long_weights, *other_axes} - lengths.keys()):
+            shorter = range(_PERIOD + 1 + (size - 1) % _PERIOD, size, _PERIOD) if size > _LONGEST_KEPT else ()
+            lengths[size] = next((length for length in shorter if length not in lengths.values()), size)
+        return cls({size: length for size, length in lengths.items() if length != size}, strides)
+
+    def shape(self, shape: Iterable[int]) -> tuple[int, ...]:
+        return tuple(self.lengths.get(size, size) for size in shape)
+
+    def sample(self, array: np.ndarray) -> np.ndarray:
+        steps = [self.strides.get(size, 1) for size in array.shape]
+        picked = tuple(slice(0, n * step, step) for n, step in zip(self.shape(array.shape), steps, strict=True))
+        return np.array(array[picked], order="C")
+
+    def setting(self, array: np.ndarray, is_reshape_target: bool) -> np.ndarray:
+        """Integers that may be lengths. In a target, a lone product of lengths becomes a -1."""
+        sizes = array.ravel().tolist()
+        strangers = [size for size in sizes if size > _LONGEST_KEPT and size not in self.lengths]
+        if is_reshape_target and self.lengths and len(strangers) == 1 and -1 not in sizes:
+            sizes[sizes.index(strangers[0])] = -1
+        return np.array(self.shape(sizes), array.dtype).reshape(array.shape)
+
+
+def constant(tensor: TensorProto, weights: Weights, shortening: Shortening) -> np.ndarray:
+    """Only the sampled elements are read."""
+    return shortening.sample(weights.array(tensor, lazily=True))
+
+
+def shape_at(value: Value, sizes: Mapping[str, int]) -> tuple[int, ...]:
+    return tuple(evaluate(size, sizes) for size in value.sizes or ())
+
+
+def leaf(
+    value: Value, sizes: Mapping[str, int], shortening: Shortening, generator: np.random.Generator, *, is_positive: bool
+) -> np.ndarray:
+    """What the value is known to hold, and otherwise noise. Integers are small, since they may be indices."""
+    shape, dtype, known = shortening.shape(shape_at(value, sizes)), to_numpy(value.type.dtype), value.symbolic
+    if value.content is not None:
+        return shortening.sample(value.content)
+    data: np.ndarray
+    if dtype.kind == "b" or dtype.kind == "O" or "int" in dtype.name:
+        data = generator.integers(1, 3, shape) if is_positive else generator.integers(0, 2, shape)
+    elif is_positive:
+        data = np.asarray(0.1 + 0.8 * generator.random(shape, np.float32))
+    else:
+        data = generator.standard_normal(shape, np.float32)
+    data = np.array(data.astype(str) if dtype.kind == "O" else data, dtype)
+    for place, size in enumerate(known.elements or () if known and data.size == len(known.elements or ()) else ()):
+        if size is not None:
+            data.flat[place] = shortening.shape([evaluate(size, sizes)])[0]
+    for place, ratio in enumerate(known.ratios or () if known and data.size == len(known.ratios or ()) else ()):
+        if ratio is not None:
+            data.flat[place] = evaluate(ratio.numerator, sizes) / evaluate(ratio.denominator, sizes)
+    return data
