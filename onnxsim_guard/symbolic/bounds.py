@@ -106,7 +106,8 @@ class Bounds:
 
     def _by_a_floor(self, size: Expr) -> bool:
         latest = islice(reversed(self.floors.items()), _FLOORS_TRIED)
-        related = (known - floor for known, floor in latest if ex.symbols(known) & size.symbols)
+        directions = _directions(size)
+        related = (known - floor for known, floor in latest if _is_close(_directions(known), directions))
         return any(self.interval(size - slack)[0] >= 0 for slack in related)
 
     def _by_elimination(self, size: Expr, depth: int) -> bool:
@@ -126,6 +127,15 @@ class Bounds:
             return False
         multiple = dividend - (divisor - 1) if factor > 0 else dividend
         return self.is_nonnegative(divisor * rest + factor * multiple + divisor - 1, depth)
+
+
+def _directions(size: Size) -> set[tuple[ex.Monomial, bool]]:
+    return {(monomial, factor > 0) for monomial, factor in ex.terms_of(size) if monomial}
+
+
+def _is_close(known: set[tuple[ex.Monomial, bool]], wanted: set[tuple[ex.Monomial, bool]]) -> bool:
+    """Whether a floor is worth trying. One for a single term is already part of every interval."""
+    return len(known) > 1 and (known <= wanted or wanted <= known)
 
 
 def _needs_every_case(size: Expr, atom: Atom) -> bool:

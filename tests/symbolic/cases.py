@@ -477,7 +477,35 @@ def rotary(d):
     return case(Data((d.size(), 2, d.size(), 4)), ints([0]), np.ones((9, 2), F), np.ones((9, 2), F))
 
 
+@generates(contrib="QLinearWhere")
+def quantized_where(d):
+    shape = d.shape(1)
+    flags, first, second = (Data(d.stretchable(shape), dtype) for dtype in (bool, U8, U8))
+    return case(flags, first, *SCALE, second, *SCALE, *SCALE)
+
+
+@generates(contrib="NhwcMaxPool")
+def channels_last_pool(d):
+    return case(
+        Data((d.size(), *d.list(2, 1, 9), 3), U8), kernel_shape=d.list(2, 1, 3), ceil_mode=d.flag(), **window(d, 2)
+    )
+
+
+@generates(contrib="ExpandDims")
+def expand_dims(d):
+    shape = d.shape()
+    return case(Data(shape), np.array(d.axis(len(shape) + 1), np.int32))
+
+
 table(
+    DeformConv=shaped(lambda d, s: case(Data((*s, 2, 4, 5)), Data((3, 2, 2, 2)), Data((*s, 8, 3, 4))), 1, 1),
+    GroupNormalization=shaped(lambda d, s: case(Data((2, 4, *s)), Data((4,)), Data((4,)), num_groups=2)),
+    ReverseSequence=shaped(lambda d, s: case(Data(s), Data(s[1:2], I64)), 2),
+    RotaryEmbedding=shaped(lambda d, s: case(Data((s[0], 2, s[1], 4)), Data((*s, 2)), Data((*s, 2))), 2, 2),
+    StringConcat=shaped(lambda d, s: case(Data(d.stretchable(s), object, "a"), Data(d.stretchable(s), object, "b"))),
+    StringSplit=shaped(lambda d, s: case(Data(s, object, "a b"), outputs=2)),
+    StringNormalizer=lambda d: case(Data(d.pick((d.size(),), (1, d.size())), object, "a"), locale="C"),
+    TensorScatter=shaped(lambda d, s: case(Data((s[0], 9, s[2])), Data(s)), 3, 3),
     Shape=shaped(
         lambda d, s: case(Data(s), **{end: d.since(15, d.maybe(d.int(-5, 5))) for end in ("start", "end")}), 0
     ),
@@ -524,7 +552,9 @@ table(
     MaxUnpool=shaped(
         lambda d, s: case(
             *(Data(s), Data(s, I64, 0), d.maybe(sizes([*s[:2], 30]))),
-            kernel_shape=[d.int(2, 3)], strides=d.maybe([2]), pads=d.maybe(d.list(2, 0, 1)),
+            kernel_shape=[d.int(2, 3)],
+            strides=d.maybe([2]),
+            pads=d.maybe(d.list(2, 0, 1)),
         ),
         3,
     ),

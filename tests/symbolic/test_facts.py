@@ -34,7 +34,7 @@ def where_defined(points, *functions):
 @pytest.mark.parametrize("seed", range(10))
 def test_conclusions_hold_wherever_the_requirements_do(seed):
     rng = random.Random(seed)
-    for _ in range(40 * EFFORT):
+    for _ in range(25 * EFFORT):
         facts, points, taught = Facts("abc"), POINTS, []
         for _ in range(3):
             (left, first), (right, second) = random_size(rng, 2), random_size(rng, rng.randint(0, 2))

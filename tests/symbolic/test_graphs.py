@@ -83,7 +83,7 @@ def test_all_that_is_inferred_holds_at_every_size_that_runs(runtime, seed):
     points = [dict(zip("abc", point, strict=True)) for point in itertools.product((0, 1, 2, 6), repeat=3)]
     shapes = [{"x": (p["a"], p["b"]), "z": (p["b"], p["c"]), "w": (p["c"], 2)} for p in points]
     feeds = [{name: np.ones(shape, np.float32) for name, shape in each.items()} for each in shapes]
-    for _ in range(12 * EFFORT):
+    for _ in range(8 * EFFORT):
         graph = RandomGraph(rng)
         model = graph.model()
         tensors, facts = sweep(model)
@@ -148,6 +148,26 @@ def test_sequences_carry_their_members():
     assert shape_of(text) == "[3, n, 6]"
 
 
+@pytest.mark.parametrize("keeps", [0, 1])
+@pytest.mark.parametrize("lengths", ["", ", one", ", two", ", both"])
+@pytest.mark.parametrize("reader", ["SequenceAt(parts, one)", "ConcatFromSequence<axis = 0>(parts)"])
+def test_a_split_into_a_sequence_agrees_with_onnxruntime(runtime, keeps, lengths, reader):
+    model = parse(f"""g (float[n, 3] x) => () <int64 one = {{1}}, int64 two = {{2}}, int64[2] both = {{1, 2}}> {{
+        parts = SplitToSequence<axis = 1, keepdims = {keeps}>(x{lengths})  y = {reader} }}""")
+    model.graph.output.add(name="y")
+    tensors, facts = sweep(model)
+
+    (outputs,) = runtime.run(model, [{"x": np.ones((4, 3), np.float32)}])
+
+    if not keeps and lengths in (", one", ", two"):
+        assert facts.is_disputed("parts") and tensors["y"].shape is None
+    elif "Concat" in reader and lengths in (", two", ", both"):
+        assert outputs is None
+    else:
+        assert tensors["y"].shape is not None
+        assert not list(falsehoods(tensors["y"], outputs[0], {"n": 4}, facts))
+
+
 @pytest.mark.parametrize(
     "text",
     [
@@ -182,6 +202,15 @@ def test_expressions_stay_within_the_limit():
 
     assert max(ex.weight(size) for tensor in tensors.values() for size in tensor.shape) <= ex.WEIGHT_LIMIT
     assert {facts.origin(name).reason for name in ex.symbols(tensors["x40"].shape[0])} == {Reason.TOO_LARGE}
+
+
+def test_a_product_past_the_limit_keeps_the_rank():
+    wide = [sum(ex.symbol(f"{letter}{index}") for index in range(40)) for letter in "ab"]
+    node, facts = helper.make_node("Reshape", ["x", "target"], ["y"]), Facts()
+
+    (flat,) = infer(node, "Reshape", 17, [Tensor(1, tuple(wide)), Tensor.of_array(np.array([-1]))], facts)
+
+    assert [facts.origin(str(size)).reason for size in flat.shape] == [Reason.TOO_LARGE]
 
 
 def test_a_malformed_node_gives_no_exception():

@@ -19,15 +19,16 @@ def _by_head(call: Call, position: int, heads: str) -> Shape:
 @rule("Attention", disputable=True)
 def _standard_attention(call: Call) -> list[Tensor]:
     batch, heads, length, _ = _by_head(call, 0, "q_num_heads")
-    _, shared_heads, added, key_size = _by_head(call, 1, "kv_num_heads")
-    value_size = _by_head(call, 2, "kv_num_heads")[3]
+    cache_batch, shared_heads, added, key_size = _by_head(call, 1, "kv_num_heads")
+    _, _, values, value_size = _by_head(call, 2, "kv_num_heads")
     if len(call.shape()) == 3 and not all(isinstance(call.shape(position)[2], int) for position in range(3)):
         call.dispute()  # ONNX's inference takes a free hidden size for 0.
     total = added + (call.shape(4)[2] if call.has(4) else 0)
-    if len(call.node.output) > 3 and call.has(4) and isinstance(total, ex.Expr):
-        call.dispute()  # It also leaves a free past out of the scores' last size.
+    is_plain = all(isinstance(size, int) and size > 0 for size in (total, added, values))
+    if len(call.node.output) > 3 and call.has(4) and not is_plain:
+        call.dispute()  # It also miscounts the scores where a length is free or 0.
     output = (batch, heads, length, value_size) if len(call.shape()) == 4 else (batch, length, heads * value_size)
-    caches = [(batch, shared_heads, total, size) for size in (key_size, value_size)]
+    caches = [(cache_batch, shared_heads, total, size) for size in (key_size, value_size)]
     return [Tensor(0, shape) for shape in (output, *caches, (batch, heads, length, total))]
 
 

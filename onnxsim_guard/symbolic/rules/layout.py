@@ -128,8 +128,10 @@ def shared_size(facts: Facts, shapes: Sequence[Shape], axis: int) -> Size:
         return filled[0]
     result = sizes[0]
     for shape in reversed(dict.fromkeys(shapes)):
-        count = ex.product(size for size in shape if not facts.is_positive(size))
-        result = facts.select(count, shape[axis], result, lambda case: None)
+        free = [size for size in shape if not facts.is_positive(size)]
+        # Either is 0 just where the part is empty. The product splits into cases; the minimum stays short.
+        filling = ex.product(free) if sum(map(ex.weight, free)) <= ex.WEIGHT_LIMIT // 4 else ex.minimum(*free)
+        result = facts.select(filling, shape[axis], result, lambda case: None)
     return result
 
 

@@ -17,7 +17,10 @@ def _reshape(call: Call) -> Tensor:
     key = "Reshape", source.shape, target, keeps_zeros
     shape = call.facts.memo.get(key)
     if shape is None:
-        shape = _shape(call, source.shape, target, keeps_zeros)
+        try:
+            shape = _shape(call, source.shape, target, keeps_zeros)
+        except OverflowError:
+            shape = call.filled([None] * len(target), Reason.TOO_LARGE)
         if not any(map(call.facts.has_fresh, shape)):
             call.facts.memo[key] = shape
     return with_shape(source, shape)

@@ -55,16 +55,18 @@ def _length(call: Call) -> Tensor:
     return Tensor(TensorProto.INT64, (), None if items is None else (len(items),))
 
 
-@rule("SplitToSequence")
+@rule("SplitToSequence", disputable=True)
 def _split(call: Call) -> Tensor:
+    keeps_axis = call.number("keepdims", 1)
+    if not keeps_axis and call.has(1) and not call.input(1).shape:
+        call.dispute()  # The standard ignores keepdims beside a single length, and onnxruntime does not.
+        return Tensor()
     shape = call.shape()
     axis = call.axis(0, len(shape))
     shapes = [call.filled(replaced(shape, axis, length)) for length in _lengths(call, shape[axis])]
     parts = parts_of(call.input(0), shapes, axis) if shapes else []
-    if call.number("keepdims", 1) or (call.has(1) and call.shape(1)):
+    if keeps_axis or call.has(1):
         return _sequence(*parts)
-    if call.has(1):  # The standard ignores keepdims beside a length, and onnxruntime does not.
-        return Tensor()
     return _sequence(*[with_shape(part, shape[:axis] + shape[axis + 1 :]) for part in parts])
 
 
