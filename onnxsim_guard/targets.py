@@ -1,0 +1,140 @@
+"""What the user's next tool does with held nodes.
+
+`python -m scripts.converters.probe` checks the table against the tools themselves. Dtypes go by their
+lower-case ONNX names, so float32 is "float".
+"""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import TypeVar
+
+_Member = TypeVar("_Member")
+
+
+@dataclass(frozen=True)
+class Profile:
+    """The defaults describe onnxruntime, which runs a model as it is. A set that is None holds everything."""
+
+    # The (op, dtype) pairs that it takes with all inputs constant.
+    held: frozenset[tuple[str, str]] | None = None
+    # Ops whose weight (for Gather, the table) must be an initializer when another input is an activation.
+    plain_weights: frozenset[str] = frozenset()
+    # It folds a held node again if the result has at most this many bytes, and these ops at any size.
+    refolds_up_to: float = 0
+    always_refolds: frozenset[str] = frozenset()
+    # An int32 index works wherever an int64 one does, and never makes the converted file larger.
+    narrows: bool = True
+    # The highest rank of constant index with which it gathers from an activation, on any axis. At 2, it
+    # also takes the Transpose of a result of rank 5.
+    gather_index_rank: int = 2
+    # The ops that it gets right when they broadcast a small constant against an activation.
+    broadcasting: frozenset[str] | None = None
+    # It leaves (x + row) + column as two nodes, and does not store their sum.
+    keeps_two_adds: bool = True
+    # The bytes in which it stores one element.
+    int64_bytes: int = 8
+    bool_bytes: int = 1
+
+    def takes(self, op: str, *dtypes: str) -> bool:
+        """Give the result's dtype; for a comparison, the input's; for a Cast, both."""
+        return self.held is None or all((op, dtype) in self.held for dtype in dtypes)
+
+    def refolds(self, op: str, result_bytes: int) -> bool:
+        return op in self.always_refolds or 0 < result_bytes <= self.refolds_up_to
+
+    def broadcasts(self, op: str) -> bool:
+        return self.broadcasting is None or op in self.broadcasting
+
+    def stored_bytes(self, dtype: str, onnx_bytes: int) -> int:
+        """The converted size of a folded tensor that takes `onnx_bytes` in ONNX."""
+        return {"int64": onnx_bytes // 8 * self.int64_bytes, "bool": onnx_bytes * self.bool_bytes}.get(
+            dtype, onnx_bytes
+        )
+
+
+def _ops(names: str) -> frozenset[str]:
+    return frozenset(names.split())
+
+
+def _each(ops: str, dtypes: str) -> frozenset[tuple[str, str]]:
+    return frozenset((op, dtype) for op in ops.split() for dtype in dtypes.split())
+
+
+_NUMBERS = "float int32 int64"
+_COPYING = "Concat ConstantOfShape Expand Gather Pad Reshape Slice Squeeze Tile Transpose Trilu Unsqueeze"
+_ARITHMETIC = "Add Div Max Min Mul Sub"
+# All that the probe tries. Anything else counts as not taken.
+_TRIED = (
+    _each(_COPYING, f"{_NUMBERS} float16 bool")
+    | _each("Where", f"{_NUMBERS} float16")
+    | _each(f"{_ARITHMETIC} Equal Greater GreaterOrEqual Less LessOrEqual Range", _NUMBERS)
+    | _each("Abs Ceil Clip Cos Erf Exp Floor Log MatMul Neg Reciprocal Relu Sigmoid Sin Sqrt Tanh", "float")
+    | _each("And Not Or", "bool")
+    | _each("Cast", f"{_NUMBERS} float16 bool int8 uint8 int16")
+)
+_BROADCASTING = _ops(f"{_ARITHMETIC} Where")
+
+PROFILES = {
+    "onnxruntime": Profile(),
+    "openvino": Profile(held=_TRIED, broadcasting=_BROADCASTING),
+    "mnn": Profile(
+        held=_TRIED - _each("Where", f"{_NUMBERS} float16") - _each("ConstantOfShape Trilu", "float16"),
+        refolds_up_to=math.inf,
+        # After a Conv, it mistakes an added constant with as many elements as there are channels for a bias.
+        broadcasting=_BROADCASTING - _ops("Add Where"),
+        int64_bytes=4,
+        bool_bytes=4,
+    ),
+    "ncnn": Profile(
+        held=_TRIED,
+        plain_weights=_ops("Gemm"),
+        refolds_up_to=math.inf,
+        narrows=False,
+        gather_index_rank=0,  # Such a Gather converts without complaint, and gives wrong results.
+        broadcasting=_ops(_ARITHMETIC),
+        int64_bytes=4,
+    ),
+    "tract": Profile(
+        held=_TRIED - _each("Pad", "bool"),
+        refolds_up_to=4 << 20,
+        always_refolds=_ops("ConstantOfShape Range"),
+        narrows=False,  # Halving an index can bring it under the size that tract folds.
+        broadcasting=_BROADCASTING,
+    ),
+    # It guesses each constant's layout from its sizes, so other ops work in one model and fail in the next.
+    "onnx2tf": Profile(
+        held=_each("ConstantOfShape", "float"),
+        broadcasting=_BROADCASTING,
+        keeps_two_adds=False,
+    ),
+    # Not run, but read from NVIDIA's table of operators for 10.15. That has the 8-bit types only as quantized
+    # values, inputs or outputs, and does not say what is folded. The table for 8.4 wants plain kernels.
+    "tensorrt": Profile(
+        held=_TRIED - _each("Cast", "int8 uint8 int16") - _each("Pad", "bool"),
+        plain_weights=_ops("Conv ConvTranspose"),
+    ),
+    "quantize": Profile(held=_TRIED - _each("Gather", "float16"), plain_weights=_ops("Conv Gather Gemm MatMul")),
+}
+
+
+def combine(names: Iterable[str]) -> Profile:
+    """The profile that suits all these tools: what each takes, and the most that any folds or stores."""
+    profiles = [PROFILES[name] for name in names] or [Profile()]
+    return Profile(
+        held=_common(profile.held for profile in profiles),
+        plain_weights=frozenset(op for profile in profiles for op in profile.plain_weights),
+        refolds_up_to=max(profile.refolds_up_to for profile in profiles),
+        always_refolds=frozenset(op for profile in profiles for op in profile.always_refolds),
+        narrows=all(profile.narrows for profile in profiles),
+        gather_index_rank=min(profile.gather_index_rank for profile in profiles),
+        broadcasting=_common(profile.broadcasting for profile in profiles),
+        keeps_two_adds=all(profile.keeps_two_adds for profile in profiles),
+        int64_bytes=max(profile.int64_bytes for profile in profiles),
+        bool_bytes=max(profile.bool_bytes for profile in profiles),
+    )
+
+
+def _common(sets: Iterable[frozenset[_Member] | None]) -> frozenset[_Member] | None:
+    limited = [members for members in sets if members is not None]
+    return frozenset.intersection(*limited) if limited else None

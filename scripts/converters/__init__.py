@@ -1,0 +1,1 @@
+"""Running real converters on what the guard writes. `setup` installs them."""

@@ -1,0 +1,39 @@
+"""Calling convert.py under the Python of an environment that `setup` made."""
+
+import json
+import subprocess
+from pathlib import Path
+from typing import NamedTuple
+
+CONVERTERS = ("openvino", "mnn", "ncnn", "tract", "onnx2tf")
+TOOLS = (*CONVERTERS, "quantize")
+
+
+class Outcome(NamedTuple):
+    model: str
+    stage: str
+    bytes: int = 0
+    error: str = ""
+    distance: float | None = None
+    # The weights that each quantizer reached.
+    dynamic: int = 0
+    four_bit: int = 0
+
+    @property
+    def ok(self):
+        return self.stage == "ok"
+
+
+def convert(environments, tool, paths):
+    """The outcome for each path, in order. One call shares the tool's import between them."""
+    python = Path(environments, "tf" if tool == "onnx2tf" else "conv", "bin", "python")
+    if not paths:
+        return []
+    if not python.exists():
+        raise SystemExit(f"{python} does not exist (scripts/converters/setup {environments} {tool} makes it)")
+    done = subprocess.run(
+        [python, Path(__file__).with_name("convert.py"), tool, *paths], capture_output=True, text=True
+    )
+    if done.returncode:
+        raise SystemExit(f"{tool} did not run:\n{done.stderr}")
+    return [Outcome(**json.loads(line)) for line in done.stdout.splitlines() if line.startswith("{")]
