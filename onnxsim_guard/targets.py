@@ -30,7 +30,8 @@ class Profile:
     gather_index_rank: int = 2
     # The ops that it gets right when they broadcast a small constant against an activation.
     broadcasting: frozenset[str] | None = None
-    # It leaves (x + row) + column as two nodes, and does not store their sum.
+    # It leaves (x + row) + column as two nodes, and does not store their sum. Ask `broadcasts` too:
+    # where Add is unsafe, two Subs of the negated constants give the same result.
     keeps_two_adds: bool = True
     # The bytes in which it stores one element.
     int64_bytes: int = 8
@@ -98,14 +99,17 @@ PROFILES = {
     "tract": Profile(
         held=_TRIED - _each("Pad", "bool"),
         refolds_up_to=4 << 20,
-        always_refolds=_ops("ConstantOfShape Range"),
+        always_refolds=_ops("ConstantOfShape Range"),  # Also an Expand of one element.
         narrows=False,  # Halving an index can bring it under the size that tract folds.
         broadcasting=_BROADCASTING,
     ),
     # It guesses each constant's layout from its sizes, so other ops work in one model and fail in the next.
     "onnx2tf": Profile(
-        held=_each("ConstantOfShape", "float"),
-        broadcasting=_BROADCASTING,
+        held=_each("ConstantOfShape", f"{_NUMBERS} float16"),
+        plain_weights=_ops("Conv ConvTranspose"),
+        refolds_up_to=math.inf,
+        narrows=False,
+        broadcasting=frozenset(),
         keeps_two_adds=False,
     ),
     # Not run, but read from NVIDIA's table of operators for 10.15. That has the 8-bit types only as quantized

@@ -73,20 +73,16 @@ def held_nodes(bench):
     """Which ops it takes, and folds again. An op that fails in its commonest use is tried no further."""
     by_op = {op: list(samples.held_samples(op)) for op in samples.OPS}
     pairs = bench.against_twins([held[0] for held in by_op.values()])
+    refolded = [sample for sample, pair in pairs.items() if is_refolded(*pair)]
     refused = {sample.op for sample, pair in pairs.items() if not is_as_good(*pair)}
     if bench.tool in UNPREDICTABLE:
-        pairs = {sample: pair for sample, pair in pairs.items() if not is_refolded(*pair)}
-        refused |= by_op.keys() - {sample.op for sample in pairs}
+        refused |= {sample.op for sample in refolded}
     pairs |= bench.against_twins([sample for op, held in by_op.items() if op not in refused for sample in held[1:]])
     failed = {(sample.op, sample.dtype) for sample, pair in pairs.items() if not is_as_good(*pair)}
     # An op's first dtype is tried in the most ways, so a failure there may hold for the others too.
-    refused = {op for op, dtype in failed if dtype == samples.OPS[op][0]}
+    refused |= {op for op, dtype in failed if dtype == samples.OPS[op][0]}
     taken = {(sample.op, sample.dtype) for sample in pairs if sample.op not in refused} - failed
-    firsts = {}
-    for sample in pairs:
-        if (sample.op, sample.dtype) in taken:
-            firsts.setdefault(sample.op, sample)
-    return taken, [sample for sample in firsts.values() if is_refolded(*pairs[sample])]
+    return taken, refolded
 
 
 def refolding(bench, refolded):
