@@ -12,7 +12,6 @@ import importlib.util
 import json
 import multiprocessing
 import os
-import signal
 import subprocess
 import sys
 import tempfile
@@ -26,7 +25,8 @@ import onnx
 import onnxruntime
 
 SOURCE = "model.onnx"
-SECONDS_PER_MODEL = 300
+# A converter's own program is stopped first, so that it never outlives the process that started it.
+SECONDS_PER_PROGRAM, SECONDS_PER_STAGE = 240, 300
 # Both are fractions of the largest output.
 TOLERANCE, QUANTIZED_TOLERANCE = 2e-3, 0.25
 
@@ -58,7 +58,7 @@ def with_mnn(feed, output, converted):
     # The `mnnconvert` command and MNN.tools run pip and send telemetry. This is the converter that they wrap.
     program = [sys.executable, "-c", "import sys, _tools; _tools.mnnconvert(sys.argv)"]
     flags = ["-f", "ONNX", "--modelFile", SOURCE, "--MNNModel", "model.mnn", "--bizCode", "guard"]
-    subprocess.run([*program, *flags], check=True)
+    subprocess.run([*program, *flags], check=True, timeout=SECONDS_PER_PROGRAM)
     converted(bytes=size_of("model.mnn", *Path().glob("model.mnn.*")))
 
     from MNN import expr, nn
@@ -74,7 +74,7 @@ def with_ncnn(feed, output, converted):
     import ncnn
 
     pnnx = Path(importlib.util.find_spec("pnnx").origin).with_name("pnnx")
-    subprocess.run([pnnx, SOURCE, "fp16=0"], check=True)
+    subprocess.run([pnnx, SOURCE, "fp16=0"], check=True, timeout=SECONDS_PER_PROGRAM)
     converted(bytes=size_of("model.ncnn.param", "model.ncnn.bin"))
 
     net = ncnn.Net()
@@ -172,7 +172,6 @@ def distance_between(expected, actual):
 
 def attempt(tool, path, folder, send):
     """Sends each fact as soon as it is known, since a converter may crash the process."""
-    os.setpgrp()
     for stream in (1, 2):
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
     try:
@@ -200,12 +199,11 @@ def outcome_of(tool, path):
         sender.close()
         try:
             with suppress(EOFError):
-                while receiver.poll(SECONDS_PER_MODEL):
+                while receiver.poll(SECONDS_PER_STAGE):
                     outcome.update(receiver.recv())
                 outcome["error"] = "timed out"
         finally:
-            with suppress(ProcessLookupError):
-                os.killpg(child.pid, signal.SIGKILL)
+            child.kill()
             child.join()
     if outcome["stage"] not in ("ok", "wrong"):
         outcome.setdefault("error", "crashed")
