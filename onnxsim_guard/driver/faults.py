@@ -5,6 +5,7 @@ from enum import Enum, auto
 
 from onnx import ModelProto
 
+from onnxsim_guard.ir.types import Type
 from onnxsim_guard.passes.context import Context
 from onnxsim_guard.policy.accounts import bookkeeping_bytes
 from onnxsim_guard.policy.budget import Budget
@@ -46,6 +47,18 @@ def breach(original: ModelProto, context: Context, *, full: bool) -> Fault | Non
     is_excused = overridden or bool(context.findings.contradicted_outputs)
     found = found or contract.validity_breach(original, context.model, full=full and not is_excused)
     return Fault(Kind.BREACH, found) if found else None
+
+
+def reshaped_output(start: Context, result: Context) -> Fault | None:
+    """An output that had its declared shape in the input, and has another now."""
+    for name in () if result.switches.has_foreign_rewrites else result.findings.contradicted_outputs:
+        declared = next(Type.from_proto(value.type).shape for value in start.declared.outputs if value.name == name)
+        given = start.analysis.values[name].type.shape
+        if declared is not None and given is not None and len(declared) == len(given):
+            pairs = zip(declared, given, strict=True)
+            if all(a == b for a, b in pairs if isinstance(a, int)):
+                return Fault(Kind.BREACH, f"output {name!r} changes its shape")
+    return None
 
 
 def overgrowth(original: ModelProto, context: Context, size: int, at_start: Budget) -> Fault | None:

@@ -88,7 +88,7 @@ class Recovery:
         except WorkError as error:
             fault = Fault(Kind.CRASH, str(error)) if error.crashed else Fault(Kind.FAILURE, f"onnxsim failed ({error})")
             return Attempt(switches, fault=fault)
-        if breach := faults.breach(self.original, result, full=True):
+        if breach := faults.reshaped_output(self.start, result) or faults.breach(self.original, result, full=True):
             return Attempt(switches, fault=breach)
         check, difference = self.comparer.check(result) if self.comparer else (Check(), None)
         if difference:

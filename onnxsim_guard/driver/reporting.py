@@ -40,8 +40,9 @@ def describe(source: Source, context: Context, after: Snapshot, warnings: list[s
 def cautions(source: Source, context: Context) -> list[str]:
     """What a user would not expect of the finished model."""
     model, before = context.model, context.declared.model
+    graph = "the rewritten graph" if context.switches.has_foreign_rewrites else "the input model"
     warnings = [
-        f"output {name!r} is declared with a shape that the graph does not give it"
+        f"output {name!r} is declared with a shape that {graph} does not give it"
         for name in context.findings.contradicted_outputs
     ]
     if model.ir_version > max(before.ir_version, 4):

@@ -18,7 +18,7 @@ from onnxsim_guard.passes.context import Context
 from onnxsim_guard.report import Undone
 from onnxsim_guard.storage.weights import stored_bytes
 from onnxsim_guard.upstream import simplifier
-from onnxsim_guard.verify.rewrites.blame import Wrong
+from onnxsim_guard.verify.rewrites.blame import Judged
 from onnxsim_guard.verify.rewrites.cut_outs import CutOut
 from onnxsim_guard.verify.rewrites.regions import Cutter
 from onnxsim_guard.verify.rewrites.stand_ins import Shortening
@@ -55,7 +55,7 @@ def nodes_at_fault(context: Context, attempt: Attempt, error: WorkError) -> tupl
     return alike, Undone(tuple(node.name for node in alike), failure, name or "onnxsim")
 
 
-def pass_behind(context: Context, wrong: Wrong, cutter: Cutter) -> str:
+def pass_behind(context: Context, wrong: Judged, cutter: Cutter) -> str:
     """The pass that turns the region, on its own, into the ops that onnxsim made of it."""
     region = wrong.region
     side = CutOut(region.before, cutter.match.before, region.leaves, context.weights)

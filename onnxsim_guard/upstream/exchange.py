@@ -51,7 +51,7 @@ def run_only(context: Context, *, needs_weights: bool, **arguments: Any) -> Mode
 def exchange(
     context: Context, marked: list[Node], aside: Aside, arguments: dict[str, Any], *, even_if_same: bool
 ) -> Answer | None:
-    """Raises WorkError if onnxsim fails, or changes the signature. None if it changed nothing, unless `even_if_same`."""
+    """Raises WorkError if onnxsim fails or changes the signature. None if nothing changed, unless `even_if_same`."""
     analysis, options, premises = context.analysis, context.options, context.premises
     save_shapes(context)
     view = _acceptable_copy(context, with_functions=even_if_same or context.switches.has_foreign_rewrites)

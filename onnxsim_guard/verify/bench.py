@@ -1,6 +1,7 @@
 """CHECK_N's runs in onnxruntime. The input model's outputs are kept on disk, and each result is held to them."""
 
 import pickle
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -53,12 +54,15 @@ class Bench:
             self._find_steady_outputs(self._open(path, optimized=True))
         return None
 
-    def first_difference(self, path: Path) -> Difference | None:
-        """With the optimizer off, and then on, as users run a model."""
+    def gravest_difference(self, path: Path) -> Difference | None:
+        """With the optimizer off, and then on, as users run a model. One that may be rounding comes last."""
+        slight = None
         for optimized in (False, True):
-            if found := self._difference_under(path, optimized=optimized):
-                return found
-        return None
+            for found in self._differences_under(path, optimized=optimized):
+                if not found.may_be_rounding:
+                    return found
+                slight = slight or found
+        return slight
 
     def _record_plainly(self, session: Session) -> RunError | None:
         failures = []
@@ -80,7 +84,7 @@ class Bench:
             steady = (name for name, actual in outputs.items() if not difference(trial.expected[name], actual, strict))
             self._store(number, trial._replace(steady=frozenset(steady)))
 
-    def _difference_under(self, path: Path, *, optimized: bool) -> Difference | None:
+    def _differences_under(self, path: Path, *, optimized: bool) -> Iterator[Difference]:
         session, how = None, " with onnxruntime's optimizer on" if optimized else ""
         for trial in map(self._load, range(self.options.check_n)):
             if optimized and not trial.steady:
@@ -89,12 +93,12 @@ class Bench:
                 session = session or self._open(path, optimized=optimized)
                 outputs = _outputs(session, trial.feeds)
             except RunError as error:
-                return Difference(f"the result does not run{how} ({error})")
+                yield Difference(f"the result does not run{how} ({error})")
+                return
             for name, actual in outputs.items():
                 is_compared = name not in self.random and (not optimized or name in trial.steady)
                 if is_compared and (found := difference(trial.expected[name], actual, self._tolerance)):
-                    return found._replace(description=f"output {name!r} {found.description}{how and ','}{how}")
-        return None
+                    yield found._replace(description=f"output {name!r} {found.description}{how and ','}{how}")
 
     @property
     def _tolerance(self) -> Tolerance:

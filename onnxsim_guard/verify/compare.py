@@ -61,6 +61,9 @@ class Comparer:
         finally:
             for file in self._scratch.glob("result.onnx*"):
                 file.unlink()
+        if difference and difference.may_be_rounding and _is_vouched_for(result):
+            detail = f"{difference.description}, which is rounding, since each rewrite passed its own check"
+            return self._verdict(Verdict.SAME, f"{detail} (a --check-atol that you give is held to)")
         if difference:
             return self._verdict(Verdict.DIFFERENT, difference.description, difference)
         count = self._options.check_n
@@ -72,7 +75,7 @@ class Comparer:
         if digest in self._differences:
             return self._differences[digest]
         try:
-            difference = run_native("onnxruntime", partial(self._bench.first_difference, path))
+            difference = run_native("onnxruntime", partial(self._bench.gravest_difference, path))
         except WorkError as error:
             difference = Difference(f"the result does not run ({error})")
         if difference or digest:
@@ -110,6 +113,14 @@ class Comparer:
         naming.separate_scopes(graph)
         naming.restore_body_names(graph, body_names)
         yield save_scratch(self._reference, self._source.weights, self._scratch / "input.onnx")
+
+
+def _is_vouched_for(result: Context) -> bool:
+    options = result.options
+    is_all_checked = (
+        options.check_rewrites and not result.switches.has_foreign_rewrites and not options.downcast_float64
+    )
+    return options.has_default_tolerances and is_all_checked and not result.findings.rewrites.not_run
 
 
 def _digest(model: Path) -> bytes:

@@ -4,6 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+_ROUNDING, _HALF_ROUNDING = 1e-4, 1e-2
+
 
 class Tolerance(NamedTuple):
     relative: float
@@ -19,6 +21,12 @@ class Difference(NamedTuple):
     description: str
     gap: float = float("inf")
     scale: float = 0.0
+    is_half: bool = False
+
+    @property
+    def may_be_rounding(self) -> bool:
+        """Whether it is as small, beside the output's largest value, as rounding leaves it in a deep network."""
+        return self.gap <= self.scale * (_HALF_ROUNDING if self.is_half else _ROUNDING)
 
 
 def difference(expected: Any, actual: Any, tolerance: Tolerance) -> Difference | None:
@@ -33,7 +41,7 @@ def difference(expected: Any, actual: Any, tolerance: Tolerance) -> Difference |
         return Difference(f"is {actual.dtype}{list(actual.shape)} instead of {expected.dtype}{list(expected.shape)}")
     if expected.dtype.kind in "OUS":
         return None if np.array_equal(expected, actual) else Difference("has different strings")
-    if expected.dtype.isbuiltin == 2 or expected.dtype == np.float16:
+    if is_half := expected.dtype.isbuiltin == 2 or expected.dtype == np.float16:
         expected, actual = expected.astype(np.float32), actual.astype(np.float32)
     exact = expected.dtype.kind in "iub"
     with np.errstate(all="ignore"):
@@ -48,4 +56,6 @@ def difference(expected: Any, actual: Any, tolerance: Tolerance) -> Difference |
     description = f"differs by up to {np.nanmax(gaps):.3g}, {where}"
     if exact or np.isnan(gaps).any():
         return Difference(description)
-    return Difference(description, float(gaps.max()), float(np.abs(expected[np.isfinite(expected)]).max(initial=0)))
+    return Difference(
+        description, float(gaps.max()), float(np.abs(expected[np.isfinite(expected)]).max(initial=0)), is_half
+    )

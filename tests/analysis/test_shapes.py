@@ -39,7 +39,8 @@ def test_sizes_are_saved_as_expressions(inputs, node, expected):
 
 
 def test_size_that_depends_on_data_gets_a_name_and_is_reported_where_it_starts():
-    text = 'g (float[n] x) => (int64[?, ?] y) { ["find"] r = NonZero(x)  twice = Concat <axis = 1> (r, r)  y = Neg(twice) }'
+    text = """g (float[n] x) => (int64[?, ?] y) { ["find"] r = NonZero(x)  twice = Concat <axis = 1> (r, r)
+        y = Neg(twice) }"""
 
     result = checked(parse(text))
 
@@ -69,7 +70,8 @@ def test_name_that_stands_twice_in_one_shape_promises_nothing():
 
 def test_input_named_like_an_expression_is_not_taken_for_it():
     model = parse(
-        "g (float[n] x, float[m] z) => (float[?] y, float[?] w) { a = Concat <axis = 0> (x, one)  y = Neg(a)  w = Neg(z) }",
+        """g (float[n] x, float[m] z) => (float[?] y, float[?] w) { a = Concat <axis = 0> (x, one)  y = Neg(a)
+            w = Neg(z) }""",
         one=random(1),
     )
     model.graph.input[1].type.tensor_type.shape.dim[0].dim_param = "n + 1"
@@ -86,7 +88,8 @@ def test_declared_output_keeps_a_chosen_name_and_loses_a_made_up_one():
 
 
 def test_false_saved_name_is_not_believed():
-    text = "g (float[n] x) => (int64[1] y) <float[n] r> { r = Concat <axis = 0> (x, x)  p = Shape(r)  q = Shape(x)  y = Sub(p, q) }"
+    text = """g (float[n] x) => (int64[1] y) <float[n] r> { r = Concat <axis = 0> (x, x)  p = Shape(r)
+        q = Shape(x)  y = Sub(p, q) }"""
     model = parse(text)
 
     assert run(simplify_safe(model).model, {"x": random(3)})[0] == [3]
@@ -114,7 +117,8 @@ def test_shapes_pass_through_functions_with_their_attributes():
 def test_shapes_pass_through_bodies():
     model = parse(
         """g (float[n, 2] x, bool flag) => (float[?, ?, ?] y) {
-        either = If(flag) <then_branch = t () => (float[?, ?] a) { a = Neg(x) }, else_branch = e () => (float[?, ?] b) { b = Abs(x) }>
+        either = If(flag) <then_branch = t () => (float[?, ?] a) { a = Neg(x) },
+            else_branch = e () => (float[?, ?] b) { b = Abs(x) }>
         y = Scan(either) <num_scan_inputs = 1, body = s (float[?] row) => (float[?, ?] r) { r = Unsqueeze(row, front) }>
     }""",
         front=[0],
@@ -128,7 +132,8 @@ def test_shapes_pass_through_bodies():
 def test_what_a_branch_needs_is_not_assumed_outside_it():
     model = parse(
         """g (float[n] x, bool flag) => (float[?] y, int64[1] size) {
-            y = If(flag) <then_branch = t () => (float[4] a) { a = Reshape(x, four) }, else_branch = e () => (float[?] b) { b = Abs(x) }>
+            y = If(flag) <then_branch = t () => (float[4] a) { a = Reshape(x, four) },
+                else_branch = e () => (float[?] b) { b = Abs(x) }>
             size = Shape(x)
         }""",
         four=[4],

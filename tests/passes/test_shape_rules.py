@@ -37,13 +37,15 @@ def simplified(model, **options):
 
 
 HEADS = """shape = Shape(x)  batch = Gather(shape, zero)  time = Gather(shape, one)
-    batches = Unsqueeze(batch, front)  times = Unsqueeze(time, front)  target = Concat <axis = 0> (batches, times, heads)
+    batches = Unsqueeze(batch, front)  times = Unsqueeze(time, front)
+        target = Concat <axis = 0> (batches, times, heads)
     split = Reshape(x, target)  y = Transpose <perm = [0, 2, 1, 3]> (split)"""
 # For each rule, a graph, and its ops after that rule alone.
 RULES = {
     "constant_reshape_target": (HEADS, "Reshape Transpose"),
     "constant_expand_target": (
-        "n = Shape <end = 1> (x)  s = Concat <axis = 0> (n, two, second, second)  u = Unsqueeze(x, second)  y = Expand(u, s)",
+        """n = Shape <end = 1> (x)  s = Concat <axis = 0> (n, two, second, second)  u = Unsqueeze(x, second)
+            y = Expand(u, s)""",
         "Unsqueeze Expand",
     ),
     "merge_reshapes": (
@@ -80,7 +82,8 @@ RULES = {
         "Neg",
     ),
     "split_without_sequence": (
-        "q = SplitToSequence <axis = -1, keepdims = 0> (x)  a = SequenceAt(q, zero)  c = SequenceAt(q, one)  y = Sub(a, c)",
+        """q = SplitToSequence <axis = -1, keepdims = 0> (x)  a = SequenceAt(q, zero)  c = SequenceAt(q, one)
+            y = Sub(a, c)""",
         "Split Squeeze Squeeze Sub",
     ),
 }
@@ -131,9 +134,11 @@ def test_sequence_becomes_a_split_at_each_opset(opset):
 
 
 def test_if_on_a_rank_is_inlined():
-    nodes = """s = Shape(x)  rank = Size(s)  is_flat = Equal(rank, one)  last = Gather(s, two)  odd = Equal(last, second)
+    nodes = """s = Shape(x)  rank = Size(s)  is_flat = Equal(rank, one)  last = Gather(s, two)
+        odd = Equal(last, second)
         either = Or(is_flat, odd)
-        y = If(either) <then_branch = a () => (float[] p) { p = Sin(x) }, else_branch = c () => (float[] q) { q = Cos(x) }>"""
+        y = If(either) <then_branch = a () => (float[] p) { p = Sin(x) }, else_branch = c () => (float[] q) {
+            q = Cos(x) }>"""
 
     assert ops(simplified(free(nodes))) == ["Cos"]
 
@@ -189,7 +194,8 @@ SIZES = [
 TENSORS = [
     "{v}t = Concat <axis = 0> ({a}, {b}, free)  {v} = Reshape({x}, {v}t)",
     "{v}t = Concat <axis = 0> (front, {a}, free)  {v} = Reshape({x}, {v}t)",
-    "{v}p = Shape <start = 1> ({x})  {v}q = Shape <end = 1> ({x})  {v}t = Concat <axis = 0> ({v}p, {v}q)  {v} = Reshape({x}, {v}t)",
+    """{v}p = Shape <start = 1> ({x})  {v}q = Shape <end = 1> ({x})  {v}t = Concat <axis = 0> ({v}p, {v}q)
+        {v} = Reshape({x}, {v}t)""",
     "{v}t = Shape({x})  {v}f = Flatten <axis = 2> ({x})  {v} = Reshape({v}f, {v}t)",
     "{v}t = Shape({x})  {v}f = Flatten({x})  {v} = Reshape <allowzero = 1> ({v}f, {v}t)",
     "{v}t = Concat <axis = 0> ({a}, second, second)  {v}m = ReduceSum({x}, front)  {v} = Expand({v}m, {v}t)",

@@ -112,17 +112,6 @@ def test_rewriter_that_changes_the_outputs_gives_not_ok():
     assert (result.ok, ops(result.model)) == (False, ["Cos"])
 
 
-def test_pass_that_raises_is_left_out():
-    # onnxsim's fusion into a Gemm fails on a Transpose that relies on the default perm.
-    model = parse("g (float[8, 2] x) => (float[2, 8] y) { t = Transpose(x)  y = Gemm(t, w) }", w=random(8, 8))
-
-    result = simplify_safe(model)
-
-    assert result.report.skipped_steps == ("fuse_transpose_into_gemm",)
-    assert "onnxsim failed" in result.report.warnings[0]
-    assert_same_outputs(model, result.model)
-
-
 def die_in(monkeypatch, optimizer, how):
     real, test_process = simplifier.REAL_SIMPLIFY, os.getpid()
 

@@ -1,140 +1,140 @@
 """Judging each claim of a pass, and narrowing a wrong one down to the rewrite at fault."""
 
 import itertools
-from collections import Counter, defaultdict
-from collections.abc import Mapping, Set
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 
-from onnx import GraphProto, NodeProto
+from onnx import NodeProto
 
-from onnxsim_guard.ir import scopes
+from onnxsim_guard.ir import ops
 from onnxsim_guard.symbolic.facts import Facts
 from onnxsim_guard.verify.rewrites.matching import Claim
 from onnxsim_guard.verify.rewrites.regions import Cutter, Region
 from onnxsim_guard.verify.rewrites.trials import Laboratory, Outcome, Verdict
 
-# A region with more nodes than this stops at the claims that were judged before it, which keeps the work linear.
-_LARGEST_UNCUT = 32
+# A region with more values than this stops at the claims that were judged before it, which keeps the work linear.
+_LARGEST_UNCUT = 64
 _MOST_STEPS_BACK = 2
-# How far past a difference it may be that both sides agree again. A dtype may pass through many copies.
-_MOST_STEPS_ON = {Outcome.OTHER_VALUES: 1, Outcome.OTHER_TYPE: 8, Outcome.FAILS: 0}
-_MOST_GUESSES = 200
+_MOST_STEPS_ON = 4
+_MOST_TAKEN_IN = 32
+_MOST_GUESSES = 100
+_PASSING_ON = ops.ELEMENTWISE | ops.SPREADING | {"Identity"}
 
 
 @dataclass(frozen=True)
-class Wrong:
+class Judged:
     claim: Claim
     region: Region
     verdict: Verdict
 
+    @property
+    def values(self) -> set[str]:
+        return {self.claim.before, *self.region.before.computed, *self.region.before.leaves}
 
+
+@dataclass(frozen=True)
 class Judge:
-    def __init__(self, cutter: Cutter, laboratory: Laboratory, facts: Mapping[int, Facts]) -> None:
-        """`facts` are those of each graph before the pass, by its id."""
-        self._cutter, self._match, self._laboratory, self._facts = cutter, cutter.match, laboratory, facts
-        self._judged: dict[str, str] = {}
-        self._readers: defaultdict[str, list[NodeProto | GraphProto]] | None = None
-        self.outcomes = Counter[Outcome]()
+    cutter: Cutter
+    laboratory: Laboratory
+    # Those of each graph before the pass, by its id.
+    facts: Mapping[int, Facts]
 
-    def wrong_claims(self) -> list[Wrong]:
-        wrong: dict[tuple[str, str], Wrong] = {}
-        for claim in self._match.claims:
-            verdict = self._verdict(claim)
-            if not verdict.is_wrong:
-                self.outcomes[verdict.outcome] += 1
-            else:
-                found = self._narrowed(claim)
-                earlier = wrong.setdefault((found.claim.before, found.claim.after), found)
-                earlier.claim.uses += [] if earlier is found else found.claim.uses
-            is_computed = claim.before in self._match.before.producers and claim.after in self._match.after.producers
-            if is_computed and self._match.shared.isdisjoint((claim.before, claim.after)):
-                self._judged[claim.after] = claim.before
-        return list(wrong.values())
+    def verdicts(self) -> tuple[Counter[Outcome], list[Judged]]:
+        """How the sound claims fared, and the wrong ones."""
+        judged = list(self._judge_all())
+        suspects = [each for each in judged if each.verdict.is_wrong]
+        guilty = self._still_wrong_further_on(suspects) if suspects else []
+        outcomes = Counter(each.verdict.outcome for each in judged if not each.verdict.is_wrong)
+        outcomes[Outcome.SAME] += len(suspects) - len(guilty)
+        wrong: dict[tuple[str, str], Judged] = {}
+        for found in map(self._narrowed, guilty):
+            earlier = wrong.setdefault((found.claim.before, found.claim.after), found)
+            earlier.claim.uses += [] if earlier is found else found.claim.uses
+        return outcomes, list(wrong.values())
 
-    def _verdict(self, claim: Claim) -> Verdict:
-        if self._judged and self._cutter.is_larger(claim.before, _LARGEST_UNCUT):
-            verdict = self._compare(claim, self._cutter.cut(claim.before, claim.after, set(), self._judged))
-            if not verdict.is_wrong:
-                return verdict
-        verdict = self._in_context(claim, claim.before, claim.after, set())
-        if verdict.is_wrong:
-            users = [user for user, _ in claim.uses]
-            return self._further_on(claim, users, set(), _MOST_STEPS_ON[verdict.outcome]) or verdict
-        return verdict
+    def _judge_all(self) -> Iterator[Judged]:
+        match, cuts = self.cutter.match, dict[str, str]()
+        for claim in match.claims:
+            is_large = cuts and self.cutter.is_larger(claim.before, _LARGEST_UNCUT)
+            judged = self._judge(claim, set(), cuts) if is_large else None
+            yield judged if judged and not judged.verdict.is_wrong else self._in_context(claim)
+            is_computed = claim.before in match.before.producers and claim.after in match.after.producers
+            if is_computed and match.shared.isdisjoint((claim.before, claim.after)):
+                cuts[claim.after] = claim.before
 
-    def _compare(self, claim: Claim, region: Region) -> Verdict:
-        return self._laboratory.compare(region, self._match, self._cutter.values, self._facts[id(claim.graph)])
+    def _judge(self, claim: Claim, through: set[str], cuts: Mapping[str, str]) -> Judged:
+        region = self.cutter.cut(claim.before, claim.after, through, cuts)
+        facts = self.facts[id(claim.graph)]
+        return Judged(claim, region, self.laboratory.compare(region, self.cutter.match, self.cutter.values, facts))
 
-    def _in_context(self, claim: Claim, before: str, after: str, through: Set[str]) -> Verdict:
+    def _in_context(self, claim: Claim) -> Judged:
         """A rewrite may rely on where its inputs come from, so a wrong one is tried again with their nodes."""
-        region = self._cutter.cut(before, after, through, {})
-        first = self._compare(claim, region)
-        for _ in range(_MOST_STEPS_BACK if first.is_wrong else 0):
-            lonely = set(region.before.leaves.values()) ^ set(region.after.leaves.values())
-            if not (wider := set(filter(self._cutter.can_widen, lonely))):
+        first = judged = self._judge(claim, set(), {})
+        for _ in range(_MOST_STEPS_BACK if first.verdict.is_wrong else 0):
+            lonely = set(judged.region.before.leaves.values()) ^ set(judged.region.after.leaves.values())
+            if not (wider := set(filter(self.cutter.can_widen, lonely))):
                 break
-            region = self._cutter.cut(before, after, region.through | wider, {})
-            if (verdict := self._compare(claim, region)).outcome is Outcome.SAME:
-                return verdict
+            judged = self._judge(claim, {*judged.region.through, *wider}, {})
+            if judged.verdict.outcome is Outcome.SAME:
+                return judged
         return first
 
-    def _further_on(
-        self, claim: Claim, users: list[NodeProto | GraphProto], through: Set[str], steps: int
-    ) -> Verdict | None:
-        """A difference does no harm if each node that reads it gives the same result all the same."""
-        verdict = None
-        for user in users:
-            if (
-                not steps
-                or isinstance(user, GraphProto)
-                or not all(map(self._cutter.can_widen, filter(None, user.output)))
-            ):
-                return None
-            inside = {*through, *user.output}
-            for name in filter(None, user.output):
-                verdict = self._in_context(claim, name, name, inside)
-                if verdict.outcome is Outcome.OTHER_TYPE:
-                    verdict = self._further_on(claim, self._users_of(name), inside, steps - 1)
-                if verdict is None or verdict.outcome not in (Outcome.SAME, Outcome.SAME_SHAPE):
-                    return None
-        return verdict
+    def _still_wrong_further_on(self, suspects: list[Judged]) -> list[Judged]:
+        """A difference does no harm if the nodes that read it give the same result all the same.
 
-    def _users_of(self, name: str) -> list[NodeProto | GraphProto]:
-        if self._readers is None:
-            self._readers = defaultdict(list)
-            for graph in scopes.graphs(self._match.after.model.graph):
-                for value in graph.output:
-                    self._readers[value.name].append(graph)
-                for node in graph.node:
-                    for read in dict.fromkeys(node.input):
-                        self._readers[read].append(node)
-        return self._readers[name]
+        So it is with Relu(Relu(x)), a narrowed index, or two Reshapes that are dropped from around a Gelu.
+        """
+        judge, failing = self, suspects
+        relabelled = {each.claim.before for each in suspects if _relabels(each.region)}
+        doubtful = {each.claim.before for each in suspects}
+        for step in range(_MOST_STEPS_ON):
+            passing_on = [each for each in failing if not step or each.verdict.outcome is Outcome.OTHER_TYPE]
+            if not (readers := {name for each in passing_on for name in judge._readers_of(each)}):
+                break
+            judge = replace(judge, cutter=replace(judge.cutter, match=judge.cutter.match.demoting(readers)))
+            failing = []
+            for each in judge._judge_all():
+                inside = doubtful.intersection(each.values)
+                is_cleared = each.verdict.outcome is Outcome.SAME_SHAPE and inside <= relabelled
+                if each.verdict.is_wrong or (inside and each.verdict.outcome is not Outcome.SAME and not is_cleared):
+                    failing.append(each)
+        tainted = {name for each in failing for name in each.values}
+        return [each for each in suspects if each.claim.before in tainted]
 
-    def _narrowed(self, claim: Claim) -> Wrong:
+    def _readers_of(self, judged: Judged) -> list[str]:
+        """The outputs of the nodes that read it. Another type passes on through element-wise and copying ops."""
+        names = [name for user, _ in judged.claim.uses if isinstance(user, NodeProto) for name in user.output if name]
+        for name in names if judged.verdict.outcome is Outcome.OTHER_TYPE else ():
+            value = self.cutter.values[name]
+            if len(names) < _MOST_TAKEN_IN and value.producer and value.producer.op in _PASSING_ON:
+                names += [
+                    output.name for node in value.consumers for output in node.outputs if output.name not in names
+                ]
+        return list(filter(self.cutter.can_widen, names))
+
+    def _narrowed(self, wrong: Judged) -> Judged:
         """Neighbouring rewrites share a region. Look for the values inside it at which it can be split."""
-        cuts: dict[str, str] = {}
-        region = self._cutter.cut(claim.before, claim.after, set(), cuts)
-        inner = itertools.product(region.before.computed, region.after.computed)
+        claim, region, cuts = wrong.claim, wrong.region, dict[str, str]()
+        inner = itertools.product(region.before.computed[:-1], region.after.computed[:-1])
         guesses = [
-            (before, after)
-            for before, after in itertools.islice(inner, _MOST_GUESSES)
-            if before != claim.before and after != claim.after and self._match.shared.isdisjoint((before, after))
+            Claim(*pair, claim.graph)
+            for pair in itertools.islice(inner, _MOST_GUESSES)
+            if self.cutter.match.shared.isdisjoint(pair)
         ]
-        for before, after in guesses:
-            if (
-                after not in cuts
-                and self._compare(claim, self._cutter.cut(before, after, set(), {})).outcome is Outcome.SAME
-            ):
-                cuts[after] = before
-        for before, after in guesses:
-            rest = self._cutter.cut(claim.before, claim.after, set(), cuts | {after: before})
-            if after not in cuts and self._compare(claim, rest).outcome is Outcome.SAME:
-                uses = [(n, k) for n in region.after.nodes for k, name in enumerate(n.input) if name == after]
-                narrower = Claim(before, after, claim.graph, [*uses])
-                part = self._cutter.cut(before, after, set(), cuts)
-                if uses and (verdict := self._compare(narrower, part)).is_wrong:
-                    return Wrong(narrower, part, verdict)
-        part = self._cutter.cut(claim.before, claim.after, set(), cuts)
-        if (verdict := self._compare(claim, part)).is_wrong:
-            return Wrong(claim, part, verdict)
-        return Wrong(claim, region, self._compare(claim, region))
+        for guess in guesses:
+            if guess.after not in cuts and self._judge(guess, set(), {}).verdict.outcome is Outcome.SAME:
+                cuts[guess.after] = guess.before
+        for guess in guesses:
+            guess.uses = [(n, k) for n in region.after.nodes for k, name in enumerate(n.input) if name == guess.after]
+            if guess.uses and guess.after not in cuts:
+                rest = self._judge(claim, set(), cuts | {guess.after: guess.before})
+                if rest.verdict.outcome is Outcome.SAME and (part := self._judge(guess, set(), cuts)).verdict.is_wrong:
+                    return part
+        part = self._judge(claim, set(), cuts)
+        return part if part.verdict.is_wrong else wrong
+
+
+def _relabels(region: Region) -> bool:
+    """Whether it may give the same elements under another shape or dtype, which equal shapes further on would clear."""
+    return any(node.op_type in ("Reshape", "Cast") for node in (*region.before.nodes, *region.after.nodes))

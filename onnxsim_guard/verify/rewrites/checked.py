@@ -14,7 +14,7 @@ from onnxsim_guard.passes.context import Context
 from onnxsim_guard.passes.dead_code import remove_dead_code
 from onnxsim_guard.passes.manager import Pass, PassResult, Step
 from onnxsim_guard.report import Undone
-from onnxsim_guard.verify.rewrites.blame import Judge, Wrong
+from onnxsim_guard.verify.rewrites.blame import Judge, Judged
 from onnxsim_guard.verify.rewrites.matching import Match, Side
 from onnxsim_guard.verify.rewrites.regions import Cutter
 from onnxsim_guard.verify.rewrites.sizes import SizePicker
@@ -22,7 +22,7 @@ from onnxsim_guard.verify.rewrites.trials import Laboratory, Outcome
 from onnxsim_guard.verify.rewrites.undo import undo
 
 # Names the part of a pass that made a wrong rewrite, or returns "".
-Detective = Callable[[Context, Wrong, Cutter], str]
+Detective = Callable[[Context, Judged, Cutter], str]
 
 # One for each attempt, for as long as its symbols live.
 _laboratories: WeakKeyDictionary[Symbols, Laboratory] = WeakKeyDictionary()
@@ -49,16 +49,16 @@ class Checked:
         result = self._pass(context)
         if not result.modified:
             return result
+        remove_dead_code(context)
         # The copy's graphs, in the analysis's order.
         copies = dict(zip(map(id, graphs), _in_running_order(before.graph), strict=True))
         facts = {id(copy): context.symbols.facts for copy in copies.values()}
         facts |= {id(copies[id(node.graph)]): node.facts for node in analysis.nodes}
         match = Match(Side(before), Side(context.model), context.weights)
         cutter = Cutter(match, analysis.values)
-        judge = Judge(cutter, _laboratory(context), facts)
-        wrongs = judge.wrong_claims()
+        outcomes, wrongs = Judge(cutter, _laboratory(context), facts).verdicts()
         undone = [self._account_for(context, wrong, cutter) for wrong in wrongs]
-        tally, outcomes = context.findings.rewrites, judge.outcomes
+        tally = context.findings.rewrites
         context.findings.rewrites = replace(
             tally,
             checked=tally.checked + outcomes.total() - outcomes[Outcome.NOT_RUN] + len(wrongs),
@@ -74,7 +74,7 @@ class Checked:
         decisions = [decision for decision in result.decisions if decision.node not in restored]
         return PassResult(True, decisions, f"{result.summary}; {len(wrongs)} undone")
 
-    def _account_for(self, context: Context, wrong: Wrong, cutter: Cutter) -> Undone:
+    def _account_for(self, context: Context, wrong: Judged, cutter: Cutter) -> Undone:
         """The region's last node is frozen, so that the pass does not make the same rewrite again."""
         shared = cutter.match.shared
         nodes = [node.name for node in wrong.region.before.nodes if shared.isdisjoint(filter(None, node.output))]

@@ -1,5 +1,6 @@
 """Which nodes a pass left alone, and which values it claims to be equal."""
 
+from collections.abc import Set
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -54,8 +55,9 @@ class Match:
     Values are paired by where they are used, never by name: a fused node may keep a name and change its meaning.
     """
 
-    def __init__(self, before: Side, after: Side, weights: Weights) -> None:
-        self.before, self.after, self._weights = before, after, weights
+    def __init__(self, before: Side, after: Side, weights: Weights, demoted: Set[str] = frozenset()) -> None:
+        """The nodes that make the `demoted` values count as changed."""
+        self.before, self.after, self._weights, self._demoted = before, after, weights, demoted
         # The values that both sides have: inputs, and the outputs of unchanged nodes.
         self.shared: set[str] = {""}
         # For each graph that is still there, by its id before, what it is now.
@@ -69,6 +71,9 @@ class Match:
         """Earlier values first."""
         sites = self.before.producers
         return sorted(self._claims.values(), key=lambda c: sites[c.before].place if c.before in sites else -1)
+
+    def demoting(self, names: Set[str]) -> "Match":
+        return Match(self.before, self.after, self._weights, self._demoted | names)
 
     def are_equal_constants(self, before: str, after: str) -> bool:
         if before not in self.before.stored or after not in self.after.stored:
@@ -91,7 +96,8 @@ class Match:
         self.shared.update(name for name in scopes.given_names(old) if name not in self.before.stored)
         for node in new.node:
             site = self.before.producers.get(next(filter(None, node.output[:]), ""))
-            if site and site.graph is old and self._is_unchanged(site.node, node):
+            is_candidate = site and site.graph is old and self._demoted.isdisjoint(node.output[:])
+            if site and is_candidate and self._is_unchanged(site.node, node):
                 for position, pair in enumerate(zip(site.node.input[:], node.input[:], strict=True)):
                     self._claim(*pair, old, node, position)
                 for bodies in zip(scopes.bodies(site.node), scopes.bodies(node), strict=True) if node.attribute else ():

@@ -56,8 +56,11 @@ class Cutter:
             region = Region(old, new, frozenset(inside))
             # Data that only the later side reads cannot give the same result, unless we see where it comes from.
             foreign = [name for name in _data_leaves(new) if name not in old.leaves and not self._is_known(name)]
+            lonely = [*foreign, *(name for name in old.leaves if name not in new.leaves)] if foreign else []
+            sites = self.match.before.producers
+            latest = sorted(filter(self.can_widen, lonely), key=lambda name: sites[name].place)[-1:]
             unfed = [name for name in region.leaves if name in self.values and not _can_be_fed(self.values[name])]
-            if not (wider := [name for name in (*foreign, *unfed) if self.can_widen(name)]):
+            if not (wider := latest or list(filter(self.can_widen, unfed))):
                 break
             inside.update(wider)
         return region

@@ -4,11 +4,11 @@ from onnx import GraphProto, NodeProto
 
 from onnxsim_guard.ir import scopes
 from onnxsim_guard.ir.builder import make_node
-from onnxsim_guard.verify.rewrites.blame import Wrong
+from onnxsim_guard.verify.rewrites.blame import Judged
 from onnxsim_guard.verify.rewrites.matching import Match
 
 
-def undo(match: Match, wrongs: list[Wrong]) -> None:
+def undo(match: Match, wrongs: list[Judged]) -> None:
     """What the pass made in their place is left for dead-code elimination."""
     main = match.after.model.graph
     names = scopes.Names.of(main)
@@ -26,7 +26,7 @@ def undo(match: Match, wrongs: list[Wrong]) -> None:
         scopes.sort_nodes(graph)
 
 
-def _restore(match: Match, wrong: Wrong, names: scopes.Names) -> str:
+def _restore(match: Match, wrong: Judged, names: scopes.Names) -> str:
     """Returns the name of the restored value."""
     cone = wrong.region.before
     renames = {earlier: name for name, earlier in wrong.region.after.leaves.items()}
