@@ -24,15 +24,22 @@ _MOST_RUNS = 10_000
 TIDY = Sequence(remove_dead_code, merge_duplicates)
 CANONICALIZE = (
     Checked(inline_constant_ifs),
-    Checked(simplify_shapes),
-    Checked(merge_constant_nodes),
+    merge_constant_nodes,
     project_unguarded,
 )
 
 
 def pipeline() -> Pass:
     narrow = Checked(insert_narrowing_casts, is_exempt=lambda context: context.options.downcast_float64)
-    fold_or_hold = Fixpoint(*CANONICALIZE, narrow, Checked(cheapen), fold_constants, tidy=TIDY, most_edits=_MOST_EDITS)
+    fold_or_hold = Fixpoint(
+        *CANONICALIZE,
+        narrow,
+        Checked(cheapen),
+        fold_constants,
+        Checked(simplify_shapes),
+        tidy=TIDY,
+        most_edits=_MOST_EDITS,
+    )
     onnxsim_under_budget = Fixpoint(checked_onnxsim(), tidy=fold_or_hold, most_edits=_MOST_RUNS)
     merge_constants = Sequence(shrink, merge_duplicates_across_scopes)
     return Sequence(fold_or_hold, sink_constants, onnxsim_under_budget, explain_held, merge_constants, survey, finish)
@@ -40,5 +47,5 @@ def pipeline() -> Pass:
 
 def rehearsal() -> Pass:
     """For a dry run: the same as far as the plan, which is not carried out."""
-    plan = Fixpoint(*CANONICALIZE, insert_narrowing_casts, cheapen, tidy=TIDY, most_edits=_MOST_EDITS)
+    plan = Fixpoint(*CANONICALIZE, insert_narrowing_casts, cheapen, simplify_shapes, tidy=TIDY, most_edits=_MOST_EDITS)
     return Sequence(plan, explain_held, survey)

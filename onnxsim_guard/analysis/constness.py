@@ -7,7 +7,7 @@ from onnxsim_guard.analysis.dataflow import Node, Value
 from onnxsim_guard.analysis.evaluation import PROBE_BYTES, Evaluator, Run, fingerprint, is_small, run_for
 from onnxsim_guard.analysis.inference import Inference
 from onnxsim_guard.analysis.runtime import RunError
-from onnxsim_guard.ir import ops, scopes
+from onnxsim_guard.ir import ops
 from onnxsim_guard.ir.types import Type, to_numpy
 
 _SHAPE_READERS = frozenset({"Shape", "Size", "Gather", "Slice"})
@@ -75,7 +75,7 @@ def _results(run: Run, feeds: dict[str, np.ndarray], evaluator: Evaluator) -> li
     node, key = run.nodes[-1], None
     if len(run.nodes) == 1 and all(map(is_small, node.reads)):
         operands = (value and (value.type, fingerprint(feeds[value.name])) for value in node.inputs)
-        key = ("results", scopes.signature(node.proto), *operands)
+        key = ("results", node.signature, *operands)
     try:
         protos = [member.proto for member in run.nodes]
         results: list[np.ndarray] = evaluator.memo.get(key) or evaluator.kernels.run_together(protos, feeds)

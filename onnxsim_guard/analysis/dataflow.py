@@ -35,6 +35,8 @@ class Value:
     string_bytes: int = 0
     # What the symbolic rules know of it, such as the sizes that it holds. None until they are asked.
     symbolic: Tensor | None = None
+    # All that the type of a consumer's result can depend on. None until it is needed.
+    key: object = None
 
     @property
     def nbytes(self) -> int:
@@ -64,6 +66,8 @@ class Node:
     reads: list[Value]
     outputs: list[Value] = field(default_factory=list)
     has_bodies: bool = False
+    # Equal for nodes that compute the same from the same inputs.
+    signature: object = None
     random: bool = False
     constant: bool = False
     # The result follows from an input's shape, whatever that input holds.

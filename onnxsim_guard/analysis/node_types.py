@@ -5,11 +5,12 @@ from onnx import TensorProto
 from onnxsim_guard.analysis.dataflow import Node, Value
 from onnxsim_guard.analysis.evaluation import Evaluator, fingerprint
 from onnxsim_guard.analysis.inference import Inference
-from onnxsim_guard.ir import ops, scopes
+from onnxsim_guard.ir import ops
 from onnxsim_guard.ir.types import UNKNOWN, Type
 from onnxsim_guard.storage.validation import check_rank, check_shape
 from onnxsim_guard.symbolic import rules
-from onnxsim_guard.symbolic.tensors import Tensor
+from onnxsim_guard.symbolic.expressions import Expr
+from onnxsim_guard.symbolic.tensors import MOST_ELEMENTS, Tensor
 
 _LONGEST_FLOAT_SETTING = 16  # Resize's scales and roi.
 # Their rules say more than a static shape, or know better than inference does.
@@ -22,9 +23,38 @@ class NodeTypes:
 
     def assign(self, node: Node) -> None:
         """Set the type of each output. A dimension that is still None is for the caller to name."""
+        key = (node.signature, *[value and (value.key or self._key(value)) for value in node.inputs])
+        if (known := node.facts.memo.get(key)) is not None:
+            for value, (type_, symbolic) in zip(node.outputs, known, strict=True):
+                value.type, value.symbolic = type_, symbolic
+            return
+        learnt = node.facts.learnt
+        self._work_out(node)
+        if node.facts.learnt == learnt and not node.disputed and not _makes_a_symbol(node):
+            node.facts.memo[key] = [(value.type, value.symbolic) for value in node.outputs]
+
+    def _key(self, value: Value) -> object:
+        is_integer = value.type.dtype in (TensorProto.INT64, TensorProto.INT32)
+        is_setting = is_integer or (value.type.elements or 0) <= MOST_ELEMENTS
+        content = self._evaluator.content(value) if is_setting else None
+        known = value.symbolic
+        if content is not None:
+            value.key = value.type, value.constant, fingerprint(content)
+        elif known and known.items is not None:
+            value.key = object()
+        else:
+            value.key = (
+                value.type,
+                known
+                and (known.elements or known.ratios or known.reach)
+                and (known.elements, known.ratios, known.reach),
+            )
+        return value.key
+
+    def _work_out(self, node: Node) -> None:
         if node.op in ops.SHAPE_INPUT and node.has_input(ops.SHAPE_INPUT[node.op]):
             check_rank(node.name, node.input(ops.SHAPE_INPUT[node.op]).type.elements or 0)
-        signature = scopes.signature(node.proto)
+        signature = node.signature
         is_static = all(value.type.static is not None and not _holds_sizes(value) for value in node.reads)
         inferred = self._inferred(node, signature) if is_static else None
         if inferred and node.op not in _ALWAYS_BY_RULE and all(type_.static is not None for type_ in inferred):
@@ -87,6 +117,18 @@ class NodeTypes:
                 if content is not None:
                     found[value] = fingerprint(content)
         return found
+
+
+def _makes_a_symbol(node: Node) -> bool:
+    """Such a symbol belongs to this node alone, so no other node can share its result."""
+    made = {name for value in node.outputs for name in _symbols_in(value) if node.facts.is_fresh(name)}
+    is_sequence = any(value.symbolic and value.symbolic.items for value in node.outputs)
+    return is_sequence or (bool(made) and not made <= {name for value in node.reads for name in _symbols_in(value)})
+
+
+def _symbols_in(value: Value) -> set[str]:
+    sizes = (*(value.type.shape or ()), *((value.symbolic and value.symbolic.elements) or ()))
+    return {name for size in sizes if isinstance(size, Expr) for name in size.symbols}
 
 
 def _holds_sizes(value: Value) -> bool:

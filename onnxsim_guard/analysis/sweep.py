@@ -13,6 +13,7 @@ from onnxsim_guard.analysis.node_types import NodeTypes
 from onnxsim_guard.analysis.result import Analysis, Premises
 from onnxsim_guard.analysis.symbols import Symbols
 from onnxsim_guard.ir import naming, ops, scopes
+from onnxsim_guard.ir.outlines import outline_of
 from onnxsim_guard.ir.types import UNKNOWN, Type
 from onnxsim_guard.symbolic import rules
 from onnxsim_guard.symbolic.expressions import Expr
@@ -60,24 +61,25 @@ class _Sweep:
         self.analysis, self.premises = analysis, premises
         self.nodes, self.values, self.inference = analysis.nodes, analysis.values, analysis.inference
         self.types = NodeTypes(self.inference, analysis.evaluator)
+        self.functions = self.inference.functions
         self.branch_learnt = False
 
     def graph(self, graph: GraphProto, given: Sequence[Type], facts: Facts, depth: int, trusted: bool) -> list[Value]:
         self.analysis.graphs.append(graph)
         self.define_given(graph, given, facts)
-        saved = {value.name: value.type for value in graph.value_info}
-        declared = {value.name: value.type for value in graph.output}
+        saved = {value.name: value for value in graph.value_info}
+        declared = {value.name: value for value in graph.output}
         for proto in graph.node:
             node = self.node(proto, graph, facts, depth, trusted)
             is_understood = self.is_understood(node)
             for value in node.outputs:
                 # An output's declared sizes are often those of the one run that the exporter traced.
                 is_open = value.type.shape is None or not value.type.dtype
-                if (trusted or is_open or not is_understood) and (
-                    proto_type := saved.get(value.name) or (declared.get(value.name) if is_open else None)
-                ):
-                    self.complete(node, value, Type.from_proto(proto_type), is_understood, trusted)
-                self.define(value, facts, Reason.DISPUTED if node.disputed else Reason.NO_RULE, proto.op_type)
+                if trusted or is_open or not is_understood:
+                    entry = saved.get(value.name) or (declared.get(value.name) if is_open else None)
+                    if entry is not None:
+                        self.complete(node, value, Type.from_proto(entry.type), is_understood, trusted)
+                self.define(value, facts, node)
             constness.propagate(node, self.inference, self.analysis.evaluator)
             self.nodes.append(node)
         outputs = [self.values[value.name] for value in graph.output]
@@ -91,7 +93,7 @@ class _Sweep:
             type_ = given[position] if position < len(given) else UNKNOWN
             if not type_.dtype:
                 type_ = Type.from_proto(declared.type).keeping_dims(lambda dim: isinstance(dim, int))
-            self.define(Value(declared.name, type_, graph), facts, Reason.NO_RULE, "body")
+            self.define(Value(declared.name, type_, graph), facts, None)
             inputs.add(declared.name)
         for tensor in graph.initializer:
             name = tensor.name
@@ -105,17 +107,18 @@ class _Sweep:
             name = sparse.values.name
             self.values[name] = Value(name, Type(sparse.values.data_type, tuple(sparse.dims)), graph)
 
-    def define(self, value: Value, facts: Facts, reason: Reason, stem: str) -> None:
+    def define(self, value: Value, facts: Facts, producer: Node | None) -> None:
         """Each dimension that is still open gets a name of its own."""
         self.values[value.name] = value
-        if value.type.shape and value.type.static is None:
-            sizes = [dim if isinstance(dim, int | Expr) else None for dim in value.type.shape]
-            if None in sizes or not value.producer:
-                shape = (
-                    facts.fresh((value.name, axis), reason, stem.lower()) if size is None else facts.simplify(size)
-                    for axis, size in enumerate(sizes)
-                )
-                value.type, value.symbolic = value.type._replace(shape=tuple(shape)), None
+        shape = value.type.shape
+        if shape and (None in shape or producer is None):
+            reason = Reason.DISPUTED if producer and producer.disputed else Reason.NO_RULE
+            stem = producer.proto.op_type.lower() if producer else "body"
+            sizes = (
+                facts.simplify(dim) if isinstance(dim, int | Expr) else facts.fresh((value.name, axis), reason, stem)
+                for axis, dim in enumerate(shape)
+            )
+            value.type, value.symbolic = value.type._replace(shape=tuple(sizes)), None
 
     def complete(self, node: Node, value: Value, saved: Type, is_understood: bool, trusted: bool) -> None:
         type_ = saved_shapes.completed(node, value.type, saved, is_understood=is_understood, is_trusted=trusted)
@@ -129,12 +132,16 @@ class _Sweep:
         return is_known and all(value.type.dtype and value.type.shape is not None for value in node.outputs)
 
     def node(self, proto: NodeProto, graph: GraphProto, facts: Facts, depth: int, trusted: bool) -> Node:
-        inputs = list(map(self.values.get, proto.input[:]))
-        node = Node(proto, scopes.op_of(proto), graph, depth, facts, inputs, list(filter(None, dict.fromkeys(inputs))))
-        node.outputs = [Value(name, UNKNOWN, graph, node) for name in proto.output[:] if name]
-        if proto.attribute and scopes.bodies(proto):
+        op, input_names, output_names, has_bodies, signature = outline_of(proto)
+        inputs = list(map(self.values.get, input_names))
+        reads = list(filter(None, dict.fromkeys(inputs)))
+        node = Node(proto, op, graph, depth, facts, inputs, reads, signature=signature)
+        node.outputs = [Value(name, UNKNOWN, graph, node) for name in output_names]
+        if has_bodies:
             self.enter_bodies(node, trusted)
-        elif proto.overload in self.inference.functions.get(node.op, ()) and not self.inference.schema(proto, node.op):
+        elif (
+            op in self.functions and proto.overload in self.functions[op] and not self.inference.schema(proto, node.op)
+        ):
             self.enter_function(node)
         else:
             node.random = node.op in ops.RANDOM or (node.op == "Dropout" and self.may_be_training(node))

@@ -25,12 +25,10 @@ def merge_constant_nodes(context: Context) -> PassResult:
     for node in analysis.nodes:
         if not node.constant or all(map(is_small, node.outputs)) or not _may_go(analysis, node, overrides):
             continue
-        if node.name in context.frozen:
-            continue
         if node.op in _NO_OP_IF_SAME_TYPE and node.has_input(0) and node.output.type == node.input(0).type:
             originals[node.output] = originals.get(node.input(0), node.input(0))
             continue
-        key = (id(node.graph), scopes.signature(node.proto), *map(identity, node.inputs))
+        key = (id(node.graph), node.signature, *map(identity, node.inputs))
         first = firsts.setdefault(key, node)
         if first is not node:
             originals.update(zip(node.outputs, first.outputs, strict=True))

@@ -106,6 +106,15 @@ def has_free_batched_product(analysis: Analysis) -> bool:
     return any(node.input(0).type.static is None and len(node.input(0).sizes or ()) > 2 for node in products)
 
 
+def has_three_biased_products(analysis: Analysis) -> bool:
+    """onnxsim makes Gemms of these, and joins them only where that fusion is off."""
+    trios = (value.consumers for value in analysis.values.values() if len(value.consumers) == 3)
+    return any(
+        all(node.op == "MatMul" and (after := _only_reader(node.output)) and after.op == "Add" for node in trio)
+        for trio in trios
+    )
+
+
 def is_scale_in_chain(value: Value) -> bool:
     """An operand of one of two Muls in a row, which onnxsim multiplies together."""
     return any(

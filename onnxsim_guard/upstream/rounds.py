@@ -37,7 +37,7 @@ class RunOnnxsim:
         self._runs = self._rounds = self._frozen = 0
         self._last_revision: int | None = None
         self._already_inline: set[str] = set()
-        self._weights_wait = self._qkv_waits = self._owes_qkv = False
+        self._weights_wait = self._qkv_waits = self._owes_qkv = self._joins_no_qkv = False
 
     def __call__(self, context: Context) -> PassResult:
         if not context.switches.allows(self.name):
@@ -71,7 +71,9 @@ class RunOnnxsim:
         yield from (Step(name, is_suspect=False) for name in simplifier.known_passes() if name not in active)
 
     def _has_more(self, context: Context) -> bool:
-        return self._weights_wait or (self._owes_qkv and fusions.has_three_products(context.analysis))
+        return self._weights_wait or (
+            self._owes_qkv and not self._joins_no_qkv and fusions.has_three_products(context.analysis)
+        )
 
     def _simplify(self, context: Context) -> bool:
         logs.progress.info("running onnxsim")
@@ -92,7 +94,9 @@ class RunOnnxsim:
             skipped.append("fuse_attention")
         if fusions.has_free_batched_product(context.analysis):
             skipped.append(internals.BATCHED_GEMM)
-        if self._qkv_waits:
+            # In its place fuse_qkv would copy weights that plain onnxsim leaves alone, to save one node in three.
+            self._joins_no_qkv |= fusions.has_three_biased_products(context.analysis)
+        if self._qkv_waits or self._joins_no_qkv:
             skipped.append("fuse_qkv")
         self._runs += 1
         self._weights_wait = aside.unfinished

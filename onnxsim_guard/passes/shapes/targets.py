@@ -40,9 +40,8 @@ def _earlier_source(editor: ShapeEditor, node: Node) -> tuple[Value, list[int]] 
     inner = node.input(0).producer if node.has_input(1) else None
     if inner is None or inner.op not in ops.RESHAPING or inner.constant or inner.graph is not node.graph:
         return None
-    is_spared = (
-        len(inner.output.consumers) == 1 and not inner.output.exported and not editor.context.overrides.forbids(inner)
-    )
+    readers = [reader for reader in inner.output.consumers if reader.op != "Shape"]  # A Shape mostly goes too.
+    is_spared = len(readers) == 1 and not inner.output.exported and not editor.context.overrides.forbids(inner)
     target = _spelt_for(node, inner.input(0)) if is_spared and node.output.type.static is None else None
     return None if target is None else (inner.input(0), target)
 

@@ -32,7 +32,7 @@ class CutOut:
         self.names |= {name: f"#{place}" for place, name in enumerate([*cone.constants, *cone.computed])}
         self.structure = (
             self.names[cone.root],
-            tuple((scopes.signature(node), *map(self.names.get, scopes.reads(node))) for node in cone.nodes),
+            tuple((s.outline.signature or scopes.signature(s.node), *map(self.names.get, s.reads)) for s in cone.sites),
             tuple((self.names[name], a.dtype, a.shape, fingerprint(a)) for name, a in self.settings.items()),
         )
 

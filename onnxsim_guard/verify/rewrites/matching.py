@@ -1,12 +1,13 @@
 """Which nodes a pass left alone, and which values it claims to be equal."""
 
-from collections.abc import Set
+from collections.abc import Sequence, Set
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto
 
 from onnxsim_guard.ir import scopes
+from onnxsim_guard.ir.outlines import Outline, outline_of
 from onnxsim_guard.storage.weights import Weights, is_external
 
 
@@ -15,6 +16,11 @@ class Site(NamedTuple):
     graph: GraphProto
     # In running order, across all scopes.
     place: int
+    outline: Outline
+
+    @property
+    def reads(self) -> Sequence[str]:
+        return scopes.reads(self.node) if self.outline.has_bodies else self.outline.inputs
 
 
 class Side:
@@ -24,16 +30,23 @@ class Side:
         self.model = model
         self.producers: dict[str, Site] = {}
         self.stored: dict[str, tuple[TensorProto, GraphProto]] = {}
+        # Those of each graph, by its id. The graphs are kept, so that their ids last.
+        self.sites: dict[int, list[Site]] = {}
+        self._graphs: list[GraphProto] = []
         self._index(model.graph)
 
     def _index(self, graph: GraphProto) -> None:
+        self._graphs.append(graph)
+        self.sites[id(graph)] = []
         inputs = {value.name for value in graph.input}
         self.stored.update((tensor.name, (tensor, graph)) for tensor in graph.initializer if tensor.name not in inputs)
         for node in graph.node:
-            for body in scopes.bodies(node) if node.attribute else ():
+            outline = outline_of(node)
+            for body in scopes.bodies(node) if outline.has_bodies else ():
                 self._index(body)
-            site = Site(node, graph, len(self.producers))
-            for name in filter(None, node.output[:]):
+            site = Site(node, graph, len(self.producers), outline)
+            self.sites[id(graph)].append(site)
+            for name in outline.outputs:
                 self.producers[name] = site
 
 
@@ -94,25 +107,27 @@ class Match:
     def _pair_graphs(self, old: GraphProto, new: GraphProto) -> None:
         self.graphs[id(old)] = new
         self.shared.update(name for name in scopes.given_names(old) if name not in self.before.stored)
-        for node in new.node:
-            site = self.before.producers.get(next(filter(None, node.output[:]), ""))
-            is_candidate = site and site.graph is old and self._demoted.isdisjoint(node.output[:])
-            if site and is_candidate and self._is_unchanged(site.node, node):
-                for position, pair in enumerate(zip(site.node.input[:], node.input[:], strict=True)):
-                    self._claim(*pair, old, node, position)
-                for bodies in zip(scopes.bodies(site.node), scopes.bodies(node), strict=True) if node.attribute else ():
-                    self._pair_graphs(*bodies)
-                self.shared.update(node.output[:])
-        for position, (was, now) in enumerate(zip(old.output, new.output, strict=False)):
-            self._claim(was.name, now.name, old, new, position)
+        for now in self.after.sites[id(new)]:
+            outputs = now.outline.outputs
+            was = self.before.producers.get(outputs[0]) if outputs else None
+            if was and was.graph is old and self._demoted.isdisjoint(outputs) and self._is_unchanged(was, now):
+                if was.outline is not now.outline or not self.shared.issuperset(now.outline.inputs):
+                    for position, pair in enumerate(zip(was.outline.inputs, now.outline.inputs, strict=True)):
+                        self._claim(*pair, old, now.node, position)
+                if now.outline.has_bodies:
+                    for bodies in zip(scopes.bodies(was.node), scopes.bodies(now.node), strict=True):
+                        self._pair_graphs(*bodies)
+                self.shared.update(outputs)
+        for position, (first, second) in enumerate(zip(old.output, new.output, strict=False)):
+            self._claim(first.name, second.name, old, new, position)
 
-    def _is_unchanged(self, old: NodeProto, new: NodeProto) -> bool:
-        if old != new and _outline(old) != _outline(new):
+    def _is_unchanged(self, old: Site, new: Site) -> bool:
+        if old.outline is not new.outline and _frame(old.node) != _frame(new.node):
             return False
         stored_before, stored_after = self.before.stored, self.after.stored
         return all(
             self.are_equal_constants(was, now)
-            for was, now in zip(old.input[:], new.input[:], strict=True)
+            for was, now in zip(old.outline.inputs, new.outline.inputs, strict=True)
             if was in stored_before or now in stored_after
         )
 
@@ -122,7 +137,7 @@ class Match:
             claim.uses.append((user, position))
 
 
-def _outline(node: NodeProto) -> tuple[object, ...]:
+def _frame(node: NodeProto) -> tuple[object, ...]:
     """All but the names of its inputs, and what is inside its bodies."""
     attributes = [
         (entry.name, [value.name for value in entry.g.input], len(entry.g.output))

@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping, Set
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from onnx import NodeProto
 
 from onnxsim_guard.analysis.dataflow import Value
-from onnxsim_guard.ir import scopes
 from onnxsim_guard.verify.rewrites.matching import Match, Side, Site
 
 _MOST_WIDENINGS = 16
@@ -26,7 +26,7 @@ class Cone:
 
     @property
     def computed(self) -> list[str]:
-        return [name for site in self.sites for name in site.node.output if name]
+        return [name for site in self.sites for name in site.outline.outputs]
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Region:
     # The shared values whose nodes are inside it all the same.
     through: frozenset[str]
 
-    @property
+    @cached_property
     def leaves(self) -> list[str]:
         return list(dict.fromkeys([*self.before.leaves.values(), *self.after.leaves.values()]))
 
@@ -70,7 +70,7 @@ class Cutter:
         sites, waiting = self.match.before.producers, [before]
         for name in waiting:
             if name in sites and name not in self.match.shared:
-                waiting += [read for read in sites[name].node.input if read not in waiting]
+                waiting += [read for read in sites[name].outline.inputs if read not in waiting]
             if len(waiting) > nodes:
                 return True
         return False
@@ -95,7 +95,7 @@ class Cutter:
                 cone.leaves[name] = stops[name] if is_stop else name
             elif (site := side.producers[name]).place not in sites:
                 sites[site.place] = site
-                waiting += [read for read in dict.fromkeys(scopes.reads(site.node)) if read not in seen]
+                waiting += [read for read in dict.fromkeys(site.reads) if read not in seen]
                 seen.update(waiting[len(seen) - 1 :])
         cone.sites = [sites[place] for place in sorted(sites)]
         # One output of a node may have stopped the walk before another took the node in.
@@ -105,7 +105,7 @@ class Cutter:
 
 
 def _data_leaves(cone: Cone) -> list[str]:
-    read = {name for node in cone.nodes if node.op_type not in ("Shape", "Size") for name in scopes.reads(node)}
+    read = {name for site in cone.sites if site.outline.op not in ("Shape", "Size") for name in site.reads}
     return [earlier for name, earlier in cone.leaves.items() if name in read or name == cone.root]
 
 

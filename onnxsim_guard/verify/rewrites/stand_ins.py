@@ -3,6 +3,8 @@
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
 
 import numpy as np
 from onnx import TensorProto
@@ -17,6 +19,8 @@ _LONGEST_KEPT = 24
 _PERIOD = 12
 _FEWEST_SAMPLES = 4
 _WEIGHT_ALIGNMENT = 8
+# Both are prime, so that no row of a tensor repeats another.
+_POOL, _SEED_STEP = 8191, 613
 
 
 @dataclass(frozen=True)
@@ -66,21 +70,30 @@ def shape_at(value: Value, sizes: Mapping[str, int]) -> tuple[int, ...]:
     return tuple(evaluate(size, sizes) for size in value.sizes or ())
 
 
-def leaf(
-    value: Value, sizes: Mapping[str, int], shortening: Shortening, generator: np.random.Generator, *, is_positive: bool
-) -> np.ndarray:
+@cache
+def _noise(dtype: np.dtype[Any], is_positive: bool) -> np.ndarray:
+    """Drawn once, since drawing is slower than most regions. It is there twice, so that any start will do."""
+    generator = np.random.default_rng(0)
+    data: np.ndarray
+    if dtype.kind in "bO" or "int" in dtype.name:
+        data = generator.integers(0, 2, _POOL) + is_positive
+    else:
+        data = generator.uniform(0.1, 0.9, _POOL) if is_positive else generator.standard_normal(_POOL)
+    return np.tile((data.astype(str) if dtype.kind == "O" else data).astype(dtype), 2)
+
+
+def leaf(value: Value, sizes: Mapping[str, int], shortening: Shortening, seed: int, *, is_positive: bool) -> np.ndarray:
     """What the value is known to hold, and otherwise noise. Integers are small, since they may be indices."""
     shape, dtype, known = shortening.shape(shape_at(value, sizes)), to_numpy(value.type.dtype), value.symbolic
     if value.content is not None:
         return shortening.sample(value.content)
-    data: np.ndarray
-    if dtype.kind == "b" or dtype.kind == "O" or "int" in dtype.name:
-        data = generator.integers(1, 3, shape) if is_positive else generator.integers(0, 2, shape)
-    elif is_positive:
-        data = np.asarray(0.1 + 0.8 * generator.random(shape, np.float32))
-    else:
-        data = generator.standard_normal(shape, np.float32)
-    data = np.array(data.astype(str) if dtype.kind == "O" else data, dtype)
+    pool = _noise(dtype, is_positive)
+    start, count = seed * _SEED_STEP % _POOL, math.prod(shape)
+    data = (
+        pool[start : start + count].copy() if count <= _POOL else np.resize(pool[start : start + _POOL], count)
+    ).reshape(shape)
+    if dtype.kind == "b" and count == 1:
+        data[...] = seed % 2  # So that two seeds take both branches of an If.
     for place, size in enumerate(known.elements or () if known and data.size == len(known.elements or ()) else ()):
         if size is not None:
             data.flat[place] = shortening.shape([evaluate(size, sizes)])[0]

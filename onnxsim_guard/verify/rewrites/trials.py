@@ -12,7 +12,7 @@ from onnx import shape_inference
 
 from onnxsim_guard.analysis.dataflow import Value
 from onnxsim_guard.analysis.runtime import Kernels, RunError, Runnable
-from onnxsim_guard.ir import scopes
+from onnxsim_guard.ir import ops, scopes
 from onnxsim_guard.ir.types import Type, dtype_bits, from_numpy
 from onnxsim_guard.sizes import KIB, MIB
 from onnxsim_guard.storage.weights import Weights, stored_bytes
@@ -32,6 +32,7 @@ RUN_AS_IT_IS = 256 * KIB
 LARGEST_RUN = 8 * MIB
 _SEEDS = 3
 _SECONDS_FOR_A_LOOP = 2
+_USING_SIZES = ops.SIZED_BY_VALUES | {"Gather", "GatherElements", "GatherND", "ScatterND", "Shape", "Size", "Slice"}
 
 
 class Outcome(Enum):
@@ -79,7 +80,9 @@ class _Trial:
         self.new = CutOut(region.after, match.after, region.leaves, laboratory.weights)
         self.leaves = [values[name] for name in region.leaves]
         self.computed = [values[name] for name in region.before.computed]
-        self.nested = [node for side in (self.old, self.new) for node in side.cone.nodes if scopes.bodies(node)]
+        self.nested = [
+            site.node for side in (self.old, self.new) for site in side.cone.sites if site.outline.has_bodies
+        ]
         # A weight that both sides read is just one more input. Any other makes the region one of a kind.
         common = {
             name for name in self.new.weights if name in self.old.tensors and match.are_equal_constants(name, name)
@@ -104,21 +107,22 @@ class _Trial:
         verdicts = []
         for sizes in self.laboratory.picker.trials(names, facts):
             with suppress(ArithmeticError, ValueError):  # No tensor has the shape that these sizes give.
-                verdict = self.at(sizes)
+                verdict = self.at(sizes, has_run=SAME in verdicts)
                 if verdict.is_wrong:
                     where = ", ".join(f"{name}={size}" for name, size in sizes.items())
                     return Verdict(verdict.outcome, verdict.description + (f", at {where}" if where else ""))
                 verdicts.append(verdict)
         return next((verdict for verdict in (SAME, SAME_SHAPE) if verdict in verdicts), NOT_RUN)
 
-    def at(self, sizes: Sizes) -> Verdict:
+    def at(self, sizes: Sizes, *, has_run: bool) -> Verdict:
+        """A large region's values are compared at one size, and its shapes at all."""
         real = Shortening()
         is_random = any(value.producer and value.producer.random for value in self.computed)
         size = self.bytes_at(sizes, real)
         if size <= RUN_AS_IT_IS and not is_random:
             return self.run(sizes, real)
         by_shape = self.by_shape(sizes)
-        if is_random or (by_shape.is_wrong and size > LARGEST_RUN):
+        if is_random or (size > LARGEST_RUN if by_shape.is_wrong else has_run):
             return by_shape
         shortening, shortened = self.shortening(sizes), NOT_RUN
         if not by_shape.is_wrong and not self.nested and self.bytes_at(sizes, shortening) <= LARGEST_RUN:
@@ -127,8 +131,9 @@ class _Trial:
             return shortened
         if size <= LARGEST_RUN:
             return self.run(sizes, real)
-        # If only the later side fails when it is shortened, the shortening is the likelier cause.
-        return shortened if shortened.outcome is Outcome.OTHER_VALUES else by_shape
+        # Shortening can break a region that computes with its sizes, or one side alone.
+        is_telling = all(node.op_type not in _USING_SIZES for side in (self.old, self.new) for node in side.cone.nodes)
+        return shortened if is_telling and shortened.outcome is Outcome.OTHER_VALUES else by_shape
 
     def shortening(self, sizes: Sizes) -> Shortening:
         weight_axes = [
@@ -184,15 +189,18 @@ class _Trial:
         for is_positive in (False, True):
             verdicts = []
             for seed in range(_SEEDS):
-                generator = np.random.default_rng(seed)
-                arrays = [stand_ins.leaf(v, sizes, shortening, generator, is_positive=is_positive) for v in self.leaves]
+                arrays = [
+                    stand_ins.leaf(value, sizes, shortening, seed + _SEEDS * place, is_positive=is_positive)
+                    for place, value in enumerate(self.leaves)
+                ]
+                flags = [array for array in arrays if array.size == 1 and array.dtype == bool]
                 feeds = {f"#leaf{place}": array for place, array in enumerate(arrays)}
                 verdicts.append(self.once(feeds | weights[0], feeds | weights[1], shortening, allows_nan=is_positive))
                 # Rounding can tip a tie once, and a fault shows again.
                 differing = [verdict for verdict in verdicts if verdict.outcome is Outcome.OTHER_VALUES]
                 if len(differing) == 2 or verdicts[-1].outcome in (Outcome.OTHER_TYPE, Outcome.FAILS):
                     return verdicts[-1]
-                if not differing and not any(array.size == 1 and array.dtype == bool for array in arrays):
+                if not differing and not flags:
                     break
             if SAME in verdicts:
                 return SAME
