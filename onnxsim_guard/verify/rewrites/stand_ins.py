@@ -30,9 +30,11 @@ class Shortening:
     lengths: Mapping[int, int] = field(default_factory=dict)
     # Axes of these lengths keep every so many elements, so that weights that a fusion joined still line up.
     strides: Mapping[int, int] = field(default_factory=dict)
+    # A shortened sum of products is smaller, and a bias would drown it. Noise is this much louder to make up.
+    gain: float = 1
 
     @classmethod
-    def of(cls, weight_axes: Iterable[int], other_axes: Iterable[int]) -> "Shortening":
+    def of(cls, weight_axes: Iterable[int], other_axes: Iterable[int], *, has_products: bool) -> "Shortening":
         long_weights = {size for size in weight_axes if size > _LONGEST_KEPT}
         aligned = [size for size in long_weights if size % _WEIGHT_ALIGNMENT == 0]
         common = math.gcd(*aligned)
@@ -42,7 +44,8 @@ class Shortening:
         for size in sorted({*long_weights, *other_axes} - lengths.keys()):
             shorter = range(_PERIOD + 1 + (size - 1) % _PERIOD, size, _PERIOD) if size > _LONGEST_KEPT else ()
             lengths[size] = next((length for length in shorter if length not in lengths.values()), size)
-        return cls({size: length for size, length in lengths.items() if length != size}, strides)
+        gain = math.sqrt(min((size / lengths[size] for size in long_weights), default=1)) if has_products else 1
+        return cls({size: length for size, length in lengths.items() if length != size}, strides, gain)
 
     def shape(self, shape: Iterable[int]) -> tuple[int, ...]:
         return tuple(self.lengths.get(size, size) for size in shape)
@@ -92,6 +95,8 @@ def leaf(value: Value, sizes: Mapping[str, int], shortening: Shortening, seed: i
     data = (
         pool[start : start + count].copy() if count <= _POOL else np.resize(pool[start : start + _POOL], count)
     ).reshape(shape)
+    if dtype.kind == "f" and shortening.gain != 1:
+        data *= shortening.gain
     if dtype.kind == "b" and count == 1:
         data[...] = seed % 2  # So that two seeds take both branches of an If.
     for place, size in enumerate(known.elements or () if known and data.size == len(known.elements or ()) else ()):

@@ -32,6 +32,7 @@ RUN_AS_IT_IS = 256 * KIB
 LARGEST_RUN = 8 * MIB
 _SEEDS = 3
 _SECONDS_FOR_A_LOOP = 2
+_PRODUCTS = {"MatMul", "Gemm", "Conv", "ConvTranspose"}
 _USING_SIZES = ops.SIZED_BY_VALUES | {"Gather", "GatherElements", "GatherND", "ScatterND", "Shape", "Size", "Slice"}
 
 
@@ -139,7 +140,9 @@ class _Trial:
         weight_axes = [
             size for side in (self.old, self.new) for name in side.weights for size in side.tensors[name].dims
         ]
-        return Shortening.of(weight_axes, [size for value in self.leaves for size in stand_ins.shape_at(value, sizes)])
+        leaf_axes = [size for value in self.leaves for size in stand_ins.shape_at(value, sizes)]
+        has_products = any(node.op_type in _PRODUCTS for node in self.old.cone.nodes)
+        return Shortening.of(weight_axes, leaf_axes, has_products=has_products)
 
     def bytes_at(self, sizes: Sizes, shortening: Shortening) -> int:
         """A size that depends on the data counts as 1."""
