@@ -1,50 +1,63 @@
-"""Time simplify_safe beside onnxsim.simplify, in one process, on graphs of 3,000 and 30,000 nodes.
+"""How the command's time grows with the graph: each kind at one size, and at ten times that size.
 
-Run it as `python -m scripts.scaling`.
+Run it as `python -m scripts.scaling [KIND...]`.
 """
 
-import time
+import sys
+import tempfile
+from pathlib import Path
 
-import onnxsim
+import onnx
 
 from models.cases import parse, random
-from onnxsim_guard import simplify_safe
+from onnxsim_guard.sizes import GIB
+from scripts.processes import measure
 
-# One block of each kind of graph, from x{k} to x{n}.
+FUNCTION = '<domain: "local", opset_import: ["": 17]> F{k} (a) => (b) {{ b = Sin(a) }}'
+# One block of each kind of graph, from x{k} to x{n}, and the smaller number of blocks.
 BLOCKS = {
-    "nothing to fold": "a{k} = Add(x{k}, w{k})  b{k} = Tanh(a{k})  x{n} = Softmax(b{k})",
-    "shape arithmetic": """s{k} = Shape(x{k})  d{k} = Gather(s{k}, last)  t{k} = Concat <axis = 0> (free, d{k})
-        r{k} = Reshape(x{k}, t{k})  a{k} = Add(r{k}, w{k})  x{n} = Reshape(a{k}, s{k})""",
-    "constants to fold": "c{k} = Neg(w{k})  a{k} = Add(x{k}, c{k})  x{n} = Tanh(a{k})",
+    "functions": ("x{n} = local.F{k}(x{k})", 300),
+    "Ifs": (
+        """x{n} = If(flag) <then_branch = t{k} () => (float[2, 4, 16] a{k}) {{ a{k} = Add(x{k}, w{k}) }},
+            else_branch = e{k} () => (float[2, 4, 16] b{k}) {{ b{k} = Sin(x{k}) }}>""",
+        300,
+    ),
+    "initializers": ("x{n} = Sub(w{k}, x{k})", 10_000),
+    "layers": ("a{k} = Add(x{k}, w{k})  b{k} = Tanh(a{k})  x{n} = Softmax(b{k})", 1000),
+    "reshapes": (
+        """s{k} = Shape(x{k})  d{k} = Gather(s{k}, last)  t{k} = Concat <axis = 0> (free, d{k})
+            r{k} = Reshape(x{k}, t{k})  a{k} = Add(r{k}, w{k})  x{n} = Reshape(a{k}, s{k})""",
+        500,
+    ),
+    "folds": ("c{k} = Neg(w{k})  a{k} = Add(x{k}, c{k})  x{n} = Tanh(a{k})", 1000),
 }
 
 
-def graph(kind, nodes):
-    count = nodes // BLOCKS[kind].count(")")
-    blocks = "\n".join(BLOCKS[kind].format(k=k, n=k + 1) for k in range(count))
-    weights = {f"w{k}": random(16, seed=k) for k in range(count)}
-    return parse(f"g (float[2, 4, 16] x0) => (float[2, 4, 16] x{count}) {{ {blocks} }}", last=[2], free=[-1], **weights)
+def graph(kind, count):
+    block = BLOCKS[kind][0]
+    nodes = "\n".join(block.format(k=k, n=k + 1) for k in range(count))
+    functions = "\n".join(FUNCTION.format(k=k) for k in range(count if kind == "functions" else 0))
+    weights = {f"w{k}": random(16, seed=k) for k in range(count if "w{k}" in block else 0)}
+    text = f"g (float[2, 4, 16] x0, bool flag) => (float[2, 4, 16] x{count}) {{ {nodes} }} {functions}"
+    return parse(text, domains=["local"] if functions else [], last=[2], free=[-1], **weights)
 
 
-def seconds(simplify, model):
-    """On the clock, and on this process's CPU, which leaves out the child where the guard runs onnxsim."""
-    start, own_start = time.perf_counter(), time.process_time()
-    simplify(model)
-    return time.perf_counter() - start, time.process_time() - own_start
+def seconds(model, folder):
+    onnx.save(model, folder / "in.onnx")
+    usage = measure([sys.executable, "-m", "onnxsim_guard", folder / "in.onnx", folder / "out.onnx"], 10 * GIB, 300)
+    if usage.failure:
+        sys.exit(f"the guard failed: {usage.failure}")
+    return usage.seconds
 
 
-def main():
-    print("| Graph | Nodes | `onnxsim.simplify` | `simplify_safe` | Ratio | Own passes |\n|---|--:|--:|--:|--:|--:|")
-    for kind in BLOCKS:
-        for nodes, repeats in ((3_000, 5), (30_000, 1)):
-            model = graph(kind, nodes)
-            pairs = [(seconds(onnxsim.simplify, model), seconds(simplify_safe, model)) for _ in range(repeats)]
-            (theirs, _), (ours, own) = map(min, zip(*pairs, strict=True))
-            print(
-                f"| {kind} | {nodes:,} | {theirs:.2f} s | {ours:.2f} s | {ours / theirs:.2f} | {own:.2f} s |",
-                flush=True,
-            )
+def main(*kinds):
+    print("| Graph | Seconds | At ten times the size | Ratio |\n|---|--:|--:|--:|")
+    with tempfile.TemporaryDirectory() as folder:
+        for kind in kinds or BLOCKS:
+            count = BLOCKS[kind][1]
+            small, large = (seconds(graph(kind, size), Path(folder)) for size in (count, 10 * count))
+            print(f"| {count:,} {kind} | {small:.1f} | {large:.1f} | {large / small:.1f} |", flush=True)
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])

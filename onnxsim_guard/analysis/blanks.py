@@ -3,7 +3,7 @@
 from onnxsim_guard.analysis.dataflow import Node, Value
 from onnxsim_guard.analysis.result import Analysis
 from onnxsim_guard.report import BlankStart
-from onnxsim_guard.symbolic import rules
+from onnxsim_guard.symbolic import dispatch
 from onnxsim_guard.symbolic.expressions import symbols
 from onnxsim_guard.symbolic.fresh import Reason
 
@@ -54,7 +54,7 @@ def _start_of(name: str, node: Node, analysis: Analysis) -> BlankStart:
 
 def _why(node: Node, analysis: Analysis, reason: Reason) -> str:
     inference = analysis.inference
-    if node.op not in rules.OPS and node.op not in inference.functions and not inference.schema(node.proto, node.op):
+    if node.op not in dispatch.OPS and node.op not in inference.functions and not inference.schema(node.proto, node.op):
         return "it is a custom op, with no fixed shape saved"
     if node.op == "Loop" or (node.depth and reason is Reason.NO_RULE):
         return "a size may change as the body runs"

@@ -8,13 +8,13 @@ from onnxsim_guard.analysis.inference import Inference
 from onnxsim_guard.ir import ops
 from onnxsim_guard.ir.types import UNKNOWN, Type
 from onnxsim_guard.storage.validation import check_rank, check_shape
-from onnxsim_guard.symbolic import rules
+from onnxsim_guard.symbolic import dispatch
 from onnxsim_guard.symbolic.expressions import Expr
 from onnxsim_guard.symbolic.tensors import MOST_ELEMENTS, Tensor
 
 _LONGEST_FLOAT_SETTING = 16  # Resize's scales and roi.
 # Their rules say more than a static shape, or know better than inference does.
-_ALWAYS_BY_RULE = rules.DISPUTABLE_OPS | {"Shape", "Size", "SequenceConstruct", "SequenceEmpty", "SplitToSequence"}
+_ALWAYS_BY_RULE = dispatch.DISPUTABLE_OPS | {"Shape", "Size", "SequenceConstruct", "SequenceEmpty", "SplitToSequence"}
 
 
 class NodeTypes:
@@ -70,9 +70,9 @@ class NodeTypes:
 
     def _by_rule(self, node: Node) -> list[Tensor]:
         found = None
-        if node.op in rules.OPS and node.op not in self._inference.functions:
+        if node.op in dispatch.OPS and node.op not in self._inference.functions:
             inputs = [self._evaluator.symbolic(value) if value else None for value in node.inputs]
-            found = rules.infer(node.proto, node.op, self._inference.opset, inputs, node.facts)
+            found = dispatch.infer(node.proto, node.op, self._inference.opset, inputs, node.facts)
             node.disputed = bool(node.outputs) and node.facts.is_disputed(node.output.name)
         if found is None:
             return [Tensor()] * len(node.outputs)

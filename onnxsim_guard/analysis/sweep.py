@@ -15,7 +15,7 @@ from onnxsim_guard.analysis.symbols import Symbols
 from onnxsim_guard.ir import naming, ops, scopes
 from onnxsim_guard.ir.outlines import outline_of
 from onnxsim_guard.ir.types import UNKNOWN, Type
-from onnxsim_guard.symbolic import rules
+from onnxsim_guard.symbolic import dispatch
 from onnxsim_guard.symbolic.expressions import Expr
 from onnxsim_guard.symbolic.facts import Facts
 from onnxsim_guard.symbolic.fresh import Reason
@@ -128,7 +128,7 @@ class _Sweep:
     def is_understood(self, node: Node) -> bool:
         if self.inference.is_standard(node.proto, node.op):
             return True
-        is_known = node.op in rules.OPS or node.op in self.inference.functions
+        is_known = node.op in dispatch.OPS or node.op in self.inference.functions
         return is_known and all(value.type.dtype and value.type.shape is not None for value in node.outputs)
 
     def node(self, proto: NodeProto, graph: GraphProto, facts: Facts, depth: int, trusted: bool) -> Node:

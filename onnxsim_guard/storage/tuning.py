@@ -12,3 +12,6 @@ LARGE_WEIGHT = 32 * KIB
 SMALL_MODEL = 4 * MIB
 # The large weights that one run of onnxsim gets.
 BATCH = 16 * MIB
+# onnxsim gets a graph in pieces if it has more initializers than the first, with bodies counted in. Each piece
+# has about the second.
+WHOLE_LOAD, PIECE_LOAD = 6000, 1000

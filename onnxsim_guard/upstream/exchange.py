@@ -21,6 +21,7 @@ from onnxsim_guard.storage.spans import Span
 from onnxsim_guard.storage.weights import Weights, is_external, set_inline
 from onnxsim_guard.upstream import set_aside, simplifier
 from onnxsim_guard.upstream.marks import Marks
+from onnxsim_guard.upstream.pieces import simplify_in_pieces
 from onnxsim_guard.upstream.pins import Pins
 from onnxsim_guard.upstream.pitfalls import would_be_damaged
 from onnxsim_guard.upstream.results import signature_change, take_back
@@ -114,7 +115,9 @@ def _run_onnxsim(
         if span is not None:
             set_inline(tensor, span.read())
     disguise.put_on(view)
-    result = simplifier.simplify(view, options, arguments)
+    is_profiled = any(map(arguments.get, simplifier.PROFILES))
+    simplify = partial(simplifier.simplify, options=options, arguments=arguments)
+    result = simplify(view) if even_if_same or is_profiled else simplify_in_pieces(view, simplify)
     if not even_if_same and _is_same(view.graph, result.graph):
         return None
     disguise.take_off(result)

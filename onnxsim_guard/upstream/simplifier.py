@@ -17,6 +17,7 @@ REAL_SIMPLIFY = onnxsim.simplify
 
 # The arguments under which onnxsim only does the one extra thing that it is asked.
 IDLE: dict[str, Any] = {"perform_optimization": False, "skip_constant_folding": True, "skip_shape_inference": True}
+PROFILES = ("profile", "ort_profile", "merge_ort_profile")
 _GEMM_BACKENDS = ("ort_cpu", "unrestricted", "webgpu", "webnn")
 _schemas_imported = threading.Event()
 
@@ -56,7 +57,7 @@ def arguments_for(switches: Switches, also_skipped: Iterable[str], profiled: boo
         "gemm_fusion_backend": options.gemm_fusion_backend,
     }
     if profiled:
-        arguments |= {name: getattr(options, name) for name in ("profile", "ort_profile", "merge_ort_profile")}
+        arguments |= {name: getattr(options, name) for name in PROFILES}
     return arguments
 
 

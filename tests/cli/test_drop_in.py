@@ -57,10 +57,13 @@ def plain_onnxsim(monkeypatch):
 
 
 def outline(path):
+    """A Gemm counts as its parts: the guard knows the Reshape's rank, and so fuses one where onnxsim does not."""
     model = onnx.load(path)
+    counts = all_ops(model)
+    counts.update(["MatMul", "Add"] * counts.pop("Gemm", 0))
     inputs = [(value.name, dims(value)) for value in model.graph.input]
     opsets = {entry.domain: entry.version for entry in model.opset_import}
-    return all_ops(model), inputs, [value.name for value in model.graph.output], opsets
+    return counts, inputs, [value.name for value in model.graph.output], opsets
 
 
 @pytest.mark.parametrize(

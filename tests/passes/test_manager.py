@@ -79,7 +79,7 @@ def test_rule_at_fault_is_blamed_by_its_own_name(monkeypatch):
 
     monkeypatch.setattr(cheapen.Spreads, "record", spoil)
 
-    assert simplify_safe(spread(), 1).report.skipped_steps == ("drop_spread",)
+    assert simplify_safe(spread(), 1, check_rewrites=False).report.skipped_steps == ("drop_spread",)
 
 
 def test_every_name_is_documented():

@@ -6,8 +6,8 @@ import numpy as np
 from onnx import numpy_helper, parser
 
 from onnxsim_guard.symbolic import expressions as ex
+from onnxsim_guard.symbolic.dispatch import infer
 from onnxsim_guard.symbolic.facts import Facts
-from onnxsim_guard.symbolic.rules import infer
 from onnxsim_guard.symbolic.tensors import Tensor
 
 # SYMBOLIC_EFFORT=20 makes every seeded search twenty times as long.

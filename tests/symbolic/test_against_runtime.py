@@ -7,8 +7,8 @@ import pytest
 from onnx import defs, helper, numpy_helper, shape_inference
 
 from onnxsim_guard.symbolic import expressions as ex
+from onnxsim_guard.symbolic.dispatch import DISPUTABLE_OPS, OPS, infer
 from onnxsim_guard.symbolic.facts import Facts
-from onnxsim_guard.symbolic.rules import DISPUTABLE_OPS, OPS, infer
 from onnxsim_guard.symbolic.tensors import Ratio, Tensor
 from tests.symbolic.cases import GENERATORS, NEWEST_OPSET, Data, Draw, Sizes, unary
 from tests.symbolic.helpers import EFFORT, false_facts, falsehoods

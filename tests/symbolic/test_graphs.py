@@ -8,9 +8,9 @@ import pytest
 from onnx import AttributeProto, helper
 
 from onnxsim_guard.symbolic import expressions as ex
+from onnxsim_guard.symbolic.dispatch import OPS, infer
 from onnxsim_guard.symbolic.facts import Facts
 from onnxsim_guard.symbolic.fresh import Reason
-from onnxsim_guard.symbolic.rules import OPS, infer
 from onnxsim_guard.symbolic.tensors import Tensor
 from tests.symbolic.helpers import EFFORT, false_facts, falsehoods, parse, sweep
 

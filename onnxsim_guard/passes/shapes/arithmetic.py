@@ -11,7 +11,7 @@ from onnxsim_guard.options import Options
 from onnxsim_guard.options.switches import Switches
 from onnxsim_guard.passes.rewriting import Rule
 from onnxsim_guard.passes.shapes.editor import ShapeEditor
-from onnxsim_guard.symbolic import rules
+from onnxsim_guard.symbolic import dispatch
 from onnxsim_guard.symbolic.expressions import Expr
 
 
@@ -70,14 +70,14 @@ def _concatenate(editor: ShapeEditor, node: Node, parts: list[Value | int]) -> N
 
 
 RULES: list[Rule[ShapeEditor, Any]] = [
-    Rule("fold_known_sizes", rules.OPS, _known, _fold, folds),
+    Rule("fold_known_sizes", dispatch.OPS, _known, _fold, folds),
     Rule(
         "reuse_sizes",
-        rules.OPS,
+        dispatch.OPS,
         _computed_before,
         ShapeEditor.replace,
         lambda o: o.optimizes("eliminate_common_subexpression"),
     ),
-    Rule("gather_sizes", rules.OPS - {"Shape"}, _in_one_shape, _gather, folds),
+    Rule("gather_sizes", dispatch.OPS - {"Shape"}, _in_one_shape, _gather, folds),
     Rule("concat_sizes", {"Where", "Reshape", "Cast", "Mul", "Abs"}, _parts_at_hand, _concatenate, folds),
 ]

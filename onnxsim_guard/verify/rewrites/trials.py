@@ -8,7 +8,7 @@ from enum import Enum, auto
 from typing import Any
 
 import numpy as np
-from onnx import shape_inference
+from onnx import numpy_helper, shape_inference
 
 from onnxsim_guard.analysis.dataflow import Value
 from onnxsim_guard.analysis.runtime import Kernels, RunError, Runnable
@@ -19,7 +19,7 @@ from onnxsim_guard.storage.weights import Weights, stored_bytes
 from onnxsim_guard.symbolic.expressions import symbols
 from onnxsim_guard.symbolic.facts import Facts
 from onnxsim_guard.verify.rewrites import stand_ins
-from onnxsim_guard.verify.rewrites.cut_outs import CutOut
+from onnxsim_guard.verify.rewrites.cut_outs import LONGEST_SETTING, CutOut
 from onnxsim_guard.verify.rewrites.matching import Match
 from onnxsim_guard.verify.rewrites.regions import Region
 from onnxsim_guard.verify.rewrites.rounding import beyond_rounding, has_nan
@@ -173,10 +173,13 @@ class _Trial:
         if not side.cone.sites:
             root = side.cone.root
             return Type.of_tensor(side.tensors[root]) if root in side.tensors else inputs[side.names[root]]
+        model = side.model(self.like, inputs, Shortening())
+        for place, value in enumerate(self.leaves):
+            if _is_setting(value):
+                content = stand_ins.leaf(value, sizes, Shortening(), 0, is_positive=True)
+                model.graph.initializer.append(numpy_helper.from_array(content, f"#leaf{place}"))
         try:
-            return Type.from_proto(
-                shape_inference.infer_shapes(side.model(self.like, inputs, Shortening())).graph.output[0].type
-            )
+            return Type.from_proto(shape_inference.infer_shapes(model).graph.output[0].type)
         except (shape_inference.InferenceError, RuntimeError, ValueError):
             return Type()
 
@@ -248,6 +251,13 @@ class _Trial:
             key, lambda: side.model(self.like, inputs, shortening, shows_all=shows_all)
         )
         return session.run(feeds, _SECONDS_FOR_A_LOOP if self.nested else None)
+
+
+def _is_setting(value: Value) -> bool:
+    """Whether it is a few known numbers, which inference may need."""
+    if value.content is not None:
+        return value.content.size <= LONGEST_SETTING
+    return bool(value.symbolic and value.symbolic.elements and None not in value.symbolic.elements)
 
 
 def _knowledge(value: Value) -> object:

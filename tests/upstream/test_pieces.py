@@ -1,0 +1,45 @@
+"""A graph that goes to onnxsim in pieces comes out as it does whole."""
+
+import pytest
+
+from models.cases import parse, random
+from onnxsim_guard.storage import tuning
+from onnxsim_guard.upstream import pieces
+from tests.helpers import all_ops, guard
+
+LAYERS = 24
+LAYER = """p{k} = MatMul(x{k}, w{k})  a{k} = Add(p{k}, bias)  m{k} = Mul(a{k}, scale)  n{k} = Mul(m{k}, scale)
+    t{k} = Transpose <perm = [1, 0]> (n{k})  u{k} = Transpose <perm = [1, 0]> (t{k})
+    x{n} = If(flag) <then_branch = t () => (float[n, 4] b{k}) {{ i{k} = Identity(u{k})  b{k} = Tanh(i{k}) }},
+        else_branch = e () => (float[n, 4] c{k}) {{ c{k} = Sin(x0) }}>"""
+
+
+def layers():
+    nodes = "\n".join(LAYER.format(k=k, n=k + 1) for k in range(LAYERS))
+    weights = {f"w{k}": random(4, 4, seed=k) for k in range(LAYERS)}
+    text = f"g (float[n, 4] x0, bool flag) => (float[n, 4] x{LAYERS}, float[n, 4] x7) {{ {nodes} }}"
+    return parse(text, bias=random(4), scale=random(4, seed=1), **weights)
+
+
+@pytest.mark.parametrize("load", [100, 137, 200])
+def test_no_fusion_is_lost_at_a_cut(monkeypatch, load):
+    whole = guard(layers())
+    monkeypatch.setattr(tuning, "WHOLE_LOAD", 0)
+    monkeypatch.setattr(tuning, "PIECE_LOAD", load)
+
+    cut = guard(layers())
+
+    assert all_ops(cut.model) == all_ops(whole.model)
+    assert all_ops(cut.model)["Gemm"] == LAYERS
+    assert not cut.report.rewrites.undone
+
+
+def test_each_piece_is_bounded(monkeypatch):
+    monkeypatch.setattr(tuning, "WHOLE_LOAD", 0)
+    monkeypatch.setattr(tuning, "PIECE_LOAD", 100)
+    model, sizes = guard(layers(), perform_optimization=False).model, []
+
+    result = pieces.simplify_in_pieces(model, lambda piece: sizes.append(len(piece.graph.node)) or piece)
+
+    assert max(sizes) < len(model.graph.node) / 3
+    assert result.graph.node == model.graph.node
