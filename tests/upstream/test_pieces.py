@@ -10,7 +10,7 @@ from tests.helpers import all_ops, guard
 LAYERS = 24
 LAYER = """p{k} = MatMul(x{k}, w{k})  a{k} = Add(p{k}, bias)  m{k} = Mul(a{k}, scale)  n{k} = Mul(m{k}, scale)
     t{k} = Transpose <perm = [1, 0]> (n{k})  u{k} = Transpose <perm = [1, 0]> (t{k})
-    x{n} = If(flag) <then_branch = t () => (float[n, 4] b{k}) {{ i{k} = Identity(u{k})  b{k} = Tanh(i{k}) }},
+    x{n} = If(flag) <then_branch = t () => (float[n, 4] b{k}) {{ b{k} = Tanh(u{k}) }},
         else_branch = e () => (float[n, 4] c{k}) {{ c{k} = Sin(x0) }}>"""
 
 
