@@ -19,9 +19,11 @@ PUBLISHED = {
     "minilm": ("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"),
     "minilm_q": ("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx"),
     "piper": ("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"),
+    "whisper_merged": ("Xenova/whisper-tiny", "onnx/decoder_model_merged.onnx"),
     "kokoro_q": ("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model_quantized.onnx"),
 }
-BENCHMARKED = (*PUBLISHED, "flow", "whisperdec.nofold", "distilgpt2.nofold", "beit", "swin")
+FIXED = ("flow", "whisperdec.nofold", "distilgpt2.nofold", "beit", "swin")
+TEXT, IMAGE = {0: "batch", 1: "sequence"}, {0: "batch", 2: "height", 3: "width"}
 EAGER = {"attn_implementation": "eager"}
 
 
@@ -40,12 +42,13 @@ def tokens(count):
     return torch.randint(5, 1000, (1, count))
 
 
-def distilgpt2():
-    def logits(network, ids, mask):
-        return network(input_ids=ids, attention_mask=mask, use_cache=False).logits
+def text_logits(network, ids, mask):
+    return network(input_ids=ids, attention_mask=mask, use_cache=False).logits
 
+
+def distilgpt2():
     network = transformers.AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2", **EAGER)
-    return Traced(network, logits), {"input_ids": tokens(1024), "attention_mask": torch.ones_like(tokens(1024))}
+    return Traced(network, text_logits), {"input_ids": tokens(1024), "attention_mask": torch.ones_like(tokens(1024))}
 
 
 def whisperdec():
@@ -58,12 +61,17 @@ def whisperdec():
     return Traced(network, logits), {"input_ids": tokens(448), "audio": torch.randn(1, 1500, 384)}
 
 
-def untrained_vision(config):
-    network = transformers.AutoModel.from_config(config, **EAGER)
+def untrained(config, kind=transformers.AutoModel):
+    network = kind.from_config(config, **EAGER)
     # Fresh parameters are often all zeros or all ones, and would merge as trained ones never do.
     for parameter in network.parameters():
         parameter.data += torch.randn_like(parameter) / 50
-    image = torch.randn(1, 3, config.image_size, config.image_size)
+    return network
+
+
+def untrained_vision(config, batch=1):
+    network = untrained(config)
+    image = torch.randn(batch, 3, config.image_size, config.image_size)
     return Traced(network, lambda network, image: network(image).last_hidden_state), {"image": image}
 
 
@@ -119,19 +127,76 @@ def flow():
     }
 
 
-EXPORTED = {make.__name__: make for make in (distilgpt2, whisperdec, swin, beit, flow)}
+def free_text(config):
+    ids = tokens(16).repeat(2, 1)
+    module = Traced(untrained(config, transformers.AutoModelForCausalLM), text_logits)
+    return (
+        module,
+        {"input_ids": ids, "attention_mask": torch.ones_like(ids)},
+        {"input_ids": TEXT, "attention_mask": TEXT},
+    )
+
+
+def gpt2_free():
+    return free_text(transformers.GPT2Config(vocab_size=4000, n_embd=128, n_layer=6, n_head=4))
+
+
+def small_llama(layers, heads):
+    widths = {"vocab_size": 4000, "hidden_size": 128, "intermediate_size": 256, "num_key_value_heads": 2}
+    return transformers.LlamaConfig(num_hidden_layers=layers, num_attention_heads=heads, **widths)
+
+
+def llama_free():
+    return free_text(small_llama(layers=6, heads=8))
+
+
+def llama_cache():
+    def step(network, ids, mask, positions, *past):
+        cache = transformers.DynamicCache()
+        for layer, (keys, values) in enumerate(zip(past[::2], past[1::2], strict=True)):
+            cache.update(keys, values, layer)
+        logits = network(ids, mask, positions, cache, use_cache=True).logits
+        return logits, *(tensor for layer in cache.layers for tensor in (layer.keys, layer.values))
+
+    ids, past = tokens(4).repeat(2, 1), {f"past{k}": torch.rand(2, 2, 3, 32) for k in range(8)}
+    inputs = {"input_ids": ids, "attention_mask": torch.ones(2, 7).long(), "position_ids": torch.ones_like(ids), **past}
+    axes = {"input_ids": TEXT, "attention_mask": {0: "batch", 1: "total"}, "position_ids": TEXT}
+    network = untrained(small_llama(layers=4, heads=4), transformers.AutoModelForCausalLM)
+    return Traced(network, step), inputs, axes | {name: {0: "batch", 2: "past"} for name in past}
+
+
+def swin_free():
+    config = transformers.SwinConfig(image_size=384, window_size=12, embed_dim=24)
+    return *untrained_vision(config, batch=2), {"image": {0: "batch"}}
+
+
+def segformer_free():
+    network = untrained(transformers.SegformerConfig(), transformers.AutoModelForSemanticSegmentation)
+    module = Traced(network, lambda network, image: network(image).logits)
+    return module, {"image": torch.rand(2, 3, 128, 128)}, {"image": IMAGE}
+
+
+def flow_free():
+    module, inputs = flow()
+    return module, {side: torch.rand(2, 3, 96, 128) for side in inputs}, dict.fromkeys(inputs, IMAGE)
+
+
+# Each returns a module and its sample inputs. The free ones also return their free axes.
+FREE = {make.__name__: make for make in (gpt2_free, llama_free, llama_cache, swin_free, segformer_free, flow_free)}
+EXPORTED = {make.__name__: make for make in (distilgpt2, whisperdec, swin, beit, flow)} | FREE
 
 
 def main(folder, *names):
     Path(folder).mkdir(parents=True, exist_ok=True)
-    for name in names or BENCHMARKED:
+    for name in names or (*FIXED, *FREE, *PUBLISHED):
         path = Path(folder, f"{name}.onnx")
         if name in PUBLISHED:
             shutil.copyfile(hf_hub_download(*PUBLISHED[name]), path)
         else:
             torch.manual_seed(0)
-            module, inputs = EXPORTED[name.removesuffix(".nofold")]()
+            module, inputs, *axes = EXPORTED[name.removesuffix(".nofold")]()
             settings = {"dynamo": False, "opset_version": 17, "do_constant_folding": not name.endswith(".nofold")}
+            settings["dynamic_axes"] = axes[0] if axes else None
             with torch.no_grad():
                 torch.onnx.export(module.eval(), (*inputs.values(),), path, input_names=[*inputs], **settings)
         print(f"{path}: {path.stat().st_size / 1e6:.2f} MB")

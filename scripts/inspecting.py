@@ -4,6 +4,7 @@ python -m scripts.inspecting same INPUT RESULT      prints whether the outputs m
 python -m scripts.inspecting cost MODEL             prints onnxruntime's load time and latency
 """
 
+import re
 import statistics
 import sys
 import time
@@ -16,13 +17,13 @@ import onnxruntime as ort
 from onnxsim_guard.analysis.runtime import RunError, Session, session_options
 from onnxsim_guard.ir import scopes
 from onnxsim_guard.ir.ops import RANDOM
-from onnxsim_guard.ir.types import Type
-from onnxsim_guard.options import Options
+from onnxsim_guard.ir.types import Type, to_numpy
 from onnxsim_guard.verify.difference import Tolerance, difference
-from onnxsim_guard.verify.inputs import InputMaker, styles
 
 # Wide enough for the rounding that fusions bring to a deep network.
 TOLERANCE = Tolerance(1e-3, 1e-3)
+FREE_SIZE = 64
+FUNCTIONS = {"min", "max", "Min", "Max", "floor", "ceil", "ceiling", "Mod"}
 
 
 def structure(path):
@@ -35,41 +36,56 @@ def size_on_disk(path):
     return sum(file.stat().st_size for file in (Path(path), *side_files))
 
 
+def words_of(type_):
+    return {word for dim in type_.shape or () if isinstance(dim, str) for word in re.findall(r"[^\W\d]\w*", dim)}
+
+
 def nodes_and_blanks(path):
-    """The nodes other than Constant, and how many of their outputs have no static shape saved."""
+    """The nodes other than Constant, and their outputs with a size that is no expression in the inputs' sizes."""
     graphs = scopes.graphs(structure(path).graph)
     nodes = [node for graph in graphs for node in graph.node if node.op_type != "Constant"]
-    values = (value for graph in graphs for value in (*graph.value_info, *graph.output))
-    static = {value.name for value in values if Type.from_proto(value.type).static is not None}
-    return len(nodes), sum(name not in static for node in nodes for name in node.output if name)
+    allowed = FUNCTIONS.union(*(words_of(Type.from_proto(value.type)) for value in graphs[0].input))
+    types = {v.name: Type.from_proto(v.type) for graph in graphs for v in (*graph.value_info, *graph.output)}
+    known = {n for n, t in types.items() if t.shape is not None and None not in t.shape and words_of(t) <= allowed}
+    return len(nodes), sum(name not in known for node in nodes for name in node.output if name)
 
 
-def candidate_inputs(path):
-    maker = InputMaker(structure(path).graph, Options())
-    return (maker.make(style, trial=0) for style in styles())
+def inputs_for(path):
+    """A batch of one, with an empty cache."""
+    graph, generator, feeds = structure(path).graph, np.random.default_rng(0), {}
+    stored = {tensor.name for tensor in graph.initializer}
+    for value in (value for value in graph.input if value.name not in stored):
+        type_ = Type.from_proto(value.type)
+        shape = [
+            dim if isinstance(dim, int) else 1 if axis == 0 else 0 if "past" in str(dim) else FREE_SIZE
+            for axis, dim in enumerate(type_.shape)
+        ]
+        dtype = to_numpy(type_.dtype)
+        data = generator.integers(1, 16, shape) if "ids" in value.name else np.full(shape, dtype.kind != "b")
+        feeds[value.name] = np.asarray(generator.random(shape) + 0.5 if dtype.kind == "f" else data, dtype)
+    return feeds
 
 
 def same(original, result):
     if any(node.op_type in RANDOM for node in structure(original).graph.node):
         return "random"
-    for feeds in candidate_inputs(original):
-        try:
-            expected = Session(original, session_options()).run(feeds)
-        except RunError:
-            continue
-        try:
-            return "no" if difference(expected, Session(result, session_options()).run(feeds), TOLERANCE) else "yes"
-        except RunError:
-            return "does not run"
-    return "not run"
+    feeds = inputs_for(original)
+    try:
+        expected = Session(original, session_options()).run(feeds)
+    except RunError:
+        return "not run"
+    try:
+        return "no" if difference(expected, Session(result, session_options()).run(feeds), TOLERANCE) else "yes"
+    except RunError:
+        return "does not run"
 
 
 def cost(path):
     """With onnxruntime's default settings, under which it folds held nodes as it loads."""
-    feeds, start = next(candidate_inputs(path)), time.perf_counter()
+    feeds, start = inputs_for(path), time.perf_counter()
     session = ort.InferenceSession(path)
     load = time.perf_counter() - start
-    moments = [session.run(None, feeds) and time.perf_counter() for _ in range(8)]
+    moments = [session.run(None, feeds) and time.perf_counter() for _ in range(6)]
     return f"{load} {statistics.median(np.diff(moments))}"
 
 

@@ -27,22 +27,22 @@ def family(pid):
                 yield from family(int(child))
 
 
-def resident(process):
+def proportional(process):
     with suppress(psutil.Error):
-        return process.memory_info().rss
+        return process.memory_full_info().pss
     return 0
 
 
 def measure(command, memory_cap, time_cap):
-    """Peak memory is the sum of resident sizes, so pages that a fork shares count twice."""
+    """Peak memory is the sum of proportional set sizes (PSS), so a page that a fork shares counts once."""
     start, peak, failure, done = time.perf_counter(), 0, "", threading.Event()
     process = subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True)
 
     def watch():
         nonlocal peak, failure
-        while not failure and not done.wait(0.01):
+        while not failure and not done.wait(0.025):
             members = list(family(process.pid))
-            peak = max(peak, sum(map(resident, members)))
+            peak = max(peak, sum(map(proportional, members)))
             failure = (
                 "memory cap" if peak > memory_cap else "time cap" if time.perf_counter() - start > time_cap else ""
             )
