@@ -43,6 +43,8 @@ class Findings:
     decisions: list[Decision] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     unguarded: Snapshot | None = None
+    # The large constant nodes that `unguarded` has counted.
+    projected_nodes: set[str] = field(default_factory=set)
     unknown_shapes: list[str] = field(default_factory=list)
     blank_starts: list[BlankStart] = field(default_factory=list)
     shrinkable_bytes: int = 0

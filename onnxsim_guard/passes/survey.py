@@ -12,7 +12,9 @@ from onnxsim_guard.policy.accounts import unguarded_snapshot
 def project_unguarded(context: Context) -> PassResult:
     """The largest that the model would be with every fold made, before any is narrowed or cheapened."""
     analysis, findings = context.analysis, context.findings
-    if any(node.constant and not all(map(is_small, node.outputs)) for node in analysis.nodes):
+    large = {node.name for node in analysis.nodes if node.constant and not all(map(is_small, node.outputs))}
+    if not large <= findings.projected_nodes:
+        findings.projected_nodes |= large
         snapshot = unguarded_snapshot(analysis, folds=context.switches.folds)
         if findings.unguarded is None or snapshot.bytes > findings.unguarded.bytes:
             findings.unguarded = snapshot
