@@ -1,13 +1,15 @@
 """Small models that a plain constant folder blows up, one for each cause, in ONNX's text syntax."""
 
 import numpy as np
-from onnx import numpy_helper, parser
+from onnx import numpy_helper
+
+from models.text import parse_model
 
 
 def parse(graph, opset=17, ir=8, domains=(), **weights):
     """A model from the text of its graph (and functions), with the keywords as initializers."""
     imports = ", ".join([f'"": {opset}', *(f'"{domain}": 1' for domain in domains)])
-    model = parser.parse_model(f"<ir_version: {ir}, opset_import: [{imports}]>\n{graph}")
+    model = parse_model(f"<ir_version: {ir}, opset_import: [{imports}]>\n{graph}")
     model.graph.initializer.extend(numpy_helper.from_array(np.asarray(array), name) for name, array in weights.items())
     return model
 

@@ -14,7 +14,7 @@ from functools import cache
 import numpy as np
 import onnx
 from onnx import numpy_helper
-from onnx.backend.test.loader import load_model_tests
+from onnx.backend.test.case.node import collect_testcases
 
 from onnxsim_guard import simplify_safe
 from onnxsim_guard.analysis.runtime import Session, session_options
@@ -28,7 +28,7 @@ SETTINGS = {"default": {}, "tight": {"tensor_size_threshold": "1B", "max_growth"
 def cases():
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        return {case.name: case for case in load_model_tests(kind="node")}
+        return {case.name: case for case in collect_testcases(None)}
 
 
 def as_value(data):

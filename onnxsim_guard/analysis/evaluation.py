@@ -80,7 +80,8 @@ class Evaluator:
         """The value as the symbolic rules take it."""
         if value.symbolic is None:
             content = self.content(value) if value.constant else None
-            value.symbolic = Tensor(value.type.dtype, value.sizes) if content is None else Tensor.of_array(content)
+            dtype = value.type.dtype
+            value.symbolic = Tensor(dtype, value.sizes) if content is None else Tensor.of_array(content, dtype)
         return value.symbolic
 
     def probe(self, value: Value) -> np.ndarray | None:

@@ -1,18 +1,30 @@
 """The types of one node's outputs, by ONNX's own rules."""
 
+import math
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Any
 
 import numpy as np
-from onnx import FunctionProto, ModelProto, NodeProto, checker, defs, helper, numpy_helper, shape_inference
+from onnx import FunctionProto, ModelProto, NodeProto, checker, defs, helper, shape_inference
 
 from onnxsim_guard.analysis.runtime import lone_node_model
 from onnxsim_guard.ir import scopes
+from onnxsim_guard.ir.arrays import from_array
 from onnxsim_guard.ir.types import UNKNOWN, Type
 from onnxsim_guard.symbolic.expressions import Expr
 
 _INFERENCE_ERRORS = (shape_inference.InferenceError, checker.ValidationError, RuntimeError, ValueError, IndexError)
+# The ops whose schemas do not promise determinism, each from this opset on. Older versions of onnx do not say.
+_UNPROMISED_FROM = {
+    **dict.fromkeys("Bernoulli Dropout Multinomial".split(), 1),
+    **dict.fromkeys("RandomNormal RandomNormalLike RandomUniform RandomUniformLike".split(), 1),
+    **dict.fromkeys("AffineGrid If Loop Scan SequenceMap".split(), 1),
+    **dict.fromkeys("CausalConvWithState LinearAttention LogCumSumExp Pack Unpack".split(), 1),
+    "DepthToSpace": 28,
+    "SpaceToDepth": 28,
+    "Gemm": 29,
+}
+_NEWEST_OPSET_LISTED = 29
 
 
 class Inference:
@@ -48,8 +60,8 @@ class Inference:
 
     def is_plain(self, node: NodeProto, op: str) -> bool:
         """A standard op whose schema promises one result for the same inputs."""
-        schema: Any = self.schema(node, op)  # onnx's stubs lack the property.
-        return self.is_standard(node, op) and schema.node_determinism == defs.OpSchema.NodeDeterminism.Deterministic
+        schema = self.schema(node, op)
+        return schema is not None and self.is_standard(node, op) and is_deterministic(schema)
 
     def outputs(
         self, node: NodeProto, op: str, types: Mapping[str, Type], contents: Mapping[str, np.ndarray]
@@ -64,7 +76,7 @@ class Inference:
         try:
             if schema.has_type_and_shape_inference_function:
                 protos = {name: type_.to_proto() for name, type_ in types.items()}
-                tensors = {name: numpy_helper.from_array(array) for name, array in contents.items()}
+                tensors = {name: from_array(array) for name, array in contents.items()}
                 inferred = shape_inference.infer_node_outputs(schema, node, protos, tensors, None, self._imports)
                 found = {name: Type.from_proto(proto) for name, proto in inferred.items()}
             else:
@@ -78,9 +90,16 @@ class Inference:
         self, node: NodeProto, types: Mapping[str, Type], contents: Mapping[str, np.ndarray]
     ) -> dict[str, Type]:
         model = lone_node_model(self._model, node, types)
-        model.graph.initializer.extend(numpy_helper.from_array(array, name) for name, array in contents.items())
+        model.graph.initializer.extend(from_array(array, name) for name, array in contents.items())
         outputs = shape_inference.infer_shapes(model, data_prop=True).graph.output
         return {value.name: Type.from_proto(value.type) for value in outputs}
+
+
+def is_deterministic(schema: defs.OpSchema) -> bool:
+    """An op that is newer than our list may be random, so there onnx is asked."""
+    if schema.since_version > _NEWEST_OPSET_LISTED:
+        return bool(schema.node_determinism.name == "Deterministic")  # type: ignore[attr-defined]
+    return schema.since_version < _UNPROMISED_FROM.get(schema.name, math.inf)
 
 
 def _in_terms_of(given: Mapping[str, Expr], type_: Type) -> Type:

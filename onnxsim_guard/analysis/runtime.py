@@ -10,10 +10,11 @@ from typing import Any
 
 import numpy as np
 import onnxruntime as ort
-from onnx import FunctionProto, ModelProto, NodeProto, TensorProto, defs, helper, numpy_helper, parser
+from onnx import FunctionProto, ModelProto, NodeProto, TensorProto, defs, helper, parser
 
 from onnxsim_guard.errors import WorkError, first_line
 from onnxsim_guard.ir import scopes
+from onnxsim_guard.ir.arrays import from_array, to_array
 from onnxsim_guard.ir.types import Type, from_numpy
 from onnxsim_guard.storage.weights import Weights
 from onnxsim_guard.workers.calls import follows_a_crash, run_native
@@ -269,15 +270,15 @@ def _is_exotic(feed: Any) -> bool:
 
 def _to_ort(array: np.ndarray) -> ort.OrtValue:
     if not _is_exotic(array):
-        return ort.OrtValue.ortvalue_from_numpy(np.array(array, order="C", copy=None))
+        return ort.OrtValue.ortvalue_from_numpy(np.asarray(array, order="C"))
     value = ort.OrtValue.ortvalue_from_shape_and_type(list(array.shape), from_numpy(array.dtype))
-    data = numpy_helper.from_array(array).raw_data
-    ctypes.memmove(value.data_ptr(), data, min(len(data), value.tensor_size_in_bytes()))
+    data = from_array(array).raw_data
+    ctypes.memmove(value.data_ptr(), data, len(data))
     return value
 
 
 def _from_ort(value: ort.OrtValue) -> np.ndarray:
     if value.element_type() == TensorProto.STRING:
         return np.asarray(value.numpy())
-    data = ctypes.string_at(value.data_ptr(), value.tensor_size_in_bytes())
-    return numpy_helper.to_array(TensorProto(data_type=value.element_type(), dims=value.shape(), raw_data=data))
+    data = ctypes.string_at(value.data_ptr(), Type(value.element_type(), tuple(value.shape())).nbytes or 0)
+    return to_array(TensorProto(data_type=value.element_type(), dims=value.shape(), raw_data=data))

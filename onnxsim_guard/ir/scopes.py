@@ -13,10 +13,10 @@ from onnx import (
     OperatorSetIdProto,
     TensorProto,
     helper,
-    numpy_helper,
 )
 
 from onnxsim_guard.errors import GuardError
+from onnxsim_guard.ir.arrays import from_array
 
 _GRAPH_KINDS = (AttributeProto.GRAPH, AttributeProto.GRAPHS)
 _SPARSE_KINDS = (AttributeProto.SPARSE_TENSOR, AttributeProto.SPARSE_TENSORS)
@@ -67,7 +67,7 @@ def constant_tensor(node: NodeProto) -> TensorProto | None:
         if entry.name == "value":
             return entry.t if entry.t.data_type else None
         if dtype := _LITERALS.get(entry.name.removeprefix("value_").removesuffix("s")):
-            return numpy_helper.from_array(np.array(helper.get_attribute_value(entry), dtype))
+            return from_array(np.array(helper.get_attribute_value(entry), dtype))
     return None
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
+import ml_dtypes
 import numpy as np
 from onnx import TensorProto, TypeProto, helper
 
@@ -17,6 +18,22 @@ Shape = tuple[Dim, ...]
 _PACKED_BITS = {"INT2": 2, "UINT2": 2, "INT4": 4, "UINT4": 4, "FLOAT4E2M1": 4, "FLOAT6E2M3": 6, "FLOAT6E3M2": 6}
 _GUESSED_STRING_BITS = 128
 DTYPES = frozenset(TensorProto.DataType.values()) - {TensorProto.UNDEFINED}
+_ML_NAMES = {
+    "BFLOAT16": "bfloat16",
+    "FLOAT8E4M3FN": "float8_e4m3fn",
+    "FLOAT8E4M3FNUZ": "float8_e4m3fnuz",
+    "FLOAT8E5M2": "float8_e5m2",
+    "FLOAT8E5M2FNUZ": "float8_e5m2fnuz",
+    "INT4": "int4",
+    "UINT4": "uint4",
+    "FLOAT4E2M1": "float4_e2m1fn",
+}
+# The types that onnx before 1.19 maps to stand-ins of another width, such as float32 for bfloat16.
+ML_DTYPES: dict[int, np.dtype[Any]] = {
+    dtype: np.dtype(getattr(ml_dtypes, _ML_NAMES[name]))
+    for name, dtype in TensorProto.DataType.items()
+    if name in _ML_NAMES
+}
 
 
 @cache
@@ -27,12 +44,13 @@ def dtype_bits(dtype: int) -> int:
 
 
 def to_numpy(dtype: int) -> np.dtype[Any]:
-    return helper.tensor_dtype_to_np_dtype(dtype)
+    return ML_DTYPES[dtype] if dtype in ML_DTYPES else helper.tensor_dtype_to_np_dtype(dtype)
 
 
 @cache
 def from_numpy(dtype: np.dtype[Any]) -> int:
-    return int(helper.np_dtype_to_tensor_dtype(dtype))
+    ours = (number for number, known in ML_DTYPES.items() if known == dtype)
+    return next(ours, None) or int(helper.np_dtype_to_tensor_dtype(dtype))
 
 
 class Type(NamedTuple):

@@ -69,7 +69,8 @@ def _is_annotated(item: Any) -> bool:
     if item.doc_string or item.metadata_props:
         return True
     if isinstance(item, NodeProto):
-        return bool(item.device_configurations) or any(entry.doc_string for entry in item.attribute[:])
+        is_sharded = bool(getattr(item, "device_configurations", None))  # onnx has them from 1.18.
+        return is_sharded or any(entry.doc_string for entry in item.attribute[:])
     return isinstance(item, GraphProto) and bool(item.quantization_annotation)
 
 

@@ -10,10 +10,11 @@ from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
-from onnx import ModelProto, TensorProto, numpy_helper
+from onnx import ModelProto, TensorProto
 
 from onnxsim_guard.errors import explained
 from onnxsim_guard.ir import scopes
+from onnxsim_guard.ir.arrays import from_array, to_array
 from onnxsim_guard.ir.types import Type, dtype_bits, from_numpy, to_numpy
 from onnxsim_guard.sizes import KIB
 from onnxsim_guard.storage import tuning, wire
@@ -100,7 +101,7 @@ class Weights:
             return MemorySpan.of(tensor.raw_data)
         if tensor.data_type == TensorProto.STRING:
             return MemorySpan.of(TensorProto(string_data=tensor.string_data).SerializeToString())
-        return MemorySpan.of(numpy_helper.from_array(numpy_helper.to_array(tensor)).raw_data)
+        return MemorySpan.of(from_array(to_array(tensor)).raw_data)
 
     def array(self, tensor: TensorProto, *, lazily: bool = False) -> np.ndarray:
         """The tensor's values, read-only. A lazy array reads a file only where it is touched."""
@@ -110,12 +111,12 @@ class Weights:
             return np.frombuffer(buffer, to_numpy(tensor.data_type)).reshape(tensor.dims[:])
         if is_external(tensor):
             tensor = TensorProto(data_type=tensor.data_type, dims=tensor.dims, raw_data=self.span(tensor).read())
-        return numpy_helper.to_array(tensor)
+        return to_array(tensor)
 
     def tensor(self, array: np.ndarray, name: str) -> TensorProto:
         dtype = from_numpy(array.dtype)
         if not is_plain(dtype):
-            tensor = numpy_helper.from_array(array, name)
+            tensor = from_array(array, name)
             self.adopt(tensor)
             return tensor
         tensor = TensorProto(name=name, data_type=dtype, dims=array.shape)

@@ -5,7 +5,8 @@ from collections.abc import Hashable
 from typing import NamedTuple
 
 import numpy as np
-from onnx import TensorProto, helper
+from onnx import TensorProto
+from onnx.helper import np_dtype_to_tensor_dtype
 
 from onnxsim_guard.symbolic.expressions import Size
 from onnxsim_guard.symbolic.facts import Facts
@@ -45,8 +46,9 @@ class Tensor(NamedTuple):
     reach: tuple[Size, ...] | None = None
 
     @staticmethod
-    def of_array(array: np.ndarray) -> "Tensor":
-        dtype = TensorProto.STRING if array.dtype.kind in "OSU" else helper.np_dtype_to_tensor_dtype(array.dtype)
+    def of_array(array: np.ndarray, dtype: int = 0) -> "Tensor":
+        """Give `dtype` if it may be one that numpy lacks, which older versions of onnx cannot name."""
+        dtype = TensorProto.STRING if array.dtype.kind in "OSU" else dtype or np_dtype_to_tensor_dtype(array.dtype)
         is_carried = dtype in INTEGER_RANGES and array.size <= MOST_ELEMENTS
         return Tensor(dtype, array.shape, tuple(map(int, array.ravel().tolist())) if is_carried else None, array)
 

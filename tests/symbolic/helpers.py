@@ -3,8 +3,9 @@ import os
 from fractions import Fraction
 
 import numpy as np
-from onnx import numpy_helper, parser
+from onnx import numpy_helper
 
+from models.text import parse_model
 from onnxsim_guard.symbolic import expressions as ex
 from onnxsim_guard.symbolic.facts import Facts
 from onnxsim_guard.symbolic.rules import infer
@@ -15,7 +16,7 @@ EFFORT = int(os.environ.get("SYMBOLIC_EFFORT", "1"))
 
 
 def parse(text, opset=17):
-    return parser.parse_model(f'<ir_version: 8, opset_import: ["": {opset}, "com.microsoft": 1]> {text}')
+    return parse_model(f'<ir_version: 8, opset_import: ["": {opset}, "com.microsoft": 1]> {text}')
 
 
 def sweep(model, sweeps=2):

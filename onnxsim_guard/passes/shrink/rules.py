@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
-from onnx import numpy_helper
 
+from onnxsim_guard.ir.arrays import from_array
 from onnxsim_guard.ir.types import from_numpy
 from onnxsim_guard.passes.shrink.samples import bits, equal, positions, sample, seem_equal
 
@@ -50,9 +50,7 @@ def _filled(value: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
 def fill(array: np.ndarray) -> Iterator[Offer]:
     value = np.array(array.flat[:1])
     if seem_equal(array, _filled(value, array.shape)):
-        yield Offer(
-            0, lambda: Form("ConstantOfShape", [_sizes(array.shape)], {"value": numpy_helper.from_array(value)})
-        )
+        yield Offer(0, lambda: Form("ConstantOfShape", [_sizes(array.shape)], {"value": from_array(value)}))
 
 
 def expand(array: np.ndarray) -> Iterator[Offer]:

@@ -3,7 +3,7 @@
 import math
 
 import numpy as np
-from onnx import TensorProto, numpy_helper
+from onnx import TensorProto, numpy_helper  # noqa: TID251 (only for the types that numpy has)
 
 from onnxsim_guard.symbolic import expressions as ex
 from onnxsim_guard.symbolic.expressions import Size

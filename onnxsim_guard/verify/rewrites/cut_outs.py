@@ -4,11 +4,12 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from onnx import ModelProto, NodeProto, helper, numpy_helper
+from onnx import ModelProto, NodeProto, helper
 
 from onnxsim_guard.analysis.evaluation import fingerprint
 from onnxsim_guard.analysis.runtime import functions_called
 from onnxsim_guard.ir import scopes
+from onnxsim_guard.ir.arrays import from_array
 from onnxsim_guard.ir.types import Type
 from onnxsim_guard.storage.weights import Weights
 from onnxsim_guard.verify.rewrites.matching import Side
@@ -54,9 +55,7 @@ class CutOut:
             node.name = f"#{place}"
             _shorten_attributes(node, shortening)
         graph.input.extend(helper.make_value_info(name, type_.to_proto()) for name, type_ in inputs.items())
-        graph.initializer.extend(
-            numpy_helper.from_array(a, name) for name, a in self.shortened_settings(shortening).items()
-        )
+        graph.initializer.extend(from_array(a, name) for name, a in self.shortened_settings(shortening).items())
         for name in dict.fromkeys([self.cone.root, *(self.cone.computed if shows_all else ())]):
             graph.output.add(name=self.names[name])
         return model
