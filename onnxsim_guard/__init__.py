@@ -26,12 +26,20 @@ _HOMES = {
     "simplify": "api",
     "simplify_safe": "api",
 }
+_NEED_PACKAGES = ("api", "patching")
 
 
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), "simplify_safe" if name == "simplify" else name)
+    requirements = import_module(f"{__name__}.requirements")
+    if _HOMES[name] in _NEED_PACKAGES:
+        requirements.check()
+    try:
+        home = import_module(f"{__name__}.{_HOMES[name]}")
+    except ImportError as error:
+        raise requirements.of_import_error(error) from error
+    return getattr(home, "simplify_safe" if name == "simplify" else name)
 
 
 def __dir__() -> list[str]:

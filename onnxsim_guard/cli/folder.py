@@ -11,9 +11,9 @@ from onnxsim_guard.cli.onnxsim_flags import Request
 from onnxsim_guard.cli.outcome import Outcome
 from onnxsim_guard.cli.task import perform
 from onnxsim_guard.errors import GuardError, explained
-from onnxsim_guard.storage import formats
+from onnxsim_guard.storage import claims, formats, staging
 from onnxsim_guard.storage.links import real
-from onnxsim_guard.workers.calls import Call, first_to_speak
+from onnxsim_guard.workers.calls import Call, Callback, first_to_speak
 
 
 def requests_in(request: Request, *, dry_run: bool) -> list[Request]:
@@ -37,18 +37,24 @@ def perform_all(requests: list[Request], *, jobs: int, dry_run: bool, progress: 
     """Outcomes in the order in which they finish."""
     waiting = requests[::-1]
     running: dict[Call[Outcome], Request] = {}
+    # What the output folders hold is read once, here, and the workers ask.
+    known = claims.Claims()
+    work = partial(_work, Callback(known.users_of), Callback(staging.Leftovers().find))
     with ExitStack() as calls:
         calls.callback(terminal.show_status, "")
         for done in range(len(requests)):
             while waiting and len(running) < jobs:
                 request = waiting.pop()
-                running[calls.enter_context(Call(partial(_work, request, dry_run), "the run", is_job=True))] = request
+                running[calls.enter_context(Call(partial(work, request, dry_run), "the run", is_job=True))] = request
             if progress:
                 names = ", ".join(request.input.name for request in running.values())
                 terminal.show_status(names, done, len(requests))
             while not (call := first_to_speak(list(running))).advance():
                 pass
-            yield _outcome_of(call, running.pop(call))
+            request = running.pop(call)
+            if request.output:
+                known.reread(request.output)
+            yield _outcome_of(call, request)
 
 
 def _make_folder(path: Path) -> None:
@@ -56,7 +62,9 @@ def _make_folder(path: Path) -> None:
         path.mkdir(parents=True, exist_ok=True)
 
 
-def _work(request: Request, dry_run: bool) -> Outcome:
+def _work(users_of: claims.Lookup, find_staged: staging.Lookup, request: Request, dry_run: bool) -> Outcome:
+    claims.shared_lookup.set(users_of)
+    staging.shared_lookup.set(find_staged)
     if request.output:
         _make_folder(request.output.parent)
     return perform(request, dry_run=dry_run)

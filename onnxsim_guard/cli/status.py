@@ -5,6 +5,7 @@ from enum import IntEnum
 
 from onnxsim_guard.errors import CrashError, GuardError, first_line
 from onnxsim_guard.report import Report, Verdict
+from onnxsim_guard.requirements import of_import_error
 
 
 class Status(IntEnum):
@@ -32,6 +33,8 @@ def of_report(report: Report) -> Status:
 def of_error(error: Exception) -> tuple[Status, str]:
     if isinstance(error, GuardError):
         return Status.CRASHED if isinstance(error, CrashError) else Status.BAD_INPUT, str(error)
+    if isinstance(error, ImportError):
+        return of_error(of_import_error(error))
     if isinstance(error, MemoryError):
         return Status.CRASHED, "out of memory; free some, or lower --max-size"
     if isinstance(error, OSError):

@@ -7,34 +7,43 @@ from google.protobuf.message import Message
 from onnx import ModelProto, TensorProto
 
 from onnxsim_guard.ir.types import Type
-from onnxsim_guard.storage import tuning, wire
+from onnxsim_guard.storage import tuning, varints, wire
 from onnxsim_guard.storage.spans import MemorySpan, Span
 from onnxsim_guard.storage.validation import check_tensor_type, wrong_size
 from onnxsim_guard.storage.weights import Weights, is_external, worth_parking
 
-# Packed floats and doubles are, on the wire, the same bytes as raw data.
-_DATA_FIELDS = (wire.RAW_DATA, 4, 10)
+# Packed floats and doubles are, on the wire, the same bytes as raw data. Integers are decoded when read.
+_DATA_FIELDS = (wire.RAW_DATA, 4, 10, *varints.FIELDS)
 
 
 def decode(buffer: Any, weights: Weights, span_at: Callable[[int, int], Span]) -> ModelProto:
     """Parse a model, leaving large tensors in the spans that `span_at(offset, size)` gives."""
-
-    def park(start: int, end: int, is_initializer: bool) -> list[bytes]:
-        found = [field for field in wire.fields(buffer, start, end) if field.number in _DATA_FIELDS]
-        if len(found) != 1 or found[0].wire_type != wire.LENGTH_DELIMITED:
-            return [buffer[start:end]]
-        data = found[0]
-        tensor = TensorProto.FromString(bytes(buffer[start : data.start]) + bytes(buffer[data.end : end]))
-        if is_external(tensor):
-            return [buffer[start:end]]
-        check_tensor_type(tensor)
-        if Type.of_tensor(tensor).nbytes != data.end - data.payload:
-            raise wrong_size(tensor)
-        weights.park(tensor, span_at(data.payload, data.end - data.payload))
-        return [tensor.SerializeToString()]
-
-    pieces = wire.rewrite_tensors(buffer, lambda start, end: end - start >= tuning.PARK_FROM, park)
+    pieces = wire.rewrite_tensors(
+        buffer,
+        lambda start, end: end - start >= tuning.PARK_FROM,
+        lambda start, end, is_initializer: [_parked(buffer, start, end, weights, span_at)],
+    )
     return ModelProto.FromString(b"".join(pieces))
+
+
+def _parked(buffer: Any, start: int, end: int, weights: Weights, span_at: Callable[[int, int], Span]) -> Any:
+    """A serialized tensor without its data, or as it is if the data cannot be taken as one run of bytes."""
+    found = [field for field in wire.fields(buffer, start, end) if field.number in _DATA_FIELDS]
+    if len(found) != 1 or found[0].wire_type != wire.LENGTH_DELIMITED:
+        return buffer[start:end]
+    data = found[0]
+    tensor = TensorProto.FromString(bytes(buffer[start : data.start]) + bytes(buffer[data.end : end]))
+    if is_external(tensor):
+        return buffer[start:end]
+    check_tensor_type(tensor)
+    stored = span_at(data.payload, data.end - data.payload)
+    span = varints.VarintSpan.of(tensor, data.number, stored) if data.number in varints.FIELDS else stored
+    if span is None:
+        return buffer[start:end]
+    if Type.of_tensor(tensor).nbytes != span.size:
+        raise wrong_size(tensor)
+    weights.park(tensor, span)
+    return tensor.SerializeToString()
 
 
 def decode_copy(data: bytes, weights: Weights) -> ModelProto:
@@ -49,8 +58,11 @@ def borrow(original: ModelProto, weights: Weights) -> ModelProto:
     for tensor in original.graph.initializer:
         check_tensor_type(tensor)
         size = Type.of_tensor(tensor).nbytes or 0
-        if is_external(tensor) or not tensor.HasField("raw_data") or not worth_parking(tensor, size):
+        if is_external(tensor) or not worth_parking(tensor, size):
             model.graph.initializer.add().CopyFrom(tensor)
+            continue
+        if not tensor.HasField("raw_data"):
+            model.graph.initializer.add().MergeFromString(_parked_copy(tensor.SerializeToString(), weights))
             continue
         if len(tensor.raw_data) != size:
             raise wrong_size(tensor)
@@ -58,6 +70,10 @@ def borrow(original: ModelProto, weights: Weights) -> ModelProto:
         _copy_fields(tensor, copy, but="raw_data")
         weights.park(copy, MemorySpan(lambda tensor=tensor: tensor.raw_data, size))  # type: ignore[misc]
     return model
+
+
+def _parked_copy(data: bytes, weights: Weights) -> Any:
+    return _parked(data, 0, len(data), weights, lambda offset, size: weights.keep(data[offset : offset + size]))
 
 
 def without_initializers(original: ModelProto) -> ModelProto:

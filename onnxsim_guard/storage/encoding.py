@@ -8,7 +8,7 @@ from onnx import ModelProto, TensorProto
 
 from onnxsim_guard.ir import scopes
 from onnxsim_guard.sizes import MIB, PROTOBUF_LIMIT
-from onnxsim_guard.storage import wire
+from onnxsim_guard.storage import varints, wire
 from onnxsim_guard.storage.spans import Span
 from onnxsim_guard.storage.weights import PARKED, Weights
 
@@ -29,7 +29,10 @@ class Encoded:
 
 
 def encode(model: ModelProto, weights: Weights, side_name: str | None = None) -> Encoded:
-    """Parked initializers go to the side file if one is named. Attributes follow only if nothing else fits."""
+    """Parked initializers go to the side file if one is named.
+
+    Attributes, and integers that are shorter than a side file's raw data, follow only if nothing else fits.
+    """
     if side_name is None:
         return _encode(model, weights, "", lambda tensor, is_initializer: False)
     steering = {
@@ -38,9 +41,11 @@ def encode(model: ModelProto, weights: Weights, side_name: str | None = None) ->
         if node.op_type in _STEERED
         for name in node.input[_STEERED[node.op_type]]
     }
-    encoded = _encode(
-        model, weights, side_name, lambda tensor, is_initializer: is_initializer and tensor.name not in steering
-    )
+
+    def goes_aside(tensor: TensorProto, is_initializer: bool) -> bool:
+        return is_initializer and tensor.name not in steering and not varints.is_shorter_packed(weights.span(tensor))
+
+    encoded = _encode(model, weights, side_name, goes_aside)
     if sum(map(len, encoded.model)) <= PROTOBUF_LIMIT:
         return encoded
     return _encode(model, weights, side_name, lambda tensor, is_initializer: True)
@@ -59,11 +64,12 @@ def _encode(
         tensor = TensorProto.FromString(skeleton[start:end])
         if not weights.holds(tensor):
             return [skeleton[start:end]]
-        span = weights.span(tensor)
+        span, is_aside = weights.span(tensor), goes_aside(tensor, is_initializer)
         tensor.ClearField("external_data")
-        if not goes_aside(tensor, is_initializer):
+        if not is_aside:
             tensor.ClearField("data_location")
-            return [tensor.SerializeToString(), wire.header(wire.RAW_DATA, span.size), span]
+            field, data = (span.field, span.packed) if varints.is_shorter_packed(span) else (wire.RAW_DATA, span)
+            return [tensor.SerializeToString(), wire.header(field, data.size), data]
         # Runtimes map large tensors straight from the file, which wants whole pages.
         padding = -side_size % (4096 if span.size >= MIB else 16)
         for key, value in (("location", side_name), ("offset", side_size + padding), ("length", span.size)):

@@ -1,14 +1,15 @@
 """Replacing files so that a kill or a full disk never leaves one half written."""
 
-import glob
 import os
 import re
 import secrets
 import shutil
 import stat
 import zlib
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
+from contextvars import ContextVar
 from pathlib import Path
 from types import TracebackType
 from typing import IO, Self
@@ -17,6 +18,11 @@ from onnxsim_guard.errors import GuardError, explained
 from onnxsim_guard.storage.links import file_to_replace, is_looping, is_stream
 
 _WAY_OUT = "check the folder's free space and permissions"
+_MARK = ".guard-"
+# The staged files in a folder whose names have this prefix.
+Lookup = Callable[[Path, str], list[Path]]
+# A run that writes many models sets this, so that they share one `Leftovers`.
+shared_lookup: ContextVar[Lookup | None] = ContextVar("shared_lookup", default=None)
 
 
 def check_writable(path: Path) -> None:
@@ -53,7 +59,7 @@ class Staging:
     at the end unless they were committed or kept."""
 
     def __init__(self, target: Path) -> None:
-        self._prefix = f".{as_text(target.name)[:48]}.{_digest(target.name)}.guard-"
+        self._prefix = f".{as_text(target.name)[:48]}.{_digest(target.name)}{_MARK}"
         self._pending: set[Path] = set()
         self._staged: list[Path] = []
 
@@ -90,15 +96,31 @@ class Staging:
     def sweep(self) -> None:
         """Remove what killed runs staged for this target. Call it once the target is replaced."""
         folders = {path.parent for path in self._staged}
-        for path in (path for folder in folders for path in folder.glob(f"{glob.escape(self._prefix)}*")):
+        find = shared_lookup.get() or Leftovers().find
+        for path in (path for folder in folders for path in find(folder, self._prefix)):
             owner = path.name.removeprefix(self._prefix).partition("-")[0]
             if owner.isdigit() and not _is_running(int(owner)):
                 with suppress(OSError):
                     path.unlink()
 
 
+class Leftovers:
+    """The staged files in each folder, which is listed once, when it is first asked about."""
+
+    def __init__(self) -> None:
+        self._folders: dict[Path, defaultdict[str, list[Path]]] = {}
+
+    def find(self, folder: Path, prefix: str) -> list[Path]:
+        if folder not in self._folders:
+            by_prefix = self._folders[folder] = defaultdict(list)
+            with suppress(OSError):
+                for path in filter(is_staged, folder.iterdir()):
+                    by_prefix[path.name.rpartition(_MARK)[0] + _MARK].append(path)
+        return self._folders[folder].get(prefix, [])
+
+
 def is_staged(path: Path) -> bool:
-    return path.name.startswith(".") and ".guard-" in path.name
+    return path.name.startswith(".") and _MARK in path.name
 
 
 def as_text(name: str) -> str:

@@ -17,13 +17,14 @@ from onnxsim_guard.ir import scopes
 from onnxsim_guard.ir.arrays import from_array, to_array
 from onnxsim_guard.ir.types import Type, dtype_bits, from_numpy, to_numpy
 from onnxsim_guard.sizes import KIB
-from onnxsim_guard.storage import tuning, wire
+from onnxsim_guard.storage import tuning, varints, wire
 from onnxsim_guard.storage.spans import MemorySpan, ScratchSpan, Span
 
 # The leading "#" tells the ONNX checker that no file is meant. No model can guess the rest.
 PARKED = f"#{secrets.token_hex(6)}:"
 _FLOAT_FIELDS = {4: "float_data", 10: "double_data"}
-_INTEGER_FIELDS = ("int32_data", "int64_data", "uint64_data")
+# After this, a location gives the size of the data as it will be written, if that is not its raw size.
+_PACKED_TO = "="
 
 
 def is_external(tensor: TensorProto) -> bool:
@@ -43,6 +44,8 @@ def is_plain(dtype: int) -> bool:
 
 def stored_bytes(tensor: TensorProto) -> int:
     """What the tensor's data takes in a file."""
+    if is_external(tensor) and (size := _packed_size(tensor)):
+        return size
     if tensor.HasField("raw_data") or is_external(tensor):
         return Type.of_tensor(tensor).nbytes or 0
     return tensor.ByteSize()
@@ -52,6 +55,21 @@ def set_inline(tensor: TensorProto, data: bytes) -> None:
     tensor.ClearField("external_data")
     tensor.ClearField("data_location")
     tensor.raw_data = data
+
+
+def load(tensor: TensorProto, span: Span) -> None:
+    """Put the bytes into the tensor, in the form in which they would be written."""
+    if not varints.is_shorter_packed(span):
+        set_inline(tensor, span.read())
+        return
+    for name in ("external_data", "data_location"):
+        tensor.ClearField(name)
+    tensor.MergeFromString(wire.header(span.field, span.packed.size) + span.packed.read())
+
+
+def _packed_size(tensor: TensorProto) -> int:
+    location = str(tensor.external_data[0].value) if tensor.external_data else ""
+    return int(location.partition(_PACKED_TO)[2] or 0) if location.startswith(PARKED) else 0
 
 
 class Weights:
@@ -68,12 +86,13 @@ class Weights:
     def park(self, tensor: TensorProto, span: Span) -> None:
         """Give the tensor these bytes: by reference, unless they are few."""
         if not worth_parking(tensor, span.size):
-            set_inline(tensor, span.read())
+            load(tensor, span)
             return
         tensor.ClearField("raw_data")
         tensor.ClearField("external_data")
         tensor.data_location = TensorProto.EXTERNAL
-        tensor.external_data.add(key="location", value=f"{PARKED}{len(self._spans)}")
+        suffix = f"{_PACKED_TO}{span.packed.size}" if varints.is_shorter_packed(span) else ""
+        tensor.external_data.add(key="location", value=f"{PARKED}{len(self._spans)}{suffix}")
         self._spans.append(span)
 
     def keep(self, data: bytes | memoryview) -> Span:
@@ -96,7 +115,7 @@ class Weights:
 
     def span(self, tensor: TensorProto) -> Span:
         if is_external(tensor):
-            return self._spans[int(tensor.external_data[0].value.removeprefix(PARKED))]
+            return self._spans[int(tensor.external_data[0].value.removeprefix(PARKED).partition(_PACKED_TO)[0])]
         if tensor.HasField("raw_data"):
             return MemorySpan.of(tensor.raw_data)
         if tensor.data_type == TensorProto.STRING:
@@ -124,7 +143,7 @@ class Weights:
         return tensor
 
     def adopt(self, tensor: TensorProto) -> None:
-        """Bring an inline tensor to raw form, and park it if it is large.
+        """Bring an inline tensor to raw form, unless that is longer, and park it if it is large.
 
         onnxsim compares typed data by value, and so takes -0.0 for 0.0.
         """
@@ -139,10 +158,19 @@ class Weights:
         # Floats are taken from the wire: a trip through Python would change some NaN payloads.
         raw = typed[floats[0].payload : floats[0].end] if floats else self.span(tensor).read()
         if len(raw) > max(len(typed), tuning.PARK_FROM):
-            return  # Small integers are shorter as they are.
-        for name in (*_FLOAT_FIELDS.values(), *_INTEGER_FIELDS):
+            self._adopt_packed(tensor, typed)  # Small integers are shorter as they are.
+            return
+        for name in (*_FLOAT_FIELDS.values(), *varints.FIELDS.values()):
             tensor.ClearField(name)
         self.park(tensor, self.keep(raw))
+
+    def _adopt_packed(self, tensor: TensorProto, typed: bytes) -> None:
+        for number, _, _, payload, end in wire.fields(typed, 0, len(typed)):
+            if number in varints.FIELDS and worth_parking(tensor, Type.of_tensor(tensor).nbytes or 0):
+                span = varints.VarintSpan.of(tensor, number, self.keep(typed[payload:end]))
+                if span is not None:
+                    tensor.ClearField(varints.FIELDS[number])
+                    self.park(tensor, span)
 
     def load_into(self, model: ModelProto) -> None:
         """Put the bytes back into the model's parked tensors."""

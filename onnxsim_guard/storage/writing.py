@@ -2,8 +2,6 @@
 
 import itertools
 import os
-from collections import defaultdict
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
@@ -12,15 +10,12 @@ from onnx import ModelProto
 
 from onnxsim_guard.errors import GuardError, explained
 from onnxsim_guard.sizes import PROTOBUF_LIMIT
-from onnxsim_guard.storage import formats
+from onnxsim_guard.storage import claims, formats
 from onnxsim_guard.storage.encoding import Encoded, Pieces, encode, to_bytes, write_pieces
 from onnxsim_guard.storage.links import entry, file_to_replace, is_stream, real
-from onnxsim_guard.storage.reading import Source, side_files_named_by
-from onnxsim_guard.storage.staging import Staging, as_text, check_writable, is_staged
+from onnxsim_guard.storage.reading import Source
+from onnxsim_guard.storage.staging import Staging, as_text, check_writable
 from onnxsim_guard.storage.weights import Weights
-
-# For each side file in a folder, the models there that use it.
-Claims = Mapping[Path, set[Path]]
 
 
 @dataclass(frozen=True)
@@ -32,7 +27,7 @@ class Destination:
     inline_limit: int
 
     @classmethod
-    def choose(cls, path: Path, source: Source, inline_limit: int, claims: Claims | None = None) -> "Destination":
+    def choose(cls, path: Path, source: Source, inline_limit: int) -> "Destination":
         """onnxsim's name for the side file, unless another model depends on the file of that name."""
         if source.path and real(path) in source.side_files:
             raise GuardError(f"{path} holds the weights of {source.path}; choose another output")
@@ -40,7 +35,8 @@ class Destination:
             return cls.for_stream(path)
         stem = as_text(path.name)
         names = itertools.chain([f"{stem}.data"], (f"{stem}.{n}.data" for n in itertools.count(1)))
-        side_file = next(side for side in map(path.with_name, names) if not _is_taken(side, path, source, claims))
+        users_of = claims.shared_lookup.get() or claims.Claims().users_of
+        side_file = next(side for side in map(path.with_name, names) if not _is_taken(side, path, source, users_of))
         return cls(path, side_file, min(inline_limit, PROTOBUF_LIMIT))
 
     @classmethod
@@ -110,21 +106,12 @@ def save_scratch(model: ModelProto, weights: Weights, path: Path) -> Path:
     return path
 
 
-def claims_in(folder: Path) -> Claims:
-    """A model may have any name, so every file that starts as one does is read."""
-    claims: defaultdict[Path, set[Path]] = defaultdict(set)
-    for path in filter(formats.may_be_model, folder.iterdir()):
-        for side_file in () if is_staged(path) else side_files_named_by(path):
-            claims[entry(side_file)].add(real(path))
-    return dict(claims)
-
-
-def _is_taken(side_file: Path, output: Path, source: Source, claims: Claims | None) -> bool:
+def _is_taken(side_file: Path, output: Path, source: Source, users_of: claims.Lookup) -> bool:
     if not os.path.lexists(side_file):
         return False
     replaced = file_to_replace(output)
     in_place = source.path is not None and replaced in (entry(source.path), real(source.path))
     if source.path and not in_place and real(side_file) in {*source.side_files, real(source.path)}:
         return True
-    claims = claims_in(output.absolute().parent) if claims is None else claims
-    return bool(claims.get(entry(side_file), set()) - {replaced})
+    users = users_of(side_file)
+    return users is None or bool(users - {replaced})

@@ -18,7 +18,7 @@ from onnxsim_guard.passes.save_shapes import save_shapes, speller
 from onnxsim_guard.sizes import MIB, PROTOBUF_LIMIT
 from onnxsim_guard.storage.decoding import decode_copy
 from onnxsim_guard.storage.spans import Span
-from onnxsim_guard.storage.weights import Weights, is_external, set_inline
+from onnxsim_guard.storage.weights import Weights, is_external, load
 from onnxsim_guard.upstream import set_aside, simplifier
 from onnxsim_guard.upstream.marks import Marks
 from onnxsim_guard.upstream.pins import Pins
@@ -112,7 +112,7 @@ def _run_onnxsim(
 ) -> bytes | None:
     for tensor, span in zip(scopes.tensors(view), spans, strict=True):
         if span is not None:
-            set_inline(tensor, span.read())
+            load(tensor, span)
     disguise.put_on(view)
     result = simplifier.simplify(view, options, arguments)
     if not even_if_same and _is_same(view.graph, result.graph):
