@@ -7,8 +7,8 @@ from pathlib import Path
 import onnxsim_guard
 
 PACKAGE = Path(onnxsim_guard.__file__).parent
-LAYERS = """errors requirements logs sizes targets options report workers symbolic ir storage analysis policy passes verify
-    upstream pipeline driver api patching cli __main__""".split()
+LAYERS = """errors requirements logs sizes targets options report workers symbolic ir storage analysis policy
+    passes verify upstream pipeline driver api patching cli __main__""".split()
 
 
 def name_of(path):

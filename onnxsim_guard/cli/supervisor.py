@@ -47,9 +47,8 @@ def _run(argv: list[str], environment: Mapping[str, str]) -> int:
         try:
             requirements.check()
         except GuardError as error:
-            sys.stderr.write(
-                f"{terminal.PROGRAM}: error: {error}\n"
-            )  # Colour needs rich, which may be what is missing.
+            # Not through `terminal`: colour needs rich, which may be what is missing.
+            sys.stderr.write(f"{terminal.PROGRAM}: error: {error}\n")
             return Status.BAD_INPUT
         if other_command is not None:
             return shim.run(argv, other_command, environment)

@@ -68,7 +68,7 @@ class VarintSpan(Span):
         ends = _ends(octets)
         lengths = np.diff(ends, prepend=-1)
         # A number's last byte holds its highest bits. Bits that pass the width fall off, as a cast drops them.
-        numbers = octets[ends].astype(f"<u{self._width}")
+        numbers: np.ndarray = octets[ends].astype(f"<u{self._width}")
         for back in range(1, lengths.max()):
             numbers = np.where(lengths > back, numbers << 7 | octets[ends - back] & 0x7F, numbers)
         return numbers.tobytes()

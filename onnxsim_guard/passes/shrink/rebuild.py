@@ -55,10 +55,11 @@ def shrink(context: Context) -> PassResult:
 def shrinkable_bytes(context: Context) -> int:
     """About what `shrink` would save, from samples alone."""
     analysis, price, total = context.analysis, context.options.fold_limit(1), 0
-    for _, array, candidates in _large_constants(context):
+    for value, array, candidates in _large_constants(context):
+        assert value.tensor is not None
         has_twin = any(any(rearrangements(_array(analysis, other), array)) for other in candidates)
         with np.errstate(all="ignore"):
-            saved = array.nbytes - (0 if has_twin else least_remaining(array))
+            saved = stored_bytes(value.tensor) - (0 if has_twin else least_remaining(array))
         total += saved if saved > price else 0
     return total
 
