@@ -1,16 +1,16 @@
 """Small models that a plain constant folder blows up, one for each cause, in ONNX's text syntax."""
 
 import numpy as np
-from onnx import numpy_helper
 
 from models.text import parse_model
+from onnxsim_guard.ir.arrays import from_array
 
 
 def parse(graph, opset=17, ir=8, domains=(), **weights):
     """A model from the text of its graph (and functions), with the keywords as initializers."""
     imports = ", ".join([f'"": {opset}', *(f'"{domain}": 1' for domain in domains)])
     model = parse_model(f"<ir_version: {ir}, opset_import: [{imports}]>\n{graph}")
-    model.graph.initializer.extend(numpy_helper.from_array(np.asarray(array), name) for name, array in weights.items())
+    model.graph.initializer.extend(from_array(np.asarray(array), name) for name, array in weights.items())
     return model
 
 

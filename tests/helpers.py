@@ -9,10 +9,11 @@ from contextlib import suppress
 import numpy as np
 import onnx
 import onnxruntime as ort
-from onnx import helper, numpy_helper
+from onnx import helper
 
 from models.cases import broadcast
 from onnxsim_guard import simplify_safe
+from onnxsim_guard.ir.arrays import to_array
 from onnxsim_guard.options.keywords import make_options
 from onnxsim_guard.passes import manager
 from onnxsim_guard.passes.dead_code import remove_dead_code
@@ -44,7 +45,7 @@ def all_ops(model):
 
 def stored(model):
     """Every initializer, in any scope, by name."""
-    return {t.name: numpy_helper.to_array(t) for graph in graphs(model.graph) for t in graph.initializer}
+    return {t.name: to_array(t) for graph in graphs(model.graph) for t in graph.initializer}
 
 
 def largest(model):

@@ -9,6 +9,9 @@ from onnx import TensorProto, helper, numpy_helper
 from models.cases import broadcast, parse, random
 from onnxsim_guard import simplify_safe
 from tests.helpers import KIB, all_ops, assert_same_outputs, dims, feeds_for, guard, ops, run, stored
+from tests.versions import needs
+
+NEW_OPSET = needs(onnx="1.19", onnxruntime="1.24", to="load this opset")
 
 
 def test_static_input_keeps_its_shape_through_a_reshape_that_changes_nothing():
@@ -206,7 +209,7 @@ def test_nodes_unnamed_or_equally_named_and_out_of_order(name):
     assert np.array_equal(run(result, feeds_for(model)), expected)
 
 
-@pytest.mark.parametrize("opset", range(7, 25))
+@pytest.mark.parametrize("opset", [*range(7, 22), *(pytest.param(n, marks=NEW_OPSET) for n in range(22, 25))])
 def test_every_opset_is_kept(opset):
     model = parse(
         """g (float[512, 512] x) => (float[512, 512] y) {

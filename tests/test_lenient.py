@@ -8,6 +8,7 @@ from onnx import helper
 from models.cases import parse, random
 from onnxsim_guard import GuardError, simplify_safe
 from tests.helpers import assert_same_outputs, guard, ops
+from tests.versions import needs
 
 
 def relu():
@@ -63,6 +64,7 @@ def test_op_outside_its_opsets_in_a_function():
     assert simplified(model).model.functions == model.functions
 
 
+@needs(onnx="1.24", to="check a model that spells the domain out")
 @pytest.mark.parametrize("in_nodes", [False, True])
 def test_default_domain_spelt_out(in_nodes):
     model = relu()

@@ -1,6 +1,7 @@
 """A sample of ONNX's own node tests. `python -m scripts.node_tests` runs them all."""
 
 from scripts.node_tests import cases, failures
+from tests.versions import lacking
 
 ONCE_BROKEN = (
     "test_affine_grid_3d_align_corners_expanded",
@@ -9,7 +10,8 @@ ONCE_BROKEN = (
 
 
 def test_sample_gives_its_expected_outputs():
-    names = [*ONCE_BROKEN, *sorted(cases())[::12]]
+    known = [name for name in ONCE_BROKEN if name in cases() or not lacking(onnx="1.24")]
+    names = [*known, *sorted(cases())[::12]]
 
     outcomes = {name: failures(cases()[name]) for name in names}
 

@@ -10,6 +10,7 @@ from onnxsim_guard import GuardError, simplify_safe
 from onnxsim_guard.storage import tuning
 from onnxsim_guard.upstream import simplifier
 from tests.helpers import assert_same_outputs, guard, ops, run, saved, stored
+from tests.versions import needs
 
 
 def test_folded_weights_that_onnxsim_and_we_both_read_from_the_scratch_file():
@@ -62,6 +63,7 @@ def test_fold_that_crashes_onnxruntime_is_left(divide):
     assert ops(simplify_safe(model).model) == [divide.rpartition(".")[2], "Expand", "GatherElements"]
 
 
+@needs(onnxruntime="1.32", to="load a search whose body reads an outer weight")
 def test_body_of_a_search_keeps_its_names():
     model = parse(
         """g (int32[B, S] input_ids) => (int32[B, L] sequences, int32[B, S] logits) {
@@ -204,6 +206,7 @@ def test_tensor_in_a_side_file_is_carried_over_from_any_place(tmp_path, place):
     assert random(1000).tobytes() in (tmp_path / "out.onnx").read_bytes()
 
 
+@needs(onnx="1.18", to="describe sharding")
 def test_sharding_spec_follows_a_merged_weight():
     text = "g (float[4, 4] x) => (float[4, 4] y) { a = MatMul(x, w1)  b = Relu(a)  y = MatMul(b, w2) }"
     model = parse(text, 21, 11, w1=random(4, 4), w2=random(4, 4))

@@ -8,8 +8,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from onnx import TensorProto, defs, numpy_helper
+from onnx import IR_VERSION, TensorProto, defs, numpy_helper
 
+from models.cases import parse
+from onnxsim_guard import GuardError, simplify_safe
 from onnxsim_guard.analysis.inference import is_deterministic
 from onnxsim_guard.ir.arrays import from_array, to_array
 from onnxsim_guard.ir.types import ML_DTYPES, Type, dtype_bits
@@ -102,6 +104,11 @@ def test_check_imports_no_package():
 
     assert "onnxsim_guard.requirements" in loaded
     assert not {"importlib.metadata", *(each.module for each in REQUIREMENTS)} & set(loaded)
+
+
+def test_model_that_is_newer_than_onnx_asks_for_an_upgrade():
+    with pytest.raises(GuardError, match="upgrade onnx"):
+        simplify_safe(parse("g (float[4] x) => (float[4] y) { a = Identity(x)  y = Neg(a) }", ir=IR_VERSION + 1))
 
 
 @needs(onnx="1.24", to="say which ops are deterministic")

@@ -17,3 +17,10 @@ def needs(*, to, **floors):
     """A mark, as in `needs(onnx="1.18", to="name a node's devices")`."""
     missing = lacking(**floors)
     return pytest.mark.skipif(bool(missing), reason=f"needs {' and '.join(missing)} to {to}")
+
+
+def skip_without(*, to, **floors):
+    """As `needs`, from within a test."""
+    mark = needs(to=to, **floors)
+    if mark.args[0]:
+        pytest.skip(mark.kwargs["reason"])

@@ -5,6 +5,7 @@ from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
+import onnx
 from onnx import ModelProto
 
 from onnxsim_guard import logs
@@ -80,6 +81,8 @@ class Recovery:
         error = contract.checker_error(self.original, full=False)
         is_small = self.start.budget.input_size <= _LARGEST_TRIED
         if error and is_small and not can_load(self.original, self.start.weights):
+            if self.original.ir_version > onnx.IR_VERSION:
+                raise GuardError(f"the model is newer than onnx {onnx.__version__} ({error}); upgrade onnx")
             raise GuardError(f"the model is not valid ONNX ({error}); correct it, or export it again")
 
     def _attempt(self, switches: Switches) -> Attempt:

@@ -6,7 +6,9 @@ import warnings
 from contextlib import suppress
 from pathlib import Path
 
-from onnx import ModelProto, serialization
+from onnx import ModelProto, parser, printer, serialization
+
+from onnxsim_guard.errors import GuardError
 
 # Other tools use these extensions too, so in a folder they do not mark a model.
 _AMBIGUOUS = (".json", ".pb")
@@ -43,4 +45,10 @@ def parse_text(data: bytes, name: str) -> ModelProto:
 
 
 def print_text(model: ModelProto, name: str) -> bytes:
+    if name == "onnxtxt" and not _prints_every_digit():
+        raise GuardError("this version of onnx rounds the weights that it writes as text; upgrade it, or write .onnx")
     return bytes(serialization.registry.get(name).serialize_proto(model))
+
+
+def _prints_every_digit() -> bool:
+    return "1.234567" in printer.to_text(parser.parse_graph("g () => () <float[1] w = {1.2345678}> {}"))

@@ -14,6 +14,7 @@ _LOST_ATTRIBUTES = (
     AttributeProto.TYPE_PROTO,
     AttributeProto.TYPE_PROTOS,
 )
+_POOLS = ("AveragePool", "MaxPool")
 _LONG_VECTOR = 1 << 16
 # Up to this length, onnxsim gets a stored vector's values, and so makes up no symbols for it.
 LONGEST_STORED_VECTOR = 1 << 18
@@ -26,6 +27,7 @@ def misleads_onnxsim(analysis: Analysis, node: Node) -> bool:
         or _is_deprecated(analysis, node)
         or (node.op == "Loop" and _may_break_on_data(analysis, node))
         or (node.op == "Mul" and _scales_overflow(analysis, node))
+        or (node.op in _POOLS and _rounds_up_after_a_pad(node))
         or (any(map(_is_long_vector, node.reads)) and _propagates_data(analysis, node))
     )
 
@@ -74,6 +76,12 @@ def _scales_overflow(analysis: Analysis, node: Node) -> bool:
     limits = np.finfo(first.dtype)
     with np.errstate(all="ignore"):
         return bool(first.max() * second.max() > limits.max or first.min() * second.min() < limits.tiny)
+
+
+def _rounds_up_after_a_pad(pool: Node) -> bool:
+    """With the Pad fused, runtimes drop a window that starts in the padding. An old onnxruntime does not show that."""
+    producer, ceil_mode = pool.input(0).producer, scopes.attribute(pool.proto, "ceil_mode")
+    return bool(producer and producer.op == "Pad" and ceil_mode and ceil_mode.i)
 
 
 def _is_long_vector(value: Value) -> bool:

@@ -65,7 +65,7 @@ def test_command_gets_its_own_arguments_input_and_environment(scratch):
     [
         ("--max-size lots", "--max-size"),
         ("--always-fodl Tile", "--always-fold"),
-        ("--skip-optimization no_such_pass", "no_such_pass"),
+        ("--enable-optimization no_such_pass", "no_such_pass"),
         ("in.onnx out.onnx", "only options go before --exec"),
         ("--shrink 3", "unrecognized argument '3'"),
     ],

@@ -28,7 +28,7 @@ def folders(root, names):
         saved_with_side_file(layer(99), root / "out" / name)
 
 
-def test_rerun_reads_each_result_twice_and_lists_the_folder_twice(cli, tmp_path, monkeypatch):
+def test_rerun_reads_and_lists_the_output_folder_once_for_all_models(cli, tmp_path, monkeypatch):
     def counted(kind, function, is_counted=lambda path: True):
         def wrapper(path=".", *rest):
             if is_counted(path):
@@ -41,7 +41,9 @@ def test_rerun_reads_each_result_twice_and_lists_the_folder_twice(cli, tmp_path,
     folders(tmp_path, [f"{n}.onnx" for n in range(6)])
     monkeypatch.setattr(claims, "side_files_named_by", counted("read", claims.side_files_named_by))
     for name in ("listdir", "scandir"):
-        monkeypatch.setattr(os, name, counted("list", getattr(os, name), lambda path: str(path).endswith("out")))
+        monkeypatch.setattr(
+            os, name, counted("list", getattr(os, name), lambda path: str(path) == str(tmp_path / "out"))
+        )
 
     assert cli(*RERUN).status == 0
 

@@ -226,9 +226,9 @@ def shape_arithmetic(draw):
 
 
 def test_shape_arithmetic_is_right_at_every_size():
-    runs = []
+    runs, examples = [], int(os.environ.get("EXAMPLES", "60"))
 
-    @settings(max_examples=int(os.environ.get("EXAMPLES", "60")))
+    @settings(max_examples=examples)
     @given(shape_arithmetic())
     def check(model):
         if assert_right_at_every_size(model, model, choices=(0, 1, 3)):
@@ -239,4 +239,4 @@ def test_shape_arithmetic_is_right_at_every_size():
 
     check()
 
-    assert len(runs) > 20
+    assert len(runs) > examples // 3

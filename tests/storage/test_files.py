@@ -15,6 +15,7 @@ import pytest
 from models.cases import broadcast, parse, random
 from onnxsim_guard import simplify_safe
 from tests.helpers import COMMAND, KIB, MIB, feeds_for, ops, run, saved, saved_with_side_file, spawn
+from tests.versions import lacking, needs
 
 EXTERNAL = "--save-as-external-data"
 
@@ -94,8 +95,20 @@ def test_python_call_streams_from_path_to_path(tmp_path):
     assert computes(output, linear())
 
 
+PRINTS_WHOLE = needs(onnx="1.24", to="print names and every digit")
+
+
+def test_weights_are_never_rounded_on_the_way_to_text(cli, bloating):
+    ran = cli(bloating, "out.onnxtxt")
+
+    if ran.status:
+        assert lacking(onnx="1.24") and "rounds the weights" in ran.err
+    else:
+        assert_same_outputs(onnx.load(bloating), onnx.parser.parse_model(Path("out.onnxtxt").read_text()), exact=True)
+
+
 @pytest.mark.filterwarnings("ignore:The onnxtxt format is experimental")
-@pytest.mark.parametrize("suffix", [".textproto", ".pbtxt", ".json", ".onnxtxt"])
+@pytest.mark.parametrize("suffix", [".textproto", ".pbtxt", ".json", pytest.param(".onnxtxt", marks=PRINTS_WHOLE)])
 def test_text_formats_by_extension(cli, tmp_path, suffix):
     path = saved(broadcast(512), tmp_path / f"in{suffix}")
 

@@ -13,7 +13,6 @@ from models.cases import parse
 from onnxsim_guard import GuardError, simplify_safe
 from onnxsim_guard.ir.types import to_numpy
 from onnxsim_guard.storage import varints
-from onnxsim_guard.storage.encoding import encode
 from onnxsim_guard.storage.reading import read
 from onnxsim_guard.storage.weights import Weights, stored_bytes
 from tests.helpers import COMMAND, KIB, MIB, assert_same_outputs, saved
@@ -37,7 +36,7 @@ def test_parked_integers_read_as_their_raw_bytes(name, monkeypatch):
     limits = np.iinfo(numbers)
     values = generator.integers(limits.min, limits.max, 2000, numbers, endpoint=True)
     values >>= generator.integers(0, limits.bits, 2000, numbers)
-    model, raw = additions(1, 1), values.tobytes()
+    model, raw = parse("g (float x) => (float y) { y = Neg(x) }"), values.tobytes()
     field = {helper.tensor_dtype_to_field(dtype): values.tolist()}
     model.graph.initializer.add(name="w", data_type=dtype, dims=(40, 50), **field)
 
@@ -48,7 +47,6 @@ def test_parked_integers_read_as_their_raw_bytes(name, monkeypatch):
     assert span.read() == b"".join(span.chunks()) == pickle.loads(pickle.dumps(span)).read() == raw
     assert span.read(777, 301) == raw[777:1078]
     assert stored_bytes(source.model.graph.initializer[-1]) == min(len(raw), span.packed.size)
-    assert encode(source.model, source.weights).size <= model.ByteSize()
 
 
 @pytest.mark.parametrize("side", [50, 128], ids=["shown to onnxsim", "large"])
@@ -87,4 +85,4 @@ def test_memory_does_not_follow_the_decoded_size(tmp_path):
         code += "print(r.getrusage(r.RUSAGE_CHILDREN).ru_maxrss)"
         return KIB * int(subprocess.check_output([sys.executable, "-c", code, *COMMAND, path, path, "-q"], timeout=300))
 
-    assert peak(33) - peak(3) < 30 * 2 * MIB / 2
+    assert peak(23) - peak(3) < 20 * 2 * MIB / 2

@@ -12,8 +12,11 @@ from onnxsim_guard.symbolic.rules import DISPUTABLE_OPS, OPS, infer
 from onnxsim_guard.symbolic.tensors import Ratio, Tensor
 from tests.symbolic.cases import GENERATORS, NEWEST_OPSET, Data, Draw, Sizes, unary
 from tests.symbolic.helpers import EFFORT, false_facts, falsehoods
+from tests.versions import lacking, skip_without
 
 INTRICATE = {*DISPUTABLE_OPS, "Reshape", "Concat", "Conv", "Split", "Expand", "MatMul"}
+# Older kernels give wrong shapes for empty tensors, and let through inputs that do not fit.
+IS_LAX = bool(lacking(onnxruntime="1.32"))
 WITHOUT_RULE = {
     "If Loop Scan SequenceMap": "the sweep enters their bodies",
     "Optional OptionalGetElement OptionalHasElement": "optional values are not carried",
@@ -123,6 +126,8 @@ def faults_of(runtime, op, opset, seed):
     (outputs,) = runtime.run(model_of(node, opset, declared), [arrays])
     if outputs is None or any(array is None for array in outputs):
         return None
+    if IS_LAX and (is_misfit or not all(array.size for array in (*arrays.values(), *outputs))):
+        return None
     faults = []
     for share in (0, 0.5, 1):
         facts, sizes = Facts(), {}
@@ -154,6 +159,8 @@ def test_rule_agrees_with_onnxruntime(runtime, op):
     outcomes = [faults_of(runtime, op, opsets[-1 - seed % len(opsets)], seed) for seed in range(count)]
 
     ran = [faults for faults in outcomes if faults is not None]
+    if not ran:
+        skip_without(onnxruntime="1.32", to=f"run {op}")
     assert ran, "onnxruntime ran no case"
     faults = sorted((fault for faults in ran for fault in faults), key=len)
     assert not faults, "\n".join([f"{len(faults)} faults in {len(ran)} cases", *faults[:5]])

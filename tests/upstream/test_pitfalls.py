@@ -8,6 +8,7 @@ import pytest
 
 from models.cases import parse, random
 from tests.helpers import MIB, assert_same_outputs, blank_shapes, feeds_for, guard, ops, saved, spawn
+from tests.versions import needs
 
 LOCAL = '<domain: "local", opset_import: ["": 17, "com.microsoft": 1]>'
 
@@ -20,9 +21,15 @@ def measuring(node, opset=17, **constants):
     "model",
     [
         measuring("Resize(x, , scales)", scales=np.float32([1, 1, 0.7])),
-        measuring("Resize <axes = [-1]> (x, , scales)", 18, scales=np.float32([0.7])),
+        pytest.param(
+            measuring("Resize <axes = [-1]> (x, , scales)", 18, scales=np.float32([0.7])),
+            marks=needs(onnxruntime="1.32", to="resize a negative axis"),
+        ),
         measuring("Upsample(x, scales)", 9, scales=np.float32([1, 1, 1.3])),
-        measuring("MaxPool <kernel_shape = [1], strides = [2], ceil_mode = 1> (x)"),
+        pytest.param(
+            measuring("MaxPool <kernel_shape = [1], strides = [2], ceil_mode = 1> (x)"),
+            marks=needs(onnxruntime="1.32", to="give this pool one size with its optimizer on and off"),
+        ),
         measuring('MaxPool <kernel_shape = [2], dilations = [2], auto_pad = "SAME_UPPER"> (x)'),
     ],
 )
@@ -55,6 +62,12 @@ def test_stale_saved_shape_is_not_believed(inputs, stale, node):
     model = parse(f"g ({inputs}) => (int64[2] y) <{stale} r> {{ r = {node}  y = Shape(r) }}", rows=[-1, 4])
 
     assert_same_outputs(model, guard(model).model, **feeds_for(model, 5))
+
+
+def test_squeeze_of_free_sizes_is_not_taken_for_a_scalar():
+    model = parse("g (float[n, 1, 4] x) => (int64[?] y) { r = Squeeze(x)  y = Shape(r) }", opset=11)
+
+    assert "Shape" in ops(guard(model).model)
 
 
 def test_shape_saved_for_a_default_does_not_outlive_an_override():

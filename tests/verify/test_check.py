@@ -168,7 +168,7 @@ def test_flaw_of_the_input_that_known_shapes_reveal_is_named():
         w=random(4, 2),
     )
 
-    with pytest.raises(GuardError, match="expected to have rank 2"):
+    with pytest.raises(GuardError, match="have rank 2"):
         simplify_safe(model)
 
 

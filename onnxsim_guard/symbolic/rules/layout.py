@@ -34,6 +34,8 @@ def _squeeze(call: Call) -> Tensor:
             call.dispute()
             return Tensor()
         if any(shape[axis] != 1 for axis in axes):
+            if call.opset < 13:
+                call.dispute()  # For these opsets, the inference of onnx 1.17 says that the result is a scalar.
             return Tensor()
     if call.opset < 11 and call.numbers(1, "axes") not in ([], sorted(axes)):
         call.dispute()  # ONNX's inference for these opsets passes over an axis that is out of order.
