@@ -10,7 +10,7 @@ from models.cases import parse, random
 from onnxsim_guard.storage import claims
 from onnxsim_guard.storage.staging import Staging
 from onnxsim_guard.workers import calls
-from tests.helpers import assert_same_outputs, saved, saved_with_side_file
+from tests.helpers import assert_same_outputs, saved, saved_with_side_file, spawn
 
 RERUN = ("in", "out", "--save-as-external-data", "--no-check-rewrites")
 
@@ -63,7 +63,7 @@ def test_rerun_spares_other_models_and_sweeps_leftovers(cli, tmp_path, monkeypat
     assert_same_outputs(layer(99), Path("out/kept"))
 
 
-def test_claims_follow_the_results_of_the_same_run(cli, tmp_path):
+def test_claims_follow_the_results_of_the_same_run(tmp_path):
     """The first result lets go of b's side file. The last two have one name for theirs."""
     odd = [os.fsdecode(name) for name in (b"c\xfe.onnx", b"c\xff.onnx")]
     folders(tmp_path, ["a.onnx"])
@@ -71,7 +71,7 @@ def test_claims_follow_the_results_of_the_same_run(cli, tmp_path):
     for seed, name in enumerate(["b.onnx", *odd], 1):
         saved(layer(seed), tmp_path / "in" / name)
 
-    assert cli(*RERUN, "-q").status == 0
+    assert spawn(*RERUN, "-q", cwd=tmp_path).returncode == 0
 
-    side_files = sorted(path.name for path in Path("out").glob("*.data"))
+    side_files = sorted(path.name for path in (tmp_path / "out").glob("*.data"))
     assert side_files == ["a.onnx.data", "b.onnx.data", "c_.onnx.1.data", "c_.onnx.data"]
