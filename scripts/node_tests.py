@@ -9,16 +9,18 @@ with no step left out on the way.
 import sys
 import warnings
 from collections import Counter
+from dataclasses import replace
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 import onnx
-from onnx import numpy_helper
-from onnx.backend.test.case.node import collect_testcases
+from onnx.backend.test.loader import load_model_tests
 
 from onnxsim_guard import simplify_safe
 from onnxsim_guard.analysis.runtime import Session, session_options
 from onnxsim_guard.errors import WorkError
+from onnxsim_guard.ir.arrays import from_array, to_array
 from onnxsim_guard.workers.calls import run_native
 
 SETTINGS = {"default": {}, "tight": {"tensor_size_threshold": "1B", "max_growth": 0}}
@@ -28,12 +30,25 @@ SETTINGS = {"default": {}, "tight": {"tensor_size_threshold": "1B", "max_growth"
 def cases():
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        return {case.name: case for case in collect_testcases(None)}
+        found = (case if case.model else from_files(case) for case in load_model_tests(kind="node"))
+        return {case.name: case for case in found if case}
+
+
+def from_files(case):
+    """Older versions of onnx ship the cases as files. None if one holds anything but a tensor."""
+    model, folder = onnx.load(Path(case.model_dir, "model.onnx")), Path(case.model_dir, "test_data_set_0")
+    if not all(value.type.HasField("tensor_type") for value in (*model.graph.input, *model.graph.output)):
+        return None
+    data = [
+        [onnx.load_tensor(folder / f"{kind}_{position}.pb") for position in range(len(values))]
+        for kind, values in (("input", model.graph.input), ("output", model.graph.output))
+    ]
+    return replace(case, model=model, data_sets=[data])
 
 
 def as_value(data):
     if isinstance(data, onnx.TensorProto):
-        return numpy_helper.to_array(data)
+        return to_array(data)
     return np.asarray(data) if isinstance(data, np.generic) else data
 
 
@@ -44,7 +59,7 @@ def frozen(case):
     del model.graph.input[:]
     for declared, data in zip(case.model.graph.input, map(as_value, case.data_sets[0][0]), strict=False):
         if isinstance(data, np.ndarray) and declared.type.HasField("tensor_type"):
-            model.graph.initializer.append(numpy_helper.from_array(data, declared.name))
+            model.graph.initializer.append(from_array(data, declared.name))
         else:
             model.graph.input.append(declared)
             feeds[declared.name] = data

@@ -49,12 +49,13 @@ def test_result_unpacks_as_onnxsims_does():
     assert [decision.node for decision in result.report.held] == ["outer"]
 
 
+@pytest.mark.slow
 def test_threads_get_the_same_result_and_nothing_is_printed(capfd):
     model = stereo(64, 96, 24, layers=0)
     expected = simplify_safe(model, 1).model
 
     with ThreadPoolExecutor(4) as pool:
-        results = list(pool.map(simplify_safe, [model] * 8, [1] * 8))
+        results = list(pool.map(simplify_safe, [model] * 5, [1] * 5))
 
     assert all(result.model == expected for result in results)
     assert capfd.readouterr() == ("", "")

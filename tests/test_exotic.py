@@ -11,7 +11,8 @@ from onnxsim_guard import simplify_safe
 from tests.helpers import KIB, all_ops, assert_same_outputs, dims, feeds_for, guard, ops, run, stored
 from tests.versions import needs
 
-NEW_OPSET = needs(onnx="1.19", onnxruntime="1.24", to="load this opset")
+NEW_OPSET = needs(onnx="1.19", onnxruntime="1.32", to="load this opset")
+CASTS_INT4 = needs(onnxruntime="1.32", to="cast int4")
 
 
 def test_static_input_keeps_its_shape_through_a_reshape_that_changes_nothing():
@@ -170,7 +171,9 @@ def test_strings_fold_and_long_ones_keep_the_limit():
     assert [held.bytes for held in spread("x" * 10_000, 1000).report.held] == [pytest.approx(1e7, rel=0.01)]
 
 
-@pytest.mark.parametrize("dtype", [ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn, ml_dtypes.int4, np.float16])
+@pytest.mark.parametrize(
+    "dtype", [ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn, pytest.param(ml_dtypes.int4, marks=CASTS_INT4), np.float16]
+)
 @pytest.mark.parametrize("side", [3, 1024])
 def test_narrow_element_types(dtype, side):
     model = parse(

@@ -1,5 +1,7 @@
 """--shrink rebuilds stored constants, bit for bit."""
 
+import os
+
 import numpy as np
 import onnxsim
 import pytest
@@ -172,7 +174,7 @@ def patterned(draw, rule):
 def test_every_rule_is_bit_exact(rule):
     shrank = []
 
-    @settings(max_examples=25)
+    @settings(max_examples=int(os.environ.get("EXAMPLES", "25")))
     @given(patterned(rule))
     def check(arrays):
         shrank.extend(rebuilt_by(*arrays))

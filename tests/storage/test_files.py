@@ -14,7 +14,18 @@ import pytest
 
 from models.cases import broadcast, parse, random
 from onnxsim_guard import simplify_safe
-from tests.helpers import assert_same_outputs, COMMAND, KIB, MIB, feeds_for, ops, run, saved, saved_with_side_file, spawn
+from tests.helpers import (
+    COMMAND,
+    KIB,
+    MIB,
+    assert_same_outputs,
+    feeds_for,
+    ops,
+    run,
+    saved,
+    saved_with_side_file,
+    spawn,
+)
 from tests.versions import lacking, needs
 
 EXTERNAL = "--save-as-external-data"

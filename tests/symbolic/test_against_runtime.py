@@ -153,6 +153,8 @@ def faults_of(runtime, op, opset, seed):
 
 @pytest.mark.parametrize("op", GENERATORS)
 def test_rule_agrees_with_onnxruntime(runtime, op):
+    if op == "com.microsoft.FusedMatMul":
+        skip_without(onnxruntime="1.32", to="refuse vectors of different lengths")
     opsets = opsets_of(op)
     count = EFFORT * (100 if op in INTRICATE else 4 if GENERATORS[op] is unary else 20)
 

@@ -61,6 +61,7 @@ def test_crash_of_native_work_is_a_work_error_and_of_a_job_a_crash_error(host):
         run_job(crash)
 
 
+@pytest.mark.slow
 def test_script_needs_no_main_guard_where_nothing_can_fork(tmp_path, bloating):
     (tmp_path / "sitecustomize.py").write_text("import onnxsim_guard.workers.process as p\np.can_fork = lambda: False")
     (tmp_path / "script.py").write_text(
