@@ -1,8 +1,11 @@
 """A sample of ONNX's own node tests. `python -m scripts.node_tests` runs them all."""
 
+import os
+
 from scripts.node_tests import cases, failures
 from tests.versions import lacking
 
+STEP = int(os.environ.get("NODE_CASE_STEP", "12"))
 ONCE_BROKEN = (
     "test_affine_grid_3d_align_corners_expanded",
     "test_attention_4d_causal_fp16_expanded",
@@ -11,7 +14,7 @@ ONCE_BROKEN = (
 
 def test_sample_gives_its_expected_outputs():
     known = [name for name in ONCE_BROKEN if name in cases() or not lacking(onnx="1.24")]
-    names = [*known, *sorted(cases())[::12]]
+    names = [*known, *sorted(cases())[::STEP]]
 
     outcomes = {name: failures(cases()[name]) for name in names}
 
