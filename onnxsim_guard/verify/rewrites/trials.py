@@ -8,11 +8,12 @@ from enum import Enum, auto
 from typing import Any
 
 import numpy as np
-from onnx import numpy_helper, shape_inference
+from onnx import shape_inference
 
 from onnxsim_guard.analysis.dataflow import Value
 from onnxsim_guard.analysis.runtime import Kernels, RunError, Runnable
 from onnxsim_guard.ir import ops, scopes
+from onnxsim_guard.ir.arrays import from_array
 from onnxsim_guard.ir.types import Type, dtype_bits, from_numpy
 from onnxsim_guard.sizes import KIB, MIB
 from onnxsim_guard.storage.weights import Weights, stored_bytes
@@ -177,7 +178,7 @@ class _Trial:
         for place, value in enumerate(self.leaves):
             if _is_setting(value):
                 content = stand_ins.leaf(value, sizes, Shortening(), 0, is_positive=True)
-                model.graph.initializer.append(numpy_helper.from_array(content, f"#leaf{place}"))
+                model.graph.initializer.append(from_array(content, f"#leaf{place}"))
         try:
             return Type.from_proto(shape_inference.infer_shapes(model).graph.output[0].type)
         except (shape_inference.InferenceError, RuntimeError, ValueError):
