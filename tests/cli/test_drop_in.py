@@ -15,6 +15,7 @@ from models.cases import parse, random
 from onnxsim_guard.cli import onnxsim_flags
 from onnxsim_guard.upstream import internals
 from tests.helpers import KIB, all_ops, dims, ops, saved, spawn
+from tests.versions import needs
 
 # What the flags that we hand on have in their names. A new flag of any other kind needs a decision.
 FOLLOW_UP_WORDS = ("quantize", "calibration", "fp8", "mlir", "coreml", "tflite")
@@ -144,6 +145,7 @@ def test_emitter_that_is_not_installed_fails_as_in_onnxsim_and_the_model_is_kept
     assert ops(onnx.load("out.onnx")) == ["Sub", "Add"]
 
 
+@needs(onnxruntime="1.32", to="let plain onnxsim fold at the latest opset")
 def test_latest_opset_is_the_one_that_a_fresh_onnxsim_picks(tmp_path):
     path = saved(lean(), tmp_path / "in.onnx")
     flags = ["--inline-functions", "--target-opset", "latest"]
