@@ -47,6 +47,13 @@ GOT_WRONG_BY_ONNXSIM = {
             }> (trips, "", x)
         }"""
     ),
+    "two_wrong_outputs_of_one_node": parse(
+        """g (float[N] x) => (float[N] y, float[N] z) <int64 trips = {4}, bool stop = {0}> {
+            y, z = Loop <body = step (int64 i, bool on, float[N] a, float[N] b) => (bool again, float[N] c, float[N] d) {
+                again = Identity(stop)  c = Add(a, x)  d = Sub(b, a)
+            }> (trips, "", x, x)
+        }"""
+    ),
     "scan_body_returns_its_input": parse(
         """g (float[2] s, float[3, 2] xs) => (float[2] f, float[3, 2] ys) {
             f, ys = Scan(s, xs) <num_scan_inputs = 1, body = b (float[2] a, float[2] e) => (float[2] n, float[2] o)

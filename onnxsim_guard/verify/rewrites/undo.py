@@ -13,8 +13,9 @@ def undo(match: Match, wrongs: list[Judged]) -> None:
     main = match.after.model.graph
     names = scopes.Names.of(main)
     outputs: list[tuple[GraphProto, int, str]] = []
+    brought_back: dict[str, str] = {}
     for wrong in wrongs:
-        restored = _restore(match, wrong, names)
+        restored = _restore(match, wrong, names, brought_back)
         for user, position in wrong.claim.uses:
             if isinstance(user, NodeProto):
                 user.input[position] = restored
@@ -26,8 +27,8 @@ def undo(match: Match, wrongs: list[Judged]) -> None:
         scopes.sort_nodes(graph)
 
 
-def _restore(match: Match, wrong: Judged, names: scopes.Names) -> str:
-    """Returns the name of the restored value."""
+def _restore(match: Match, wrong: Judged, names: scopes.Names, brought_back: dict[str, str]) -> str:
+    """Returns the name of the restored value. `brought_back` has the new names so far, so no node returns twice."""
     cone = wrong.region.before
     renames = {earlier: name for name, earlier in wrong.region.after.leaves.items()}
     needed = [name for name in cone.leaves if name not in renames and name not in match.shared]
@@ -40,6 +41,8 @@ def _restore(match: Match, wrong: Judged, names: scopes.Names) -> str:
         elif (site := match.before.producers[name]) not in sites:
             sites.append(site)
             needed += [read for read in scopes.reads(site.node) if read not in match.shared and read not in needed]
+    renames |= brought_back
+    sites = [site for site in sites if brought_back.keys().isdisjoint(site.node.output)]
     for name in dict.fromkeys(constants):
         tensor, graph = match.before.stored[name]
         home = match.graphs[id(graph)]
@@ -50,6 +53,7 @@ def _restore(match: Match, wrong: Judged, names: scopes.Names) -> str:
             name for body in scopes.bodies(site.node) for g in scopes.graphs(body) for name in scopes.defined_names(g)
         ]
         renames |= {name: names.fresh(name) for name in (*inner, *filter(None, site.node.output))}
+        brought_back |= {name: renames[name] for name in site.node.output if name}
     for site in sites:
         copy, home = GraphProto(node=[site.node]), match.graphs[id(site.graph)]
         scopes.rename_values(copy, renames)
