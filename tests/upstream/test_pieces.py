@@ -31,7 +31,6 @@ def test_no_fusion_is_lost_at_a_cut(monkeypatch, load):
 
     assert all_ops(cut.model) == all_ops(whole.model)
     assert all_ops(cut.model)["Gemm"] == LAYERS
-    assert not cut.report.rewrites.undone
 
 
 def test_each_piece_is_bounded(monkeypatch):

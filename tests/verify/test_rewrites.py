@@ -49,8 +49,8 @@ GOT_WRONG_BY_ONNXSIM = {
     ),
     "two_wrong_outputs_of_one_node": parse(
         """g (float[N] x) => (float[N] y, float[N] z) <int64 trips = {4}, bool stop = {0}> {
-            y, z = Loop <body = step (int64 i, bool on, float[N] a, float[N] b) => (bool again, float[N] c, float[N] d) {
-                again = Identity(stop)  c = Add(a, x)  d = Sub(b, a)
+            y, z = Loop <body = step (int64 i, bool on, float[N] a, float[N] b) => (bool go, float[N] c, float[N] d) {
+                go = Identity(stop)  c = Add(a, x)  d = Sub(b, a)
             }> (trips, "", x, x)
         }"""
     ),
