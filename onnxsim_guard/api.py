@@ -18,7 +18,7 @@ from onnxsim_guard.errors import GuardError, explained
 from onnxsim_guard.options import DEFAULT_ATOL, DEFAULT_RTOL, Fold, Options, Shapes
 from onnxsim_guard.options.keywords import make_options
 from onnxsim_guard.options.spelling import with_keywords
-from onnxsim_guard.report import Report, Verdict
+from onnxsim_guard.report import Report
 from onnxsim_guard.sizes import PROTOBUF_LIMIT
 from onnxsim_guard.storage import formats
 from onnxsim_guard.storage.links import is_stream
@@ -105,13 +105,18 @@ def simplify_safe(
     downcast_float64: bool = False,
     shrink: bool = False,
     check_rewrites: bool = True,
+    target: str | Iterable[str] | None = None,
+    dims: Mapping[str, int] | None = None,
+    constant_inputs: Mapping[str, Any] | None = None,
+    check_dims: Mapping[str, int] | None = None,
+    strict_check: bool = False,
 ) -> Result:
     """Simplify a model without bloating it. The caller's model is not changed.
 
     The arguments up to `gradient_precision` are those of `onnxsim.simplify`; docs/api.md describes
-    the rest. `ok` is False only if `check_n` found different outputs. With `output_path`, the model
-    is saved there too; if the input had a side file, the one returned leaves its own unloaded.
-    Raises GuardError.
+    the rest. `ok` is False only if `check_n` found different outputs, or under `strict_check` could
+    not compare them. With `output_path`, the model is saved there too; if the input had a side file,
+    the one returned leaves its own unloaded. Raises GuardError.
     """
     arguments, output, result = dict(locals()), None if output_path is None else Path(output_path), ModelProto()
     with _errors_for_python("simplify the model"):
@@ -123,7 +128,7 @@ def simplify_safe(
         if stream:
             Destination.for_stream(stream).save(result, Weights())
             report = replace(report, output=str(stream))
-    return Result(result, report.check.verdict is not Verdict.DIFFERENT, report)
+    return Result(result, not report.fails_check, report)
 
 
 def plan(model: ModelLike, **options: Any) -> Report:

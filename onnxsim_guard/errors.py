@@ -1,7 +1,7 @@
 """The errors that the package raises."""
 
 import difflib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 
@@ -34,6 +34,15 @@ def nearest(name: str, candidates: Iterable[str]) -> str:
     close = difflib.get_close_matches(name.lower(), by_lower, n=3, cutoff=0.5)
     close = close or [lower for lower in by_lower if name.lower() in lower][:3]
     return f"; the nearest are {', '.join(repr(by_lower[lower]) for lower in close)}" if close else ""
+
+
+def choices(name: str, known: Sequence[str]) -> str:
+    """The nearest names, or else the first few."""
+    return nearest(name, known) or among(known)
+
+
+def among(names: Sequence[str]) -> str:
+    return f"; it has {', '.join(map(repr, names[:8]))}{', ...' * (len(names) > 8)}" if names else ""
 
 
 def first_line(error: BaseException | str, width: int = 300) -> str:

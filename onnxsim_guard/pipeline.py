@@ -6,13 +6,14 @@ from onnxsim_guard.passes.common_subexpressions import merge_constant_nodes
 from onnxsim_guard.passes.dead_code import remove_dead_code
 from onnxsim_guard.passes.duplicates import merge_duplicates, merge_duplicates_across_scopes
 from onnxsim_guard.passes.finish import finish
+from onnxsim_guard.passes.fitting.table import fit_target
 from onnxsim_guard.passes.fold import fold_constants
 from onnxsim_guard.passes.manager import Fixpoint, Pass, Sequence
 from onnxsim_guard.passes.narrow import insert_narrowing_casts
 from onnxsim_guard.passes.shapes.table import simplify_shapes
 from onnxsim_guard.passes.shrink.rebuild import shrink
 from onnxsim_guard.passes.sink import sink_constants
-from onnxsim_guard.passes.survey import project_unguarded, survey
+from onnxsim_guard.passes.survey import project_unguarded, survey, survey_fit, survey_planned_fit
 from onnxsim_guard.upstream.rounds import checked_onnxsim, explain_held
 from onnxsim_guard.verify.rewrites.checked import Checked
 
@@ -32,13 +33,15 @@ CANONICALIZE = (
 
 def pipeline() -> Pass:
     narrow = Checked(insert_narrowing_casts, is_exempt=lambda context: context.options.downcast_float64)
-    fold_or_hold = Fixpoint(*CANONICALIZE, narrow, Checked(cheapen), fold_constants, tidy=TIDY, most_edits=_MOST_EDITS)
+    rewrite_held = (narrow, Checked(cheapen), Checked(fit_target))
+    fold_or_hold = Fixpoint(*CANONICALIZE, *rewrite_held, fold_constants, tidy=TIDY, most_edits=_MOST_EDITS)
     onnxsim_under_budget = Fixpoint(checked_onnxsim(), tidy=fold_or_hold, most_edits=_MOST_RUNS)
     merge_constants = Sequence(shrink, merge_duplicates_across_scopes)
-    return Sequence(fold_or_hold, sink_constants, onnxsim_under_budget, explain_held, merge_constants, survey, finish)
+    wrap_up = Sequence(survey, survey_fit, finish)
+    return Sequence(fold_or_hold, sink_constants, onnxsim_under_budget, explain_held, merge_constants, wrap_up)
 
 
 def rehearsal() -> Pass:
     """For a dry run: the same as far as the plan, which is not carried out."""
-    plan = Fixpoint(*CANONICALIZE, insert_narrowing_casts, cheapen, tidy=TIDY, most_edits=_MOST_EDITS)
-    return Sequence(plan, explain_held, survey)
+    plan = Fixpoint(*CANONICALIZE, insert_narrowing_casts, cheapen, fit_target, tidy=TIDY, most_edits=_MOST_EDITS)
+    return Sequence(plan, explain_held, survey, survey_planned_fit)

@@ -50,6 +50,8 @@ class Reason(StrEnum):
     CHEAPER = "cheaper"
     DUPLICATE = "duplicate"
     PATTERN = "pattern"
+    # Why it is folded or rewritten, under --for.
+    TARGET = "target"
 
 
 @dataclass(frozen=True)
@@ -122,6 +124,15 @@ class Rewrites:
 
 
 @dataclass(frozen=True)
+class Conversion:
+    """The projected size of a converter's file, and how much of that comes from folding held nodes again."""
+
+    tool: str
+    bytes: int
+    refolded_bytes: int
+
+
+@dataclass(frozen=True)
 class Report:
     before: Snapshot
     after: Snapshot
@@ -140,6 +151,15 @@ class Report:
     side_file: str | None = None
     blank_starts: tuple[BlankStart, ...] = ()
     rewrites: Rewrites = Rewrites()
+    targets: tuple[str, ...] = ()
+    conversions: tuple[Conversion, ...] = ()
+    computed_weights: tuple[str, ...] = ()
+    strict_check: bool = False
+
+    @property
+    def fails_check(self) -> bool:
+        verdict = self.check.verdict
+        return verdict is Verdict.DIFFERENT or (self.strict_check and verdict is Verdict.UNCHECKED)
 
     @property
     def held(self) -> tuple[Decision, ...]:

@@ -7,7 +7,7 @@ from pathlib import Path
 import onnxsim_guard
 
 PACKAGE = Path(onnxsim_guard.__file__).parent
-LAYERS = """errors logs sizes targets options report workers symbolic ir storage analysis policy passes verify upstream
+LAYERS = """errors logs sizes options report workers symbolic ir storage analysis policy passes verify upstream
     pipeline driver api patching cli __main__""".split()
 
 

@@ -1,10 +1,13 @@
 """Our own flags. They are checked before onnx is imported, so that help and mistakes answer at once."""
 
 import argparse
+import json
+import os
 import re
 import sys
 import textwrap
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -12,26 +15,29 @@ from onnxsim_guard import __version__
 from onnxsim_guard.cli.terminal import PROGRAM
 from onnxsim_guard.errors import GuardError
 from onnxsim_guard.options.keywords import make_options
+from onnxsim_guard.options.targets import PROFILES
 from onnxsim_guard.sizes import parse_growth, parse_size
+from onnxsim_guard.storage.links import STANDARD_OUTPUT
 from onnxsim_guard.upstream.flags import flag_names
 
 REPORT_SUFFIXES = (".json", ".html", ".htm")
 POLICY = (
     "max_size", "max_growth", "tensor_size_threshold", "never_fold", "always_fold", "allow_bloat", "narrow",
-    "downcast_float64", "shrink", "check_rewrites",
+    "downcast_float64", "shrink", "check_rewrites", "target",
 )  # fmt: skip
 
+_POSITIONALS_FIRST = "put INPUT, OUTPUT and CHECK_N before any flag that takes a list"
 _USAGE = f"{PROGRAM} INPUT OUTPUT [CHECK_N] [options]"
 _DESCRIPTION = """\
 Simplify an ONNX model as onnxsim does, but hold the folds that would bloat it.
 
-  INPUT     a model, or a folder of models
-  OUTPUT    where the result goes; it may be INPUT
+  INPUT     a model, or a folder of models; - is standard input
+  OUTPUT    where the result goes; it may be INPUT; - is standard output
   CHECK_N   compare the two models on this many test inputs (default: 0)
 
 A SIZE is written like 1048576, 1M, 1MB, "1 MiB" or 1.5gb; units are powers of 1024."""
 _STATUSES = """\
-exit status: 0 done; 1 the outputs differ, or a later step failed; 2 bad input or flag;
+exit status: 0 done; 1 the check or a later step failed; 2 bad input or flag;
 3 --max-size not met; 4 a crash, or out of memory"""
 
 
@@ -77,7 +83,23 @@ def add_own_flags(parser: argparse.ArgumentParser) -> None:
     add("--downcast-float64", action="store_true", help="use float32 in large Tile and Expand nodes (lossy)")
     add("--shrink", action="store_true", help="rebuild patterned constants from a few nodes, bit for bit")
 
+    add = parser.add_argument_group("what comes next").add_argument
+    listed: dict[str, Any] = {"nargs": "+", "action": "extend"}
+    add("--for", dest="target", type=_tool, metavar="TOOL", **listed, help=f"fit these tools: {', '.join(PROFILES)}")
+    sizes: dict[str, Any] = listed | {"type": _named_size, "metavar": "NAME=SIZE"}
+    add("--set-dim", dest="dims", **sizes, help="fix these dimensions, in all inputs and outputs")
+    add(
+        "--set-input",
+        dest="constant_inputs",
+        type=_named_value,
+        metavar="NAME=VALUE",
+        **listed,
+        help="make these inputs constants; a VALUE is like true, 0.5, [1,2,3] or FILE.npy",
+    )
+
     add = parser.add_argument_group("what is checked").add_argument
+    add("--check-dim", dest="check_dims", **sizes, help="run CHECK_N at these sizes, in place of ones that it finds")
+    add("--strict-check", action="store_true", help="exit 1 if CHECK_N cannot compare the models")
     add(
         "--no-check-rewrites", dest="check_rewrites", action="store_false", help="trust each rewrite without running it"
     )
@@ -94,7 +116,7 @@ def add_own_flags(parser: argparse.ArgumentParser) -> None:
         type=_report_path,
         action="append",
         metavar="FILE",
-        help="write the decisions to FILE.json or FILE.html; may be repeated",
+        help="write the decisions to FILE.json or FILE.html, or as JSON to -; may be repeated",
     )
     add("-q", "--quiet", action="store_true", help="print only warnings and errors")
     add("--verbose", action="store_true", help="also print each step, and onnxsim's own messages")
@@ -138,7 +160,36 @@ def _checked_by(parse: Callable[[str], object]) -> Callable[[str], str]:
     return check
 
 
+def _tool(text: str) -> str:
+    if text.isdecimal() or Path(text).suffix or os.sep in text:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a tool; {_POSITIONALS_FIRST}")
+    return text
+
+
+def _named_size(text: str) -> tuple[str, int]:
+    name, _, size = text.rpartition("=")
+    if not name or not re.fullmatch(r"[0-9]{1,30}", size):
+        way_out = "write it like batch=1" if "=" in text else f"write it like batch=1, and {_POSITIONALS_FIRST}"
+        raise argparse.ArgumentTypeError(f"{text!r} is not a dimension with a size; {way_out}")
+    return name, int(size)
+
+
+def _named_value(text: str) -> tuple[str, object]:
+    """What is neither JSON nor a number stays text, for a file's name or a string input."""
+    name, _, value = text.partition("=")
+    if not name or not value:
+        way_out = f"write it like use_cache=true, and {_POSITIONALS_FIRST}"
+        raise argparse.ArgumentTypeError(f"{text!r} is not an input with a value; {way_out}")
+    readers: list[Callable[[str], object]] = [json.loads, float, lambda items: json.loads(f"[{items}]")]
+    for read in readers:
+        with suppress(ValueError, RecursionError):
+            return name, read(value if value.startswith('"') else value.lower())
+    return name, value
+
+
 def _report_path(text: str) -> Path:
+    if text == "-":
+        return STANDARD_OUTPUT
     if Path(text).suffix.lower() not in REPORT_SUFFIXES:
         raise argparse.ArgumentTypeError(f"{text!r} names no report format; end it in .json or .html")
     return Path(text)

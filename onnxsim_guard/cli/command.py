@@ -15,7 +15,7 @@ from onnxsim_guard.cli.outcome import Outcome
 from onnxsim_guard.cli.status import Status
 from onnxsim_guard.errors import GuardError
 from onnxsim_guard.report import FORMAT_VERSION, Verdict
-from onnxsim_guard.storage.links import real
+from onnxsim_guard.storage.links import STANDARD_OUTPUT, real
 from onnxsim_guard.storage.staging import check_writable, replace_file
 
 if TYPE_CHECKING:
@@ -89,8 +89,10 @@ def _hidden(module: str) -> Iterator[None]:
 
 
 def _check_report_path(path: Path, requests: Sequence[Request]) -> None:
+    if path == STANDARD_OUTPUT and any(request.output == path for request in requests):
+        raise GuardError("OUTPUT and --report are both standard output; name a file for one of them")
     models = (model for request in requests for model in (request.input, request.output) if model)
-    if real(path) in map(real, models):
+    if path != STANDARD_OUTPUT and real(path) in map(real, models):
         raise GuardError(f"--report {path} would overwrite a model; choose another name")
     check_writable(path)
 
@@ -108,7 +110,7 @@ def _show(outcome: Outcome, flags: argparse.Namespace, is_folder: bool) -> None:
             lines += [("", "")] * explains + list(summary.summary(report))
         for text, style in [(line, "") for line in outcome.lines if not flags.quiet] + lines:
             terminal.say(text, style)
-        unchecked = report.check.verdict is Verdict.UNCHECKED and (flags.quiet or is_folder)
+        unchecked = report.check.verdict is Verdict.UNCHECKED and not report.fails_check and (flags.quiet or is_folder)
         for warning in [*report.warnings, *[f"could not be checked: {report.check.detail}"] * unchecked]:
             terminal.warning(prefix + warning)
         problems += summary.problems(report)
@@ -117,7 +119,7 @@ def _show(outcome: Outcome, flags: argparse.Namespace, is_folder: bool) -> None:
 
 
 def _report_text(path: Path, outcomes: Sequence[Outcome], is_folder: bool) -> str:
-    if path.suffix.lower() != ".json":
+    if path != STANDARD_OUTPUT and path.suffix.lower() != ".json":
         return page.render(outcomes)
     reports = [outcome.report.to_dict() for outcome in outcomes if outcome.report]
     failures = [{"input": outcome.input, "error": outcome.error} for outcome in outcomes if outcome.error]

@@ -14,6 +14,7 @@ from onnxsim_guard.cli.terminal import PROGRAM
 from onnxsim_guard.errors import GuardError, nearest
 from onnxsim_guard.options import Options, Shapes
 from onnxsim_guard.options.keywords import make_options
+from onnxsim_guard.storage.links import STANDARD_INPUT, STANDARD_OUTPUT
 from onnxsim_guard.upstream import internals
 
 # Each flag falls in one of these groups, by its argparse destination. Any other is a step that
@@ -66,19 +67,28 @@ def parse(argv: list[str]) -> tuple[argparse.Namespace, Request, list[str]]:
             setattr(flags, new, getattr(flags, old))
             warnings.append(f"{_flag(old)} is now called {_flag(new)}")
     ours = {*SAME_NAME, *TRANSLATED, *OBSOLETE}
+    given = {name: getattr(flags, name) for name in defaults if name not in ours}
+    handed_on = {name: value for name, value in given.items() if value != defaults[name]}
+    if any("quantize" in name for name in handed_on):
+        flags.target = [*(flags.target or ()), "quantize"]
     request = Request(
-        input=Path(flags.input_model),
-        output=None if flags.output_model is None else Path(flags.output_model),
+        input=_path(flags.input_model, "INPUT"),
+        output=None if flags.output_model is None else _path(flags.output_model, "OUTPUT"),
         options=_options(flags),
-        handed_on={
-            name: getattr(flags, name)
-            for name, default in defaults.items()
-            if name not in ours and getattr(flags, name) != default
-        },
+        handed_on=handed_on,
         graph_diff=flags.graph_diff,
         node_reduction_plot=flags.node_reduction_plot,
     )
     return flags, request, warnings
+
+
+def _path(word: str, role: str) -> Path:
+    if word != "-":
+        return Path(word)
+    path, descriptor = (STANDARD_INPUT, 0) if role == "INPUT" else (STANDARD_OUTPUT, 1)
+    if os.isatty(descriptor):
+        raise GuardError(f"{role} is -, which here is a terminal; use a pipe, or name a file")
+    return path
 
 
 def _parse_in_any_order(parser: argparse.ArgumentParser, argv: list[str]) -> argparse.Namespace:
@@ -108,6 +118,10 @@ def _options(flags: argparse.Namespace) -> Options:
         extra_optimizers=flags.enable_optimization,
         overwrite_input_shapes=_shapes(flags.overwrite_input_shape),
         test_input_shapes=_shapes(flags.test_input_shape),
+        dims=dict(flags.dims or ()),
+        constant_inputs=dict(flags.constant_inputs or ()),
+        check_dims=dict(flags.check_dims or ()),
+        strict_check=flags.strict_check,
         onnxruntime_optimization=flags.enable_onnxruntime_optimization,
         input_data=dict(map(_named_array, flags.input_data_path or ())) or None,
         initializers_as_constants=not flags.initializers_as_non_constants,

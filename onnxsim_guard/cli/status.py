@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from enum import IntEnum
 
 from onnxsim_guard.errors import CrashError, GuardError, first_line
-from onnxsim_guard.report import Report, Verdict
+from onnxsim_guard.report import Report
 
 
 class Status(IntEnum):
@@ -24,7 +24,7 @@ def worst(statuses: Iterable[Status]) -> Status:
 
 
 def of_report(report: Report) -> Status:
-    if report.check.verdict is Verdict.DIFFERENT:
+    if report.fails_check:
         return Status.FAILED
     return Status.OK if report.max_size_met else Status.TOO_LARGE
 

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from onnxsim_guard.report import Action, Decision, Reason, Report, Verdict
+from onnxsim_guard.report import NOTICEABLE_BYTES, Action, Decision, Reason, Report, Verdict
 from onnxsim_guard.sizes import MIB, format_size
 
 Line = tuple[str, str]  # Text, and its style.
@@ -41,6 +41,7 @@ def summary(report: Report) -> Iterator[Line]:
     yield f"Plain onnxsim is projected to produce {format_size(report.unguarded.bytes)}{times}.", ""
     yield from _held(report.held)
     yield from ((line, "") for line in (*_changes(report), *_notes(report)))
+    yield from fit_lines(report)
     yield from check_lines(report)
     if report.dry_run:
         yield ("Dry run: no model was written. The figures are projected, and leave out onnxsim's fusions.", "bold")
@@ -89,6 +90,32 @@ def sentence(decision: Decision) -> str:
     return f"{decision.node}{op}: {decision.detail}{effect}"
 
 
+def fit_lines(report: Report) -> Iterator[Line]:
+    """What was done for the next tool, and what it will make of the result."""
+    folded = by_weight([d for d in report.decisions if d.action is Action.FOLDED and d.reason is Reason.TARGET])
+    if len(folded) == 1:
+        yield f"Folded {sentence(folded[0])}", ""
+    elif folded:
+        total = format_size(sum(decision.bytes or 0 for decision in folded))
+        yield f"Folded {len(folded)} nodes for the next tool, adding {total}; the largest is {sentence(folded[0])}", ""
+    for conversion in report.conversions:
+        projected = f"Converted by {conversion.tool}, it is projected at {format_size(conversion.bytes)}"
+        if conversion.refolded_bytes < NOTICEABLE_BYTES:
+            yield f"{projected}.", ""
+        else:
+            undone = format_size(conversion.refolded_bytes)
+            yield (
+                f"{projected}: {conversion.tool} folds constant nodes again, which undoes {undone} of the saving.",
+                "yellow",
+            )
+    if report.computed_weights and "quantize" not in report.targets:
+        weights = _count(len(report.computed_weights), "weight")
+        yield (
+            f"Quantizers will pass over {weights} that the model now computes (--for quantize keeps weights stored).",
+            "",
+        )
+
+
 def check_lines(report: Report) -> Iterator[Line]:
     check, rewrites = report.check, report.rewrites
     if rewrites.checked or rewrites.not_run or rewrites.undone:
@@ -110,6 +137,8 @@ def problems(report: Report) -> Iterator[str]:
             f"the result is different: {report.check.detail}; leaving steps out does not cure it, "
             "so use it with care, or widen --check-atol and --check-rtol"
         )
+    elif report.fails_check:
+        yield f"--strict-check: the result could not be checked: {report.check.detail}"
     if not report.max_size_met:
         fate = "is projected at" if report.dry_run else "was written, at"
         yield (

@@ -40,7 +40,7 @@ class Fault:
 
 def breach(original: ModelProto, context: Context, *, full: bool) -> Fault | None:
     """A wrong declaration, or a graph that never fitted the new shapes, is not the result's fault."""
-    overridden, declared = bool(context.options.overwrite_input_shapes), context.declared
+    overridden, declared = context.options.changes_inputs, context.declared
     found = None
     if not context.findings.redeclared:
         found = contract.signature_breach(declared.inputs, declared.outputs, context.model, overridden)

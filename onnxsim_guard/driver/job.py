@@ -35,7 +35,7 @@ from onnxsim_guard.storage.writing import Destination
 from onnxsim_guard.upstream import simplifier
 from onnxsim_guard.upstream.analyses import analyse_ranges, certify
 from onnxsim_guard.upstream.opset import convert_opset
-from onnxsim_guard.verify.compare import Comparer, random_outputs
+from onnxsim_guard.verify.compare import Comparer
 
 
 class Job:
@@ -76,7 +76,8 @@ class Job:
         start = self._start = prepare(model, weights, options, Budget.of(options, source.size, source.external_bytes))
         if manager.run(convert_opset, start):
             manager.run(remove_dead_code, start)
-        if options.inline_functions or options.target_opset_version:  # The user asked for what these add.
+        # The user asked for what these add.
+        if options.inline_functions or options.target_opset_version or options.constant_inputs:
             start.budget = start.budget.with_ordered(encode(start.model, weights).size - source.size)
 
     def plan(self) -> Report:
@@ -123,7 +124,7 @@ class Job:
     def _comparer(self) -> Comparer | None:
         if not self.options.check_n:
             return None
-        return Comparer(self.source, self.options, self.scratch, random_outputs(self._start.analysis))
+        return Comparer(self.source, self.options, self.scratch, self._start.analysis)
 
     def _measure(self, context: Context) -> int:
         return (self._destination.encode if self._destination else encode)(context.model, context.weights).size

@@ -34,6 +34,10 @@ def describe(source: Source, context: Context, after: Snapshot, warnings: list[s
         max_size=options.max_size,
         max_size_met=options.max_size is None or after.bytes <= options.max_size,
         input=str(source.path) if source.path else None,
+        targets=options.target,
+        conversions=tuple(findings.conversions),
+        computed_weights=tuple(findings.computed_weights),
+        strict_check=options.strict_check,
     )
 
 
@@ -47,8 +51,16 @@ def cautions(source: Source, context: Context) -> list[str]:
     ]
     if model.ir_version > max(before.ir_version, 4):
         warnings.append(f"raised the IR version to {model.ir_version}, the first that has all of the model's types")
-    if misfit := context.options.overwrite_input_shapes and contract.validity_breach(source.model, model, full=True):
-        warnings.append(f"the graph does not fit the shapes of --overwrite-input-shape: {misfit}")
+    options = context.options
+    if misfit := options.changes_inputs and contract.validity_breach(source.model, model, full=True):
+        flag = (
+            "--overwrite-input-shape"
+            if options.overwrite_input_shapes
+            else "--set-dim"
+            if options.dims
+            else "--set-input"
+        )
+        warnings.append(f"the graph does not fit the shapes of {flag}: {misfit}")
     added = scopes.opsets(model).keys() - scopes.opsets(before).keys()
     if added and not context.switches.has_foreign_rewrites:
         warnings.append(

@@ -6,7 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from onnxsim_guard.errors import GuardError
+from onnxsim_guard.errors import GuardError, nearest
+from onnxsim_guard.options.targets import PROFILES, Profile, combine
 from onnxsim_guard.sizes import KIB, MIB, Growth
 
 if TYPE_CHECKING:
@@ -16,6 +17,7 @@ Shapes = Mapping[str | None, Sequence[int]]
 
 PRICE_PER_NODE = 256 * KIB
 DEFAULT_GROWTH = Growth(share=0.1, floor=MIB)
+_LARGEST_DIMENSION = 1 << 60
 INPUT_FILLS = ("random", "ones", "zeros", "arange")
 
 
@@ -49,9 +51,12 @@ class Options:
     narrow: bool = True
     downcast_float64: bool = False
     shrink: bool = False
+    target: tuple[str, ...] = ()
 
     # What is done to the model before it is projected.
     overwrite_input_shapes: Shapes = field(default_factory=dict)
+    dims: Mapping[str, int] = field(default_factory=dict)
+    constant_inputs: Mapping[str, Any] = field(default_factory=dict)
     unused_output: frozenset[str] = frozenset()
     mutable_initializer: bool = False
     initializers_as_constants: bool = True
@@ -79,6 +84,8 @@ class Options:
     check_rewrites: bool = True
     check_n: int = 0
     test_input_shapes: Shapes = field(default_factory=dict)
+    check_dims: Mapping[str, int] = field(default_factory=dict)
+    strict_check: bool = False
     input_data: Mapping[str, Any] | None = None
     input_fill: str = "random"
     custom_lib: str | None = None
@@ -103,6 +110,25 @@ class Options:
             raise GuardError(f"input_fill is {self.input_fill!r}; use one of {', '.join(INPUT_FILLS)}")
         if self.check_n < 0:
             raise GuardError(f"CHECK_N is {self.check_n}; give a count of test inputs, 0 or more")
+        for name in (name for name in self.target if name not in PROFILES):
+            way_out = nearest(name, PROFILES) or f"; use {', '.join(PROFILES)}"
+            raise GuardError(f"--for: there is no tool {name!r}{way_out}")
+        for flag, sizes in (("--set-dim", self.dims), ("--check-dim", self.check_dims)):
+            for name in (name for name, size in sizes.items() if not 0 <= size < _LARGEST_DIMENSION):
+                raise GuardError(f"{flag}: {name!r} cannot be {sizes[name]}; give a size from 0 to 2^60")
+        if not self.check_n and (self.strict_check or self.check_dims):
+            flag = "--strict-check" if self.strict_check else "--check-dim"
+            raise GuardError(f"{flag} has no effect without CHECK_N; give a count of test inputs too, such as 3")
+
+    @property
+    def next_tool(self) -> Profile:
+        """What suits every tool that the user named."""
+        return combine(self.target)
+
+    @property
+    def changes_inputs(self) -> bool:
+        """Whether the user pinned something, so that the sizes of outputs may follow."""
+        return bool(self.overwrite_input_shapes or self.dims or self.constant_inputs)
 
     def optimizes(self, *onnxsim_passes: str) -> bool:
         """Whether the user wants optimization, and these passes. Skipping one also skips our pass for the same work."""

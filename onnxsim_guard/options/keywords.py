@@ -49,6 +49,15 @@ def _shapes(shapes: Shapes) -> Shapes:
     return {name: tuple(map(operator.index, shape)) for name, shape in shapes.items()}
 
 
+def _tools(names: str | Iterable[str]) -> tuple[str, ...]:
+    words = (word for name in _listed(names) for word in name.lower().split(","))
+    return tuple(dict.fromkeys(word.strip() for word in words))
+
+
+def _by_name(parse: Callable[[Any], Any]) -> Callable[[Mapping[str, Any]], dict[str, Any]]:
+    return lambda given: {_of_kind(str)(name): parse(value) for name, value in given.items()}
+
+
 def _of_kind(kind: Any) -> Callable[[Any], Any]:
     def check(value: Any) -> Any:
         if not isinstance(value, kind):
@@ -67,6 +76,9 @@ _PARSERS: dict[str, tuple[Callable[[Any], Any], str]] = {
         (("never_fold", "always_fold", "unused_output", "skipped_optimizers"), _names, "a name or a list of names"),
         (("extra_optimizers", "providers"), _listed, "a list of names"),
         (("overwrite_input_shapes", "test_input_shapes"), _shapes, "shapes like {'input': [1, 3, 224, 224]}"),
+        (("target",), _tools, "a tool's name or a list of names"),
+        (("dims", "check_dims"), _by_name(operator.index), "sizes by name, like {'batch': 1}"),
+        (("constant_inputs",), _by_name(lambda value: value), "values by name, like {'use_cache': True}"),
         (("check_n",), operator.index, "a count of test inputs (a file to write goes in output_path)"),
         (
             ("check_rtol", "check_atol"),

@@ -8,9 +8,13 @@ from onnxsim_guard.options import Options
 _SAME_NAME = {f"--{field.name.replace('_', '-')}": field.name for field in fields(Options)}
 _KEYWORDS = _SAME_NAME | {
     "CHECK_N": "check_n",
+    "--check-dim": "check_dims",
     "--enable-optimization": "extra_optimizers",
+    "--for": "target",
     "--input-data-path": "input_data",
     "--overwrite-input-shape": "overwrite_input_shapes",
+    "--set-dim": "dims",
+    "--set-input": "constant_inputs",
     "--skip-optimization": "skipped_optimizers",
     "--target-opset": "target_opset_version",
     "--test-input-shape": "test_input_shapes",

@@ -125,6 +125,8 @@ def _move_before_spread(editor: Spreads, node: Node, move: _Move) -> None:
 
 def _needless_spreads(editor: Spreads, node: Node) -> dict[int, Spread] | None:
     """The operands that may be the small tensor itself, since the others give the result its shape."""
+    if not editor.options.next_tool.broadcasts(node.op):
+        return None
     shapes = [value.type.shape if value else None for value in node.inputs]
     needless = {}
     for position, value in enumerate(node.inputs):
@@ -178,6 +180,7 @@ def _gather_form(editor: Spreads, node: Node) -> _Gather | None:
     first, last = min(varying), max(varying) + 1
     if (
         math.prod(shape[last:]) < SHORTEST_GATHER_RUN
+        or last - first > editor.options.next_tool.gather_index_rank
         or index.aligned[first:last] != index.large[first:last]
         or any(shape[place] != index.large[place] for place in range(len(shape)) if place != axis)
     ):

@@ -21,7 +21,7 @@ from onnxsim_guard.policy.budget import Budget
 from onnxsim_guard.policy.explanation import explain_kept
 from onnxsim_guard.policy.overrides import Overrides
 from onnxsim_guard.policy.plan import Plan, make_plan
-from onnxsim_guard.report import BlankStart, Decision, Rewrites, Snapshot
+from onnxsim_guard.report import BlankStart, Conversion, Decision, Rewrites, Snapshot
 from onnxsim_guard.storage.weights import Weights
 
 
@@ -47,6 +47,9 @@ class Findings:
     blank_starts: list[BlankStart] = field(default_factory=list)
     shrinkable_bytes: int = 0
     rewrites: Rewrites = field(default_factory=Rewrites)
+    conversions: list[Conversion] = field(default_factory=list)
+    # Weights of MatMul, Gemm and Conv that a held or shrunk node computes, and that quantizers therefore pass over.
+    computed_weights: list[str] = field(default_factory=list)
     # Outputs of custom ops, whose shapes inference cannot find again.
     custom_outputs: set[str] = field(default_factory=set)
     contradicted_outputs: list[str] = field(default_factory=list)

@@ -24,7 +24,7 @@ def finish(context: Context) -> PassResult:
     contradicted = []
     if not context.findings.redeclared:
         spell = speller(context)
-        overridden = bool(context.options.overwrite_input_shapes)
+        overridden = context.options.changes_inputs
         for output, declared in zip(main.output, context.declared.outputs, strict=True):
             found = analysis.values[output.name].type
             output.CopyFrom(declared)

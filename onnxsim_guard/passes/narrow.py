@@ -43,6 +43,8 @@ def _copies_as_int32(editor: Narrower, node: Node) -> list[Value] | None:
     analysis = editor.analysis
     if node.output.type.dtype != TensorProto.INT64 or not editor.context.switches.folds:
         return None
+    if not editor.options.next_tool.narrows:
+        return None
     copies = retyped_with(analysis, node.output, TensorProto.INT32)
     if copies is None or not runs_with(analysis, node, node.input(0), TensorProto.INT32):
         return None

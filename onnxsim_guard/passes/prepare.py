@@ -23,7 +23,7 @@ def prepare(original: ModelProto, weights: Weights, options: Options, budget: Bu
     if options.inline_functions and model.functions:
         model = inline_functions(model)
     graph = model.graph
-    signature.apply(model, options)
+    signature.apply(model, options, weights)
     declared = GraphProto(input=graph.input, output=graph.output)
 
     former_names = naming.name_nodes(graph)

@@ -4,32 +4,36 @@ from collections.abc import Sequence
 
 from onnx import GraphProto, ModelProto, ValueInfoProto
 
-from onnxsim_guard.errors import GuardError, nearest
+from onnxsim_guard.errors import GuardError, among, choices
 from onnxsim_guard.ir import scopes
 from onnxsim_guard.options import Options, Shapes
+from onnxsim_guard.passes import pinning
 from onnxsim_guard.storage.validation import check_shape
+from onnxsim_guard.storage.weights import Weights
 
 # Below this opset, onnxsim leaves the initializers of an IR 3 model as inputs.
 _FIRST_FREEZABLE_OPSET = 6
 
 
-def apply(model: ModelProto, options: Options) -> None:
+def apply(model: ModelProto, options: Options, weights: Weights) -> None:
     graph = model.graph
+    if options.dims:
+        pinning.set_dims(graph, options.dims)
+    inputs = {value.name: value for value in graph.input}
+    shapes = named_shapes(graph, options.overwrite_input_shapes, "--overwrite-input-shape")
+    if any([_overwrite(inputs[name], shape) for name, shape in shapes.items()]):  # noqa: C419 (each must run)
+        _forget_shapes(graph)
+    if options.constant_inputs:
+        pinning.set_inputs(graph, options.constant_inputs, weights)
+
     can_freeze = model.ir_version >= 4 or scopes.opsets(model).get("", 0) >= _FIRST_FREEZABLE_OPSET
     stored = {tensor.name for tensor in graph.initializer}
     if can_freeze and not options.mutable_initializer and scopes.keep_only(graph.input, lambda v: v.name not in stored):
         model.ir_version = max(model.ir_version, 4)
 
-    inputs = {value.name: value for value in graph.input}
-    shapes = named_shapes(graph, options.overwrite_input_shapes, "--overwrite-input-shape")
-    if any([_overwrite(inputs[name], shape) for name, shape in shapes.items()]):  # noqa: C419 (each must run)
-        _forget_shapes(graph)
-
     outputs = [value.name for value in graph.output]
     for name in sorted(options.unused_output.difference(outputs)):
-        raise GuardError(
-            f"--unused-output: the model has no output {name!r}{nearest(name, outputs) or _among(outputs)}"
-        )
+        raise GuardError(f"--unused-output: the model has no output {name!r}{choices(name, outputs)}")
     scopes.keep_only(graph.output, lambda value: value.name not in options.unused_output)
     if outputs and not graph.output:
         raise GuardError("--unused-output names every output; keep at least one")
@@ -43,13 +47,11 @@ def named_shapes(graph: GraphProto, shapes: Shapes, flag: str) -> dict[str, Sequ
     for name, shape in shapes.items():
         if name is None and len(inputs) != 1:
             raise GuardError(
-                f"{flag}: the model has {len(inputs)} inputs, so name the one that it is for{_among(list(inputs))}"
+                f"{flag}: the model has {len(inputs)} inputs, so name the one that it is for{among(list(inputs))}"
             )
         chosen = next(iter(inputs)) if name is None else name
         if chosen not in inputs:
-            raise GuardError(
-                f"{flag}: the model has no input {chosen!r}{nearest(chosen, inputs) or _among(list(inputs))}"
-            )
+            raise GuardError(f"{flag}: the model has no input {chosen!r}{choices(chosen, list(inputs))}")
         if not inputs[chosen].type.HasField("tensor_type"):
             raise GuardError(f"{flag}: input {chosen!r} is not a tensor; leave it out")
         declared = inputs[chosen].type.tensor_type
@@ -60,10 +62,6 @@ def named_shapes(graph: GraphProto, shapes: Shapes, flag: str) -> dict[str, Sequ
         check_shape(chosen, shape)
         named[chosen] = shape
     return named
-
-
-def _among(names: list[str]) -> str:
-    return f"; it has {', '.join(map(repr, names[:8]))}{', ...' * (len(names) > 8)}" if names else ""
 
 
 def _overwrite(value: ValueInfoProto, shape: Sequence[int]) -> bool:

@@ -1,11 +1,18 @@
 """Passes that edit nothing, and note what the report will need while the analysis is at hand."""
 
 from onnxsim_guard.analysis.blanks import find_blanks
+from onnxsim_guard.analysis.dataflow import Node
 from onnxsim_guard.analysis.evaluation import is_small
+from onnxsim_guard.options.targets import CONVERTERS, PROFILES, Profile
 from onnxsim_guard.passes.context import Context
 from onnxsim_guard.passes.manager import UNCHANGED, PassResult, bookkeeping
 from onnxsim_guard.passes.shrink.rebuild import shrinkable_bytes
-from onnxsim_guard.policy.accounts import unguarded_snapshot
+from onnxsim_guard.policy import fit
+from onnxsim_guard.policy.accounts import projected_size, unguarded_snapshot
+from onnxsim_guard.policy.cost_model import CostModel
+from onnxsim_guard.report import Action, Conversion
+
+_QUANTIZED_OPS = ("Conv", "Gemm", "MatMul")
 
 
 @bookkeeping
@@ -28,3 +35,40 @@ def survey(context: Context) -> PassResult:
     findings.unknown_shapes, findings.blank_starts = find_blanks(analysis)
     findings.shrinkable_bytes = 0 if context.options.shrink else shrinkable_bytes(context)
     return UNCHANGED
+
+
+@bookkeeping
+def survey_fit(context: Context) -> PassResult:
+    """What the next tool will make of the constant nodes that are left."""
+    return _survey_fit(context, CostModel(context.analysis))
+
+
+@bookkeeping
+def survey_planned_fit(context: Context) -> PassResult:
+    """The same, for those that the plan would leave."""
+    return _survey_fit(context, context.plan.costs)
+
+
+def _survey_fit(context: Context, costs: CostModel) -> PassResult:
+    findings, targets = context.findings, context.options.target
+    ours = {decision.node for decision in findings.decisions if decision.action in (Action.HELD, Action.SHRUNK)}
+    held = [node for node in costs.kept if node.name in ours or node.output.name in ours]
+    findings.computed_weights = [v.name for node in held for v in node.outputs if fit.weight_reader(v, _QUANTIZED_OPS)]
+    findings.conversions = [_conversion(context, costs, name) for name in targets if name in CONVERTERS]
+    if misfits := [(node, why) for node in held if (why := fit.misfit(targets, node))]:
+        findings.warnings.append(_overruled(misfits))
+    return UNCHANGED
+
+
+def _conversion(context: Context, costs: CostModel, name: str) -> Conversion:
+    analysis, tool, gone = context.analysis, PROFILES[name], set(costs.removed)
+    # The converter's graph is taken to weigh what ours does.
+    graph = projected_size(analysis, costs) - fit.stored_bytes_without(Profile(), analysis, gone)
+    before = fit.stored_bytes_without(tool, analysis, gone)
+    after = fit.stored_bytes_without(tool, analysis, gone.union(fit.refolded(tool, costs.kept)))
+    return Conversion(name, max(graph, 0) + after, max(after - before, 0))
+
+
+def _overruled(misfits: list[tuple[Node, str]]) -> str:
+    (node, why), more = misfits[0], f" (and {len(misfits) - 1} more)" * (len(misfits) > 1)
+    return f"{node.name}{more} is still held, though {why}; --explain says what holds it"

@@ -29,7 +29,10 @@ def explain_folds(plan: Plan) -> list[Decision]:
         if abs(cost.added) >= NOTICEABLE_BYTES:
             node = max(reversed(cost.nodes), key=lambda node: node.output_bytes * plan.costs.is_stored(node.output))
             count = len(cost.removed)
-            detail = f"{_WHY_FOLDED[reason]}, and removes {count} node{'s' * (count != 1)}"
+            if reason is Reason.TARGET:
+                detail = plan.misfits[node]
+            else:
+                detail = f"{_WHY_FOLDED[reason]}, and removes {count} node{'s' * (count != 1)}"
             decisions.append(Decision(node.name, node.op, Action.FOLDED, reason, cost.added, detail))
     return decisions
 
@@ -78,6 +81,8 @@ def _explain_size(plan: Plan, node: Node, cost: FoldCost) -> tuple[Reason, str, 
         if order := plan.clearance.forced.get(node):
             overruled = "should_fold" if order is Reason.SHOULD_FOLD else f"--{order}"
             return reason, f"{detail}, which overrules {overruled}", remedy
+        if node in plan.misfits:
+            return reason, f"{detail}, which overrules --for", remedy
         return reason, detail, f"{remedy} {_always_fold(node)}"
     if reason is Reason.OVERSIZED:
         limit = format_size(plan.options.fold_limit(len(cost.removed)))

@@ -13,6 +13,7 @@ from onnxsim_guard.options import PRICE_PER_NODE, Options
 from onnxsim_guard.policy.accounts import projected_size
 from onnxsim_guard.policy.budget import Budget
 from onnxsim_guard.policy.cost_model import REACH, CostModel, FoldCost
+from onnxsim_guard.policy.fit import misfit
 from onnxsim_guard.policy.obstacles import Clearance, clear
 from onnxsim_guard.policy.overrides import Overrides
 from onnxsim_guard.policy.regions import separate_folds, worth_folding
@@ -31,6 +32,8 @@ class Plan(Discardable):
     costs: CostModel
     clearance: Clearance
     folds: list[tuple[FoldCost, Reason]] = field(default_factory=list)
+    # The nodes that would be held, and that the next tool cannot take, with the reason in words.
+    misfits: dict[Node, str] = field(default_factory=dict)
 
     @cached_property
     def _size_without_folds(self) -> int:
@@ -70,6 +73,8 @@ def make_plan(analysis: Analysis, overrides: Overrides, budget: Budget, *, folds
         _fold_as_ordered(plan)
         _fold_what_adds_nothing(plan)
     _spend_budget(plan)
+    if plan.options.target:
+        _fold_for_target(plan)
     return plan
 
 
@@ -96,6 +101,16 @@ def _fold_as_ordered(plan: Plan) -> None:
     for node, reason in reversed(plan.clearance.forced.items()):
         if node in plan.costs.kept and plan.budget.fits_max_size(plan.size, plan.costs.cost_of([node], REACH).added):
             plan.budget = plan.budget.with_ordered(plan.fold([node], reason).added)
+
+
+def _fold_for_target(plan: Plan) -> None:
+    """Last, so that the tool's folds neither use up the budget nor take credit for those that fit it."""
+    plan.misfits = {node: why for node in plan.foldable() if (why := misfit(plan.options.target, node))}
+    for node in reversed(plan.misfits):
+        if node in plan.costs.kept and plan.budget.fits_max_size(plan.size, plan.costs.cost_of([node], REACH).added):
+            plan.budget = plan.budget.with_ordered(plan.fold([node], Reason.TARGET).added)
+    if plan.misfits:
+        _fold_what_adds_nothing(plan)
 
 
 def _spend_budget(plan: Plan) -> None:

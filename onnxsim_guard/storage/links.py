@@ -4,6 +4,8 @@ import os
 import re
 from pathlib import Path
 
+STANDARD_INPUT, STANDARD_OUTPUT = Path("/dev/stdin"), Path("/dev/stdout")
+
 _MOST_HOPS = 40  # The kernel's own limit.
 _DESCRIPTOR_FOLDER = re.compile(r"/dev/fd|/proc/\d+(/task/\d+)?/fd")
 _CONTENT_HASH = re.compile(r"[0-9a-f]{30,}")

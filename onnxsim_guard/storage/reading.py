@@ -15,6 +15,7 @@ from onnxsim_guard.ir.types import Type
 from onnxsim_guard.storage import formats, tuning, validation
 from onnxsim_guard.storage.decoding import borrow, decode
 from onnxsim_guard.storage.encoding import encode
+from onnxsim_guard.storage.links import is_stream
 from onnxsim_guard.storage.side_files import LFS_POINTER, SideFiles, location_of
 from onnxsim_guard.storage.spans import FileSpan, MemorySpan, Span
 from onnxsim_guard.storage.weights import Weights, is_external, set_inline
@@ -78,7 +79,8 @@ def _parse_file(path: Path, weights: Weights) -> ModelProto:
     with explained("read the model", "check the path"), path.open("rb") as file:
         if text_format := formats.text_format(path):
             return _parse_text(file.read(), text_format)
-        if not path.is_file() or not path.stat().st_size:  # Neither a pipe nor nothing can be mapped.
+        # A descriptor's file may have no name to find it by again, and an empty one cannot be mapped.
+        if is_stream(path) or not path.stat().st_size:
             return _parse_bytes(file.read(), weights)
         with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as mapped:
             real = path.resolve()

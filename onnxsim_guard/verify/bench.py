@@ -13,7 +13,7 @@ from onnxsim_guard.analysis.runtime import RunError, Session, session_options
 from onnxsim_guard.errors import GuardError, explained
 from onnxsim_guard.options import Options
 from onnxsim_guard.verify.difference import Difference, Tolerance, difference
-from onnxsim_guard.verify.inputs import InputMaker, styles
+from onnxsim_guard.verify.inputs import InputMaker
 
 Arrays = dict[str, Any]
 
@@ -47,7 +47,7 @@ class Bench:
             way_out = "; custom ops need --custom-lib" if "regist" in str(error).lower() else ""
             return Failure(f"onnxruntime cannot load the input model ({error}){way_out}", was_loaded=False)
         if failure := self._record_plainly(session):
-            way_out = "give it some with --input-data-path or --test-input-shape"
+            way_out = "give it some with --check-dim, --test-input-shape or --input-data-path"
             return Failure(f"the input model does not run on the test inputs ({failure}); {way_out}", was_loaded=True)
         del session
         with suppress(RunError):
@@ -65,20 +65,23 @@ class Bench:
         return slight
 
     def _record_plainly(self, session: Session) -> RunError | None:
-        failures = []
-        for style in styles():
-            try:
-                for number in range(self.options.check_n):
+        """Each run has its own search, since one branch of an If may need other inputs than the other."""
+        for number in range(self.maker.runs):
+            failures = []
+            for style in self.maker.distinct_styles(number):
+                try:
                     feeds = self.maker.make(style, number)
                     self._store(number, _Trial(feeds, _outputs(session, feeds)))
-                return None
-            except RunError as error:
-                failures.append(error)
-        return failures[0]
+                    break
+                except RunError as error:
+                    failures.append(error)
+            else:
+                return failures[0]
+        return None
 
     def _find_steady_outputs(self, session: Session) -> None:
         strict = Tolerance(*(limit / _SELF_AGREEMENT for limit in self._tolerance))
-        for number in range(self.options.check_n):
+        for number in range(self.maker.runs):
             trial = self._load(number)
             outputs = _outputs(session, trial.feeds)
             steady = (name for name, actual in outputs.items() if not difference(trial.expected[name], actual, strict))
@@ -86,7 +89,7 @@ class Bench:
 
     def _differences_under(self, path: Path, *, optimized: bool) -> Iterator[Difference]:
         session, how = None, " with onnxruntime's optimizer on" if optimized else ""
-        for trial in map(self._load, range(self.options.check_n)):
+        for trial in map(self._load, range(self.maker.runs)):
             if optimized and not trial.steady:
                 continue
             try:

@@ -16,6 +16,7 @@ from onnxsim_guard.passes import signature
 from onnxsim_guard.passes.context import Context
 from onnxsim_guard.report import Check, Verdict
 from onnxsim_guard.storage import formats
+from onnxsim_guard.storage.links import is_stream
 from onnxsim_guard.storage.reading import Source
 from onnxsim_guard.storage.writing import save_scratch
 from onnxsim_guard.verify.bench import Bench
@@ -35,14 +36,16 @@ def random_outputs(analysis: Analysis) -> tuple[str, ...]:
 class Comparer:
     """Runs the user's model once, keeps its outputs on disk, and compares any number of results."""
 
-    def __init__(self, source: Source, options: Options, scratch: Path, random: tuple[str, ...]) -> None:
-        self._source, self._options, self._scratch, self._random = source, options, scratch, random
+    def __init__(self, source: Source, options: Options, scratch: Path, analysis: Analysis) -> None:
+        """`analysis` is of the user's model, with what they pinned."""
+        self._source, self._options, self._scratch, self._random = source, options, scratch, random_outputs(analysis)
         self._reference = copy_of(source.model)
-        signature.apply(self._reference, options)
+        signature.apply(self._reference, options, source.weights)
         inputs = [value.name for value in self._reference.graph.input]
         for name in sorted(set(options.input_data or ()).difference(inputs)):
             raise GuardError(f"--input-data-path: the model has no input {name!r}{nearest(name, inputs)}")
-        self._bench = Bench(options, scratch, InputMaker(self._reference.graph, options), random)
+        maker = InputMaker(self._reference.graph, options, analysis.symbols)
+        self._bench = Bench(options, scratch, maker, self._random)
         self._differences: dict[bytes | None, Difference | None] = {}
 
     def check(self, result: Context) -> tuple[Check, Difference | None]:
@@ -66,7 +69,7 @@ class Comparer:
             return self._verdict(Verdict.SAME, f"{detail} (a --check-atol that you give is held to)")
         if difference:
             return self._verdict(Verdict.DIFFERENT, difference.description, difference)
-        count = self._options.check_n
+        count = self._bench.maker.runs
         return self._verdict(Verdict.SAME, f"the outputs match on {count} test input{'s' * (count != 1)}")
 
     def _difference_of(self, path: Path) -> Difference | None:
@@ -105,7 +108,8 @@ class Comparer:
     def _reference_files(self) -> Iterator[Path]:
         """The user's own file where onnxruntime can take it as it is, and otherwise a copy."""
         path = self._source.path
-        if path and path.is_file() and not formats.text_format(path) and not self._options.overwrite_input_shapes:
+        is_binary_file = path and path.is_file() and not is_stream(path) and not formats.text_format(path)
+        if path and is_binary_file and not self._options.changes_inputs:
             yield path
         graph = self._reference.graph
         naming.name_nodes(graph)

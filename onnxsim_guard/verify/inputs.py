@@ -1,16 +1,19 @@
 """Making inputs for a model, when the user gives none."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
-from onnx import GraphProto, TensorProto, TypeProto
+from onnx import GraphProto, TensorProto, TypeProto, ValueInfoProto
 
 from onnxsim_guard.analysis.runtime import RunError
+from onnxsim_guard.analysis.symbols import Symbols
 from onnxsim_guard.ir.types import Type, to_numpy
 from onnxsim_guard.options import Options
+from onnxsim_guard.passes.pinning import check_dim_names
 from onnxsim_guard.passes.signature import named_shapes
 from onnxsim_guard.sizes import GIB, format_size
+from onnxsim_guard.verify.dimensions import SCALES, Axis, Scale, choose_sizes
 
 _LARGEST_INPUT = 4 * GIB
 
@@ -18,19 +21,20 @@ _LARGEST_INPUT = 4 * GIB
 class Style(NamedTuple):
     """A guess at what a model accepts."""
 
-    free_size: int
+    scale: Scale
     integers: range
 
 
 def styles() -> Iterator[Style]:
     """Telling inputs first, safe ones last: an integer may be a token, a flag, a divisor or an index."""
-    for free_size in (8, 64, 1):
+    for scale in SCALES:
         for integers in (range(1, 16), range(2), range(1, 2), range(1)):
-            yield Style(free_size, integers)
+            yield Style(scale, integers)
 
 
 class InputMaker:
-    def __init__(self, graph: GraphProto, options: Options) -> None:
+    def __init__(self, graph: GraphProto, options: Options, symbols: Symbols | None = None) -> None:
+        """With the `symbols` of an analysis, free dimensions get sizes that the model's shapes allow."""
         stored = {tensor.name for tensor in graph.initializer}
         self._given = options.input_data or {}
         self._inputs = [value for value in graph.input if value.name not in stored or value.name in self._given]
@@ -42,6 +46,52 @@ class InputMaker:
             shape = np.shape(data) if isinstance(data := self._given.get(value.name), np.ndarray) else None
             dims = zip(Type.from_proto(value.type).shape or (), shape or self._shapes.get(value.name, ()), strict=False)
             self._sizes |= {dim: size for dim, size in dims if isinstance(dim, str) and size > 0}
+        check_dim_names(self._inputs, options.check_dims, "--check-dim")
+        self._sizes.update(options.check_dims.items())
+        made = {v.name: Type.from_proto(v.type) for v in self._inputs if v.name not in self._given}
+        self._has_integers = any(type_.other or _is_drawn_from_integers(type_.dtype) for type_ in made.values())
+        self._flags = [name for name, type_ in made.items() if _may_be_flag(type_)]
+        # One run cannot take both branches of an If.
+        self.runs = max(options.check_n, 2) if self._flags and self._fill == "random" else options.check_n
+        self._chosen = choose_sizes(graph, symbols, dict(self._given_sizes()), self.runs) if symbols else {}
+
+    def _given_sizes(self) -> Iterator[tuple[Axis, int]]:
+        for value in self._inputs:
+            data, shape = self._given.get(value.name), self._shapes.get(value.name, ())
+            for axis, dim in enumerate(Type.from_proto(value.type).shape or ()):
+                if isinstance(data, np.ndarray) and axis < data.ndim:
+                    yield (value.name, axis), data.shape[axis]
+                elif axis < len(shape) and shape[axis] > 0:
+                    yield (value.name, axis), shape[axis]
+                elif dim in self._sizes:
+                    yield (value.name, axis), self._sizes[dim]
+
+    def distinct_styles(self, trial: int) -> Iterable[Style]:
+        """Those that give this model different inputs, in the order of `styles`."""
+        firsts: dict[object, Style] = {}
+        for style in styles():
+            sizes = dict(self._sizes)
+            shapes = tuple(self._shape_of(value, style, trial, sizes) for value in self._inputs)
+            firsts.setdefault((shapes, self._has_integers and style.integers), style)
+        return firsts.values()
+
+    def _shape_of(self, value: ValueInfoProto, style: Style, trial: int, sizes: dict[object, int]) -> tuple[int, ...]:
+        """`sizes` has the named dimensions so far, and gains this input's."""
+        given, turns = self._shapes.get(value.name, ()), self._chosen.get(style.scale, [{}])
+        declared, chosen = _tensor_type(value.type)[0].shape, turns[trial % len(turns)]
+        shape = []
+        for axis, dim in enumerate((None,) * (len(given) or 1) if declared is None else declared):
+            guess = style.scale.size if axis else 1  # The first axis is usually the batch.
+            if axis < len(given) and given[axis] > 0:
+                shape.append(given[axis])
+            elif isinstance(dim, int):
+                shape.append(dim)
+            elif (value.name, axis) in chosen:
+                shape.append(chosen[value.name, axis])
+                sizes.setdefault(dim, shape[-1])
+            else:
+                shape.append(sizes.setdefault(dim, guess) if dim else guess)
+        return tuple(shape)
 
     def make(self, style: Style, trial: int) -> dict[str, Any]:
         generator = np.random.default_rng(trial)
@@ -51,8 +101,10 @@ class InputMaker:
             if value.name in self._given:
                 feeds[value.name] = self._given[value.name]
                 continue
-            type_, is_sequence = _tensor_type(value.name, value.type)
-            shape = _shape(type_, self._shapes.get(value.name, ()), sizes, style)
+            type_, is_sequence = _tensor_type(value.type)
+            if not type_.dtype:
+                raise RunError(f"no test data can be made for input {value.name!r}")
+            shape = self._shape_of(value, style, trial, sizes)
             if (size := Type(type_.dtype, shape).nbytes or 0) > _LARGEST_INPUT:
                 raise RunError(f"input {value.name!r} would take {format_size(size)}")
             arrays = [self._array(type_.dtype, shape, style, generator, trial) for _ in range(1 + is_sequence)]
@@ -67,10 +119,11 @@ class InputMaker:
         if self._fill != "random":
             values = np.arange(count) if self._fill == "arange" else np.full(count, self._fill == "ones", np.uint8)
         elif dtype == TensorProto.BOOL and count == 1:
-            values = np.array([trial % 2 == 0])  # So that two trials take both branches of an If.
+            # Two trials take both branches of every If. Later ones mix the flags.
+            values = np.array([trial % 2 == 0 if trial < 2 or len(self._flags) < 2 else generator.random() < 0.5])
         elif dtype == TensorProto.BOOL:
             values = generator.random(count) < 0.5
-        elif "int" in stored_as.name or dtype == TensorProto.STRING:
+        elif _is_drawn_from_integers(dtype):
             values = generator.integers(style.integers.start, style.integers.stop, count)
         else:
             values = generator.random(count, np.float32)
@@ -79,24 +132,17 @@ class InputMaker:
         )
 
 
-def _tensor_type(name: str, proto: TypeProto) -> tuple[Type, bool]:
+def _tensor_type(proto: TypeProto) -> tuple[Type, bool]:
     """The tensor inside any optional or sequence, and whether there is a sequence."""
     if proto.HasField("optional_type"):
-        return _tensor_type(name, proto.optional_type.elem_type)
+        return _tensor_type(proto.optional_type.elem_type)
     is_sequence = proto.HasField("sequence_type")
-    type_ = Type.from_proto(proto.sequence_type.elem_type if is_sequence else proto)
-    if not type_.dtype:
-        raise RunError(f"no test data can be made for input {name!r}")
-    return type_, is_sequence
+    return Type.from_proto(proto.sequence_type.elem_type if is_sequence else proto), is_sequence
 
 
-def _shape(type_: Type, given: Sequence[int], sizes: dict[object, int], style: Style) -> tuple[int, ...]:
-    declared = type_.shape if type_.shape is not None else (None,) * (len(given) or 1)
-    shape = []
-    for axis, dim in enumerate(declared):
-        guess = style.free_size if axis else 1  # The first axis is usually the batch.
-        if axis < len(given) and given[axis] > 0:
-            shape.append(given[axis])
-        else:
-            shape.append(dim if isinstance(dim, int) else sizes.setdefault(dim, guess) if dim else guess)
-    return tuple(shape)
+def _is_drawn_from_integers(dtype: int) -> bool:
+    return dtype == TensorProto.STRING or (dtype != TensorProto.UNDEFINED and "int" in to_numpy(dtype).name)
+
+
+def _may_be_flag(type_: Type) -> bool:
+    return type_.dtype == TensorProto.BOOL and (type_.shape is None or type_.elements == 1)

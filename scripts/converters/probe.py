@@ -1,4 +1,4 @@
-"""Work out each tool's profile by running it, and say where that differs from onnxsim_guard.targets.PROFILES.
+"""Work out each tool's profile by running it, and say where that differs from options/targets.py.
 
     python -m scripts.converters.probe ENVIRONMENTS [TOOL...] [--verbose]
 
@@ -12,8 +12,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+from onnxsim_guard.options.targets import PROFILES
 from onnxsim_guard.sizes import MIB
-from onnxsim_guard.targets import PROFILES
 from scripts.converters import samples
 from scripts.converters.running import TOOLS, convert
 from scripts.converters.samples import CHANNELS, HEIGHT, WIDTH, Held
@@ -167,7 +167,7 @@ def measured(bench):
 def differences(profile, facts):
     for name, found in facts.items():
         listed = getattr(profile, name)
-        if listed is None:
+        if listed is None or (name == "gather_index_rank" and found == 2 < listed):  # No higher rank is tried.
             continue
         if isinstance(found, set):
             if listed - found:

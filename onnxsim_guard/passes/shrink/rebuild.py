@@ -17,6 +17,7 @@ from onnxsim_guard.passes.shrink.rules import least_remaining
 from onnxsim_guard.passes.shrink.samples import sample
 from onnxsim_guard.passes.shrink.search import NODE_BYTES, Recipe, Search
 from onnxsim_guard.passes.shrink.twins import Twins, rearrangements
+from onnxsim_guard.policy.fit import weight_reader
 from onnxsim_guard.report import Action, Decision, Reason
 from onnxsim_guard.storage.weights import is_plain, stored_bytes
 
@@ -24,16 +25,17 @@ from onnxsim_guard.storage.weights import is_plain, stored_bytes
 @as_pass(lambda options: options.shrink)
 def shrink(context: Context) -> PassResult:
     analysis, options = context.analysis, context.options
-    search = Search(context.evaluator.kernels, options.fold_limit(1), options.always_fold)
+    search = Search(context.evaluator.kernels, options.fold_limit(1), options.always_fold, options.next_tool)
     builder, decisions, replaced = context.builder(), [], set()
     retyped: set[Value] = set()
     for value, array, candidates in _large_constants(context):
-        if value.name in context.findings.stored_by_name or value.tensor is None:
+        if value.name in context.findings.stored_by_name or value.tensor is None or _must_be_plain(context, value):
             continue
         logs.progress.info("looking for patterns in %s", value.name)
         with np.errstate(all="ignore"):
             twin = _as_twin(analysis, search, array, [other for other in candidates if other not in retyped])
-            narrowed = None if twin or not options.narrow else _as_int32(analysis, value, array)
+            may_narrow = options.narrow and options.next_tool.narrows and not twin
+            narrowed = _as_int32(analysis, value, array) if may_narrow else None
             own = search.cheapest(array if narrowed is None else narrowed)
         best = twin if twin and search.cost(twin) <= search.cost(own) else own
         saved = stored_bytes(value.tensor) - best.nbytes
@@ -55,12 +57,18 @@ def shrink(context: Context) -> PassResult:
 def shrinkable_bytes(context: Context) -> int:
     """About what `shrink` would save, from samples alone."""
     analysis, price, total = context.analysis, context.options.fold_limit(1), 0
-    for _, array, candidates in _large_constants(context):
+    for value, array, candidates in _large_constants(context):
+        if _must_be_plain(context, value) or value.nbytes <= context.options.next_tool.refolds_up_to:
+            continue
         has_twin = any(any(rearrangements(_array(analysis, other), array)) for other in candidates)
         with np.errstate(all="ignore"):
             saved = array.nbytes - (0 if has_twin else least_remaining(array))
         total += saved if saved > price else 0
     return total
+
+
+def _must_be_plain(context: Context, value: Value) -> bool:
+    return weight_reader(value, context.options.next_tool.plain_weights) is not None
 
 
 def _large_constants(context: Context) -> Iterator[tuple[Value, np.ndarray, list[Value]]]:

@@ -8,8 +8,11 @@ import numpy as np
 
 from onnxsim_guard.analysis.runtime import Kernels, RunError
 from onnxsim_guard.ir.builder import make_node
+from onnxsim_guard.ir.types import from_numpy
+from onnxsim_guard.options.targets import Profile
 from onnxsim_guard.passes.shrink.rules import ENCODINGS, STRUCTURES, Form, Rule
 from onnxsim_guard.passes.shrink.samples import equal
+from onnxsim_guard.policy.fit import takes
 
 _DEPTH = 6
 # About what a node, its name and its saved shape take in the file.
@@ -39,6 +42,7 @@ class Search:
     # The bytes that a node must save to be worth running at every load.
     price: int
     forbidden_ops: Collection[str]
+    next_tool: Profile = field(default_factory=Profile)
 
     def cost(self, stored: np.ndarray | Recipe) -> int:
         return stored.nbytes + (self.price * len(stored.ops) if isinstance(stored, Recipe) else 0)
@@ -63,7 +67,8 @@ class Search:
 
     def rebuilds(self, form: Form, array: np.ndarray) -> bool:
         """Run the node under the model's opset in onnxruntime, and compare the bytes."""
-        if form.op in self.forbidden_ops:
+        dtypes = from_numpy(form.operands[0].dtype), from_numpy(array.dtype)
+        if form.op in self.forbidden_ops or not takes(self.next_tool, form.op, *dtypes):
             return False
         feeds = {f"operand{position}": operand for position, operand in enumerate(form.operands)}
         try:

@@ -7,6 +7,7 @@ lower-case ONNX names, so float32 is "float".
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cache
 from typing import TypeVar
 
 _Member = TypeVar("_Member")
@@ -18,6 +19,8 @@ class Profile:
 
     # The (op, dtype) pairs that it takes with all inputs constant.
     held: frozenset[tuple[str, str]] | None = None
+    # Exceptions, for a tool that takes all else.
+    refused: frozenset[tuple[str, str]] = frozenset()
     # Ops whose weight (for Gather, the table) must be an initializer when another input is an activation.
     plain_weights: frozenset[str] = frozenset()
     # It folds a held node again if the result has at most this many bytes, and these ops at any size.
@@ -25,9 +28,9 @@ class Profile:
     always_refolds: frozenset[str] = frozenset()
     # An int32 index works wherever an int64 one does, and never makes the converted file larger.
     narrows: bool = True
-    # The highest rank of constant index with which it gathers from an activation, on any axis. At 2, it
+    # The highest rank of constant index with which it gathers from an activation, on any axis. From 2 on, it
     # also takes the Transpose of a result of rank 5.
-    gather_index_rank: int = 2
+    gather_index_rank: float = math.inf
     # The ops that it gets right when they broadcast a small constant against an activation.
     broadcasting: frozenset[str] | None = None
     # It leaves (x + row) + column as two nodes, and does not store their sum. Ask `broadcasts` too:
@@ -39,7 +42,8 @@ class Profile:
 
     def takes(self, op: str, *dtypes: str) -> bool:
         """Give the result's dtype; for a comparison, the input's; for a Cast, both."""
-        return self.held is None or all((op, dtype) in self.held for dtype in dtypes)
+        pairs = {(op, dtype) for dtype in dtypes}
+        return pairs.isdisjoint(self.refused) and (self.held is None or pairs <= self.held)
 
     def refolds(self, op: str, result_bytes: int) -> bool:
         return op in self.always_refolds or 0 < result_bytes <= self.refolds_up_to
@@ -78,10 +82,11 @@ _BROADCASTING = _ops(f"{_ARITHMETIC} Where")
 
 PROFILES = {
     "onnxruntime": Profile(),
-    "openvino": Profile(held=_TRIED, broadcasting=_BROADCASTING),
+    "openvino": Profile(held=_TRIED, gather_index_rank=2, broadcasting=_BROADCASTING),
     "mnn": Profile(
         held=_TRIED - _each("Where", f"{_NUMBERS} float16") - _each("ConstantOfShape Trilu", "float16"),
         refolds_up_to=math.inf,
+        gather_index_rank=2,
         # After a Conv, it mistakes an added constant with as many elements as there are channels for a bias.
         broadcasting=_BROADCASTING - _ops("Add Where"),
         int64_bytes=4,
@@ -101,6 +106,7 @@ PROFILES = {
         refolds_up_to=4 << 20,
         always_refolds=_ops("ConstantOfShape Range"),  # Also an Expand of one element.
         narrows=False,  # Halving an index can bring it under the size that tract folds.
+        gather_index_rank=2,
         broadcasting=_BROADCASTING,
     ),
     # It guesses each constant's layout from its sizes, so other ops work in one model and fail in the next.
@@ -109,6 +115,7 @@ PROFILES = {
         plain_weights=_ops("Conv ConvTranspose"),
         refolds_up_to=math.inf,
         narrows=False,
+        gather_index_rank=2,
         broadcasting=frozenset(),
         keeps_two_adds=False,
     ),
@@ -118,15 +125,20 @@ PROFILES = {
         held=_TRIED - _each("Cast", "int8 uint8 int16") - _each("Pad", "bool"),
         plain_weights=_ops("Conv ConvTranspose"),
     ),
-    "quantize": Profile(held=_TRIED - _each("Gather", "float16"), plain_weights=_ops("Conv Gather Gemm MatMul")),
+    # A quantizer passes over the ops that it does not know, and onnxruntime runs its result.
+    "quantize": Profile(refused=_each("Gather", "float16"), plain_weights=_ops("Conv Gather Gemm MatMul")),
 }
+# The tools whose files were weighed, so that their size can be projected.
+CONVERTERS = ("openvino", "mnn", "ncnn", "tract", "onnx2tf")
 
 
-def combine(names: Iterable[str]) -> Profile:
+@cache
+def combine(names: tuple[str, ...]) -> Profile:
     """The profile that suits all these tools: what each takes, and the most that any folds or stores."""
     profiles = [PROFILES[name] for name in names] or [Profile()]
     return Profile(
         held=_common(profile.held for profile in profiles),
+        refused=frozenset(pair for profile in profiles for pair in profile.refused),
         plain_weights=frozenset(op for profile in profiles for op in profile.plain_weights),
         refolds_up_to=max(profile.refolds_up_to for profile in profiles),
         always_refolds=frozenset(op for profile in profiles for op in profile.always_refolds),

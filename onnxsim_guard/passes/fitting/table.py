@@ -1,0 +1,126 @@
+"""Finding the constants that the next tool would store at full size, and rewriting all their readers."""
+
+from collections.abc import Callable, Collection, Iterator
+from typing import Any
+
+import numpy as np
+
+from onnxsim_guard.analysis.dataflow import Node, Value
+from onnxsim_guard.passes.context import Context
+from onnxsim_guard.passes.fitting import forms
+from onnxsim_guard.passes.fitting.forms import Chain, Use
+from onnxsim_guard.passes.fitting.repeats import core_of
+from onnxsim_guard.passes.rewriting import Editor, Rewrite, Rule
+from onnxsim_guard.policy.fit import refolded
+from onnxsim_guard.report import NOTICEABLE_BYTES, Action, Decision, Reason
+
+# A form must store no more than this share of what it replaces.
+_LARGEST_SHARE = 1 / 2
+_FIRST_OPSET_THAT_ALWAYS_BROADCASTS = 8
+
+FORMS: dict[str, tuple[Collection[str], Callable[[Use], Chain | None]]] = {
+    "gather_core": ({"GatherElements"}, forms.gather_core),
+    "add_in_turn": ({"Add", "Sub"}, forms.add_in_turn),
+    "broadcast_period": (forms.ARITHMETIC, forms.broadcast_period),
+    "broadcast_core": (forms.ARITHMETIC, forms.broadcast_core),
+}
+
+
+class Fitter(Editor):
+    """A constant is only saved if no reader needs it, so the forms are chosen for all its readers at once."""
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self.chosen: dict[Node, tuple[str, Chain, Value]] = {}
+        self._spent = 0
+
+    def nodes(self) -> Iterator[Node]:
+        for value in self._costly() if self.analysis.inference.opset >= _FIRST_OPSET_THAT_ALWAYS_BROADCASTS else ():
+            readers = [node for node in value.consumers if not node.constant]
+            if readers and not value.exported and all(map(self._may_rewrite, readers)):
+                self._choose(value, readers)
+        return iter(self.chosen)
+
+    def _costly(self) -> list[Value]:
+        """The results of the nodes that the tool refuses or folds again, and the constants computed from them."""
+        plan, is_named = self.context.plan, self.context.overrides.given
+        stored = {*plan.misfits, *refolded(self.options.next_tool, plan.costs.kept)}
+        costly: dict[Value, None] = {}
+        named: set[Value] = set()
+        for node in filter(lambda node: node.constant, self.analysis.nodes):
+            if is_named(node) or not named.isdisjoint(node.sources):
+                named.update(node.outputs)
+            elif node in stored or any(value in costly for value in node.sources):
+                costly.update(dict.fromkeys(node.outputs))
+        return [value for value in costly if value.nbytes >= NOTICEABLE_BYTES]
+
+    def _may_rewrite(self, node: Node) -> bool:
+        is_free = node.name not in self.context.frozen and not self.context.overrides.given(node)
+        return is_free and any(node.op in ops for ops, _ in FORMS.values())
+
+    def _choose(self, value: Value, readers: list[Node]) -> None:
+        if (core := core_of(self.analysis.evaluator, value)) is None:
+            return
+        chosen = {}
+        for node in readers:
+            use = Use(node, value, core, self.options.next_tool, self.analysis.evaluator)
+            allowed = (
+                name for name, (ops, _) in FORMS.items() if node.op in ops and self.context.switches.allows(name)
+            )
+            chains = [(name, chain, value) for name in allowed if (chain := FORMS[name][1](use))]
+            if not chains:
+                return
+            chosen[node] = min(chains, key=lambda entry: _stored_bytes([entry[1]]))
+        size = _stored_bytes([chain for _, chain, _ in chosen.values()])
+        if size <= value.nbytes * _LARGEST_SHARE and self._afford(value, size):
+            self.chosen |= chosen
+
+    def _afford(self, value: Value, size: int) -> bool:
+        """In place of a fold that the tool demands, a form is only a saving. Otherwise it comes out of the budget."""
+        context, plan = self.context, self.context.plan
+        if value.producer is None or value.producer not in plan.costs.kept:
+            context.budget = context.budget.with_ordered(size)
+            return True
+        added = size - (value.nbytes - plan.costs.cost_of([value.producer]).added)
+        if fits := plan.budget.fits(plan.size + self._spent, added):
+            self._spent += max(added, 0)
+        return fits
+
+
+def _stored_bytes(chains: list[Chain]) -> int:
+    """Equal constants are merged afterwards, and so count once."""
+    constants = (link.constant for chain in chains for link in chain.links if link.constant is not None)
+    return sum({(array.shape, hash(array.tobytes())): array.nbytes for array in constants}.values())
+
+
+def _replace(editor: Fitter, node: Node, choice: tuple[str, Chain, Value]) -> None:
+    """The chain's last node takes over the old one's output. The old one is then dead code."""
+    (_, (current, links), value), build, output = choice, editor.build, node.output.name
+    node.proto.output[0] = build.fresh(f"{output}_replaced")
+    for position, link in enumerate(links, 1):
+        inputs = [current]
+        if link.constant is not None:
+            name = build.constant(node.graph, np.array(link.constant, order="C"), build.fresh(f"{value.name}_small"))
+            inputs.insert(0 if link.constant_first else 1, name)
+        current = output if position == len(links) else build.fresh(f"{output}_{link.op.lower()}")
+        build.node(node.graph, link.op, inputs, current, **(link.attributes or {}))
+    if origin := value.producer:
+        detail = f"{node.name} became {', '.join(link.op for link in links)}, so that the next tool need not store it"
+        editor.decisions[origin] = Decision(
+            origin.name, origin.op, Action.REWRITTEN, Reason.TARGET, value.nbytes, detail
+        )
+
+
+def _rule(name: str) -> Rule[Fitter, Any]:
+    def check(editor: Fitter, node: Node) -> tuple[str, Chain, Value] | None:
+        return editor.chosen[node] if editor.chosen[node][0] == name else None
+
+    return Rule(name, FORMS[name][0], check, _replace)
+
+
+fit_target = Rewrite(
+    "fit_target",
+    list(map(_rule, FORMS)),
+    Fitter,
+    wanted=lambda options: bool(options.target) and options.optimizes("eliminate_deadend"),
+)

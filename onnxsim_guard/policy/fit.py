@@ -1,0 +1,64 @@
+"""Which constant nodes the user's next tool cannot take, and which it folds again."""
+
+from collections.abc import Collection, Iterable
+
+from onnx import TensorProto
+
+from onnxsim_guard.analysis.dataflow import Node, Value
+from onnxsim_guard.analysis.result import Analysis
+from onnxsim_guard.options.targets import PROFILES, Profile
+
+_COMPARISONS = frozenset({"Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"})
+_WEIGHT_POSITIONS = {"Conv": (1, 2), "ConvTranspose": (1, 2), "Gather": (0,), "Gemm": (0, 1), "MatMul": (0, 1)}
+_WEIGHT_TYPES = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.DOUBLE)
+
+
+def dtype_name(dtype: int) -> str:
+    return TensorProto.DataType.Name(dtype).lower()
+
+
+def takes(tool: Profile, op: str, first_input: int, result: int) -> bool:
+    """Whether the tool takes a constant node, given the dtypes of its first input and its result."""
+    dtypes = (first_input, result) if op == "Cast" else (first_input,) if op in _COMPARISONS else (result,)
+    return tool.takes(op, *map(dtype_name, dtypes))
+
+
+def weight_reader(value: Value, ops: Collection[str]) -> Node | None:
+    """A node of one of these ops that applies the constant to an activation, as its weight."""
+    for node in value.consumers if value.type.dtype in _WEIGHT_TYPES else ():
+        positions = _WEIGHT_POSITIONS[node.op] if node.op in ops and not node.constant else ()
+        if any(node.has_input(position) and node.input(position) is value for position in positions):
+            return node
+    return None
+
+
+def misfit(targets: Iterable[str], node: Node) -> str | None:
+    """Why one of these tools needs the constant node folded."""
+    first_input = node.input(0).type.dtype if node.has_input(0) else 0
+    for name in targets:
+        tool = PROFILES[name]
+        for value in node.outputs:
+            if reader := weight_reader(value, tool.plain_weights):
+                return f"--for {name} needs the weight of {reader.name} stored"
+            if not takes(tool, node.op, first_input, value.type.dtype):
+                return f"--for {name} allows no constant {node.op} that gives {dtype_name(value.type.dtype)}"
+    return None
+
+
+def refolded(tool: Profile, kept: Iterable[Node]) -> list[Node]:
+    """Those that the tool folds, of the constant nodes that stay. Both are in running order."""
+    folded: list[Node] = []
+    computed: set[Value] = set()
+    for node in kept:
+        if node.is_sized and tool.refolds(node.op, node.output_bytes) and computed.isdisjoint(node.sources):
+            folded.append(node)
+        else:
+            computed.update(node.outputs)
+    return folded
+
+
+def stored_bytes_without(tool: Profile, analysis: Analysis, gone: Collection[Node]) -> int:
+    """The bytes of constants in the tool's file once these nodes are folded."""
+    stored = (value for value in analysis.values.values() if value.tensor is not None or value.producer in gone)
+    needed = (value for value in stored if value.exported or any(node not in gone for node in value.consumers))
+    return sum(tool.stored_bytes(dtype_name(value.type.dtype), value.nbytes) for value in needed)
