@@ -106,6 +106,7 @@ class Recovery:
                 break
             missed = max(size - projected, 2 * budget.reserve)
             budget = replace(budget, reserve=missed if replan < _REPLANS else budget.max_size)
+            budget = replace(budget, missed_max_size=budget.missed_max_size or size > budget.max_size)
         return context, size
 
 

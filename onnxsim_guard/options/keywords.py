@@ -3,11 +3,12 @@
 import operator
 import os
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Any
 
 from onnxsim_guard.errors import GuardError
 from onnxsim_guard.options import Options, Shapes
+from onnxsim_guard.options.targets import ONNXRUNTIME_FUSIONS
 from onnxsim_guard.sizes import parse_growth, parse_size
 
 _SWITCHES = frozenset(field.name for field in fields(Options) if isinstance(field.default, bool))
@@ -18,7 +19,11 @@ def make_options(skip_fuse_bn: bool = False, **given: Any) -> Options:
     parsed = {name: _parse(name, value) for name, value in given.items() if value is not None or name in _SWITCHES}
     if skip_fuse_bn:
         parsed["skipped_optimizers"] = frozenset({*parsed.get("skipped_optimizers", ()), "fuse_bn_into_conv"})
-    return Options(**parsed)
+    options = Options(**parsed)
+    if any(name != "onnxruntime" for name in options.target):
+        unwanted = ONNXRUNTIME_FUSIONS.difference(options.extra_optimizers)
+        return replace(options, skipped_optimizers=options.skipped_optimizers | unwanted)
+    return options
 
 
 def _parse(name: str, value: Any) -> Any:

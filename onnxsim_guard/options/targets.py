@@ -128,6 +128,8 @@ PROFILES = {
     # A quantizer passes over the ops that it does not know, and onnxruntime runs its result.
     "quantize": Profile(refused=_each("Gather", "float16"), plain_weights=_ops("Conv Gather Gemm MatMul")),
 }
+# These passes of onnxsim's make ops of onnxruntime's own, which converters lack and the 4-bit quantizer passes over.
+ONNXRUNTIME_FUSIONS = _ops("fuse_attention fuse_gqa")
 # The tools whose files were weighed, so that their size can be projected.
 CONVERTERS = ("openvino", "mnn", "ncnn", "tract", "onnx2tf")
 

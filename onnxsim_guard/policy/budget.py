@@ -18,6 +18,8 @@ class Budget:
     ordered: int = 0
     # Kept back from folding, after a result measured larger than its projection.
     reserve: int = 0
+    # Whether such a result was past --max-size, and not only past --max-growth.
+    missed_max_size: bool = False
 
     @classmethod
     def of(cls, options: Options, input_size: int, external_bytes: int) -> "Budget":
@@ -34,6 +36,10 @@ class Budget:
 
     def fits_max_size(self, size: int, added: int) -> bool:
         return added <= 0 or size + added + self.reserve <= self.max_size
+
+    def fits_for_target(self, size: int, added: int) -> bool:
+        """--max-growth does not bind the next tool's folds, so neither does a reserve that it alone caused."""
+        return (self if self.missed_max_size else replace(self, reserve=0)).fits_max_size(size, added)
 
     def fits(self, size: int, added: int) -> bool:
         return added <= 0 or size + added + self.reserve <= self.limit

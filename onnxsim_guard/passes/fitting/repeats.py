@@ -17,12 +17,8 @@ _CANCELLATION = 4e-6
 
 def core_of(evaluator: Evaluator, value: Value) -> np.ndarray | None:
     """The smallest array of the same rank that broadcasts to the constant. None if it is too large to look at."""
-    shape, source = value.type.static, value
-    while source.producer and source.producer.op in ops.SPREADING:
-        if not (spread := Spread.of(source.producer)) or not spread.is_broadcast:
-            break
-        source = source.producer.input(0)
-    array = evaluator.probe(source) if shape is not None and is_plain(value.type.dtype) else None
+    shape = value.type.static
+    array = evaluator.probe(_origin(value)) if shape is not None and is_plain(value.type.dtype) else None
     return None if array is None or not array.size else _core(with_rank(array, len(shape or ())))
 
 
@@ -48,21 +44,24 @@ def two_terms(evaluator: Evaluator, value: Value, core: np.ndarray) -> list[np.n
 
 def _operands(evaluator: Evaluator, value: Value, core: np.ndarray) -> list[np.ndarray] | None:
     """A sum of floats is rounded, so its terms cannot be found again in the result."""
-    node = value.producer
-    while node and node.op in ops.RESHAPING and _long_axes(node.input(0)) == _long_axes(node.output):
-        node = node.input(0).producer
+    node = _origin(value).producer
     if node is None or node.op not in ("Add", "Sub"):
         return None
     first, second = (core_of(evaluator, node.input(position)) for position in (0, 1))
-    if first is None or second is None or max(first.ndim, second.ndim) > core.ndim:
+    if first is None or second is None:
         return None
     terms = [with_rank(term, core.ndim) for term in (first, second if node.op == "Add" else np.negative(second))]
     return terms if max(first.size, second.size) < core.size else None
 
 
-def _long_axes(value: Value) -> tuple[int, ...]:
-    """The shape without its leading ones."""
-    return tuple(np.trim_zeros(np.array(value.type.static or (), np.int64) - 1, "f") + 1)
+def _origin(value: Value) -> Value:
+    """The earliest value that broadcasts to this one."""
+    while (node := value.producer) and node.op in ops.SPREADING | ops.RESHAPING:
+        spread = Spread.of(node)
+        if spread is None or len(spread.small) > len(spread.large) or not spread.is_broadcast:
+            break
+        value = node.input(0)
+    return value
 
 
 def _separated(core: np.ndarray) -> list[np.ndarray] | None:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from onnxsim_guard.analysis.dataflow import Node, Value
+from onnxsim_guard.ir import scopes
 from onnxsim_guard.passes.context import Context
 from onnxsim_guard.passes.fitting import forms
 from onnxsim_guard.passes.fitting.forms import Chain, Use
@@ -40,6 +41,12 @@ class Fitter(Editor):
             if readers and not value.exported and all(map(self._may_rewrite, readers)):
                 self._choose(value, readers)
         return iter(self.chosen)
+
+    def finish(self) -> None:
+        replaced = {id(node.proto) for node in self.chosen}
+        for graph in self.analysis.graphs:
+            scopes.keep_only(graph.node, lambda proto: id(proto) not in replaced)
+        super().finish()
 
     def _costly(self) -> list[Value]:
         """The results of the nodes that the tool refuses or folds again, and the constants computed from them."""
@@ -94,9 +101,8 @@ def _stored_bytes(chains: list[Chain]) -> int:
 
 
 def _replace(editor: Fitter, node: Node, choice: tuple[str, Chain, Value]) -> None:
-    """The chain's last node takes over the old one's output. The old one is then dead code."""
+    """The chain's last node takes over the old one's output."""
     (_, (current, links), value), build, output = choice, editor.build, node.output.name
-    node.proto.output[0] = build.fresh(f"{output}_replaced")
     for position, link in enumerate(links, 1):
         inputs = [current]
         if link.constant is not None:

@@ -1,0 +1,155 @@
+"""--set-dim and --set-input, `-` for a stream, and a patch that is never entered."""
+
+import json
+import subprocess
+import warnings
+
+import numpy as np
+import onnx
+import onnxsim
+import pytest
+
+from models.cases import broadcast, parse, random
+from onnxsim_guard import GuardError, patch, simplify_safe
+from tests.helpers import COMMAND, all_ops, assert_close, dims, ops, run, saved, stored
+
+
+def decoder():
+    return parse(
+        """g (float[batch, sequence] x, float[batch, past] cache, bool[1] use_cache) => (float[batch, total] y) {
+            y = If (use_cache) <
+                then_branch = t () => (float[?, ?] joined) { joined = Concat <axis = 1> (cache, x) },
+                else_branch = e () => (float[?, ?] alone) { alone = Neg(x) }>
+        }"""
+    )
+
+
+def scaled(kind="float[2, 2]", **header):
+    return parse(f"g (float[2, 2] x, {kind} k) => (float[2, 2] y) {{ f = Cast <to = 1> (k)  y = Mul(x, f) }}", **header)
+
+
+@pytest.mark.parametrize("past", [0, 31])
+def test_pins_reach_the_outputs_and_remove_the_if(cli, tmp_path, past):
+    pins = ["--set-dim", "batch=1", f"past={past}", "sequence=2", "--set-input", "use_cache=true"]
+
+    ran = cli(saved(decoder(), tmp_path / "in.onnx"), "out.onnx", 2, *pins, "--strict-check")
+
+    result = onnx.load("out.onnx")
+    assert (ran.status, ran.err) == (0, "")
+    assert [dims(value) for value in (*result.graph.input, *result.graph.output)] == [[1, 2], [1, past], [1, past + 2]]
+    assert "If" not in all_ops(result)
+
+
+def test_other_dimensions_stay_free():
+    result = simplify_safe(decoder(), 1, dims={"batch": 4}, strict_check=True)
+
+    assert result.ok
+    assert dims(result.model.graph.input[0]) == [4, "sequence"]
+    assert dims(result.model.graph.output[0]) == [4, "total"]
+
+
+@pytest.mark.parametrize(
+    ("value", "expected"),
+    [("0.5", 0.5), ("1,2,3,4", [[1, 2], [3, 4]]), ("[[1,2],[3,4]]", [[1, 2], [3, 4]]), ("K.npy", np.eye(2))],
+)
+def test_value_is_a_scalar_a_list_or_a_file(cli, tmp_path, value, expected):
+    np.save(tmp_path / "K.npy", np.eye(2))
+
+    assert cli(saved(scaled(), tmp_path / "in.onnx"), "out.onnx", 1, "--set-input", f"k={value}").status == 0
+    assert_close([(random(2, 2) * expected).astype(np.float32)], run("out.onnx", {"x": random(2, 2)}))
+
+
+@pytest.mark.parametrize("options", [{}, {"mutable_initializer": True}, {"initializers_as_constants": False}])
+def test_value_replaces_a_default(options):
+    result = simplify_safe(scaled(k=random(2, 2)), 1, constant_inputs={"k": 3}, strict_check=True, **options)
+
+    assert result.ok
+    assert [value.name for value in result.model.graph.input] == ["x"]
+    assert_close([random(2, 2) * 3], run(result.model, {"x": random(2, 2)}))
+
+
+def test_large_value_is_not_charged_to_the_budget():
+    model = parse("g (float[1, 1024] x, float[1024, 1024] w) => (float[1, 1024] y) { y = MatMul(x, w) }", ir=3, opset=8)
+
+    result = simplify_safe(model, 1, constant_inputs={"w": random(1024, 1024)}, strict_check=True)
+
+    assert result.ok
+    assert result.report.warnings == ()
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        ("--set-dim bach=1", "'batch'"),
+        ("--set-dim batch=-1", "batch=1"),
+        ("--set-dim batch=1 3", "CHECK_N before"),
+        (f"--set-dim batch={1 << 70}", "give a size"),
+        ("1 --check-dim sequense=4", "'sequence'"),
+        ("--set-input use_cach=true", "'use_cache'"),
+        ("--set-input use_cache=2", "true or false"),
+        ("--set-input use_cache=maybe", "true or false"),
+        ("--set-input use_cache=[true,false]", "shape [2]"),
+        ("--set-input x=1", "--set-dim"),
+        ("--set-input x=[[1],[2,3]]", "cannot hold"),
+        ("--set-input x=missing.npy", "cannot read"),
+        ("--strict-check", "CHECK_N"),
+    ],
+)
+def test_mistake_gets_one_line(cli, tmp_path, flags, words):
+    ran = cli(saved(decoder(), tmp_path / "in.onnx"), "out.onnx", *flags.split())
+
+    assert (ran.status, ran.err.count("\n")) == (2, 1)
+    assert words in ran.err
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"dims": {"n": 1}}, "^dims: "),
+        ({"dims": ["n"]}, "^dims is "),
+        ({"constant_inputs": {"k": 1.5}}, "^constant_inputs: .* cannot hold"),
+        ({"constant_inputs": {"k": 300}}, "^constant_inputs: .* cannot hold"),
+    ],
+)
+def test_python_mistakes_name_keywords(options, message):
+    with pytest.raises(GuardError, match=message):
+        simplify_safe(scaled("int8[2, 2]"), **options)
+
+
+def test_dash_is_standard_input_and_output(tmp_path):
+    def piped(*arguments):
+        data = broadcast(512).SerializeToString()
+        return subprocess.run([*COMMAND, *arguments], input=data, capture_output=True, cwd=tmp_path, timeout=120)
+
+    model, report = piped("-", "-", "1", "--strict-check"), piped("-", "--dry-run", "--report", "-")
+
+    assert (model.returncode, report.returncode) == (0, 0)
+    assert ops(onnx.load_from_string(model.stdout)) == ["Sub", "Add"]
+    assert b"Check: the same" in model.stderr
+    assert json.loads(report.stdout)["decisions"][0]["node"] == "outer"
+    assert not list(tmp_path.iterdir())
+
+
+def test_model_and_report_cannot_share_standard_output(cli, bloating):
+    ran = cli(bloating, "-", "--report", "-")
+
+    assert (ran.status, ran.out) == (2, "")
+    assert "both standard output" in ran.err
+
+
+def test_patch_that_is_never_entered_warns():
+    with pytest.warns(RuntimeWarning, match="never entered") as caught:
+        patch()
+
+    assert caught[0].filename == __file__
+
+
+def test_patch_as_a_block_or_a_decorator_does_not_warn():
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        guarded = patch()(lambda: onnxsim.simplify(broadcast(512)))
+        with patch():
+            assert len(stored(guarded().model)) == 2
+        del guarded
+
+    assert [warning for warning in caught if warning.category is RuntimeWarning] == []
