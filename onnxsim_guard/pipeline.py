@@ -25,8 +25,7 @@ _MOST_RUNS = 10_000
 TIDY = Sequence(remove_dead_code, merge_duplicates)
 CANONICALIZE = (
     Checked(inline_constant_ifs),
-    Checked(simplify_shapes),
-    Checked(merge_constant_nodes),
+    merge_constant_nodes,
     project_unguarded,
 )
 
@@ -34,7 +33,8 @@ CANONICALIZE = (
 def pipeline() -> Pass:
     narrow = Checked(insert_narrowing_casts, is_exempt=lambda context: context.options.downcast_float64)
     rewrite_held = (narrow, Checked(cheapen), Checked(fit_target))
-    fold_or_hold = Fixpoint(*CANONICALIZE, *rewrite_held, fold_constants, tidy=TIDY, most_edits=_MOST_EDITS)
+    edits = (*CANONICALIZE, *rewrite_held, fold_constants, Checked(simplify_shapes))
+    fold_or_hold = Fixpoint(*edits, tidy=TIDY, most_edits=_MOST_EDITS)
     onnxsim_under_budget = Fixpoint(checked_onnxsim(), tidy=fold_or_hold, most_edits=_MOST_RUNS)
     merge_constants = Sequence(shrink, merge_duplicates_across_scopes)
     wrap_up = Sequence(survey, survey_fit, finish)
@@ -43,5 +43,5 @@ def pipeline() -> Pass:
 
 def rehearsal() -> Pass:
     """For a dry run: the same as far as the plan, which is not carried out."""
-    plan = Fixpoint(*CANONICALIZE, insert_narrowing_casts, cheapen, fit_target, tidy=TIDY, most_edits=_MOST_EDITS)
-    return Sequence(plan, explain_held, survey, survey_planned_fit)
+    edits = (*CANONICALIZE, insert_narrowing_casts, cheapen, fit_target, simplify_shapes)
+    return Sequence(Fixpoint(*edits, tidy=TIDY, most_edits=_MOST_EDITS), explain_held, survey, survey_planned_fit)

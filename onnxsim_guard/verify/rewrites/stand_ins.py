@@ -3,6 +3,8 @@
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
 
 import numpy as np
 from onnx import TensorProto
@@ -17,6 +19,8 @@ _LONGEST_KEPT = 24
 _PERIOD = 12
 _FEWEST_SAMPLES = 4
 _WEIGHT_ALIGNMENT = 8
+# Both are prime, so that no row of a tensor repeats another.
+_POOL, _SEED_STEP = 8191, 613
 
 
 @dataclass(frozen=True)
@@ -26,9 +30,11 @@ class Shortening:
     lengths: Mapping[int, int] = field(default_factory=dict)
     # Axes of these lengths keep every so many elements, so that weights that a fusion joined still line up.
     strides: Mapping[int, int] = field(default_factory=dict)
+    # A shortened sum of products is smaller, and a bias would drown it. Noise is this much louder to make up.
+    gain: float = 1
 
     @classmethod
-    def of(cls, weight_axes: Iterable[int], other_axes: Iterable[int]) -> "Shortening":
+    def of(cls, weight_axes: Iterable[int], other_axes: Iterable[int], *, has_products: bool) -> "Shortening":
         long_weights = {size for size in weight_axes if size > _LONGEST_KEPT}
         aligned = [size for size in long_weights if size % _WEIGHT_ALIGNMENT == 0]
         common = math.gcd(*aligned)
@@ -38,7 +44,8 @@ class Shortening:
         for size in sorted({*long_weights, *other_axes} - lengths.keys()):
             shorter = range(_PERIOD + 1 + (size - 1) % _PERIOD, size, _PERIOD) if size > _LONGEST_KEPT else ()
             lengths[size] = next((length for length in shorter if length not in lengths.values()), size)
-        return cls({size: length for size, length in lengths.items() if length != size}, strides)
+        gain = math.sqrt(min((size / lengths[size] for size in long_weights), default=1)) if has_products else 1
+        return cls({size: length for size, length in lengths.items() if length != size}, strides, gain)
 
     def shape(self, shape: Iterable[int]) -> tuple[int, ...]:
         return tuple(self.lengths.get(size, size) for size in shape)
@@ -66,21 +73,32 @@ def shape_at(value: Value, sizes: Mapping[str, int]) -> tuple[int, ...]:
     return tuple(evaluate(size, sizes) for size in value.sizes or ())
 
 
-def leaf(
-    value: Value, sizes: Mapping[str, int], shortening: Shortening, generator: np.random.Generator, *, is_positive: bool
-) -> np.ndarray:
+@cache
+def _noise(dtype: np.dtype[Any], is_positive: bool) -> np.ndarray:
+    """Drawn once, since drawing is slower than most regions. It is there twice, so that any start will do."""
+    generator = np.random.default_rng(0)
+    data: np.ndarray
+    if dtype.kind in "bO" or "int" in dtype.name:
+        data = generator.integers(0, 2, _POOL) + is_positive
+    else:
+        data = generator.uniform(0.1, 0.9, _POOL) if is_positive else generator.standard_normal(_POOL)
+    return np.tile((data.astype(str) if dtype.kind == "O" else data).astype(dtype), 2)
+
+
+def leaf(value: Value, sizes: Mapping[str, int], shortening: Shortening, seed: int, *, is_positive: bool) -> np.ndarray:
     """What the value is known to hold, and otherwise noise. Integers are small, since they may be indices."""
     shape, dtype, known = shortening.shape(shape_at(value, sizes)), to_numpy(value.type.dtype), value.symbolic
     if value.content is not None:
         return shortening.sample(value.content)
-    data: np.ndarray
-    if dtype.kind == "b" or dtype.kind == "O" or "int" in dtype.name:
-        data = generator.integers(1, 3, shape) if is_positive else generator.integers(0, 2, shape)
-    elif is_positive:
-        data = np.asarray(0.1 + 0.8 * generator.random(shape, np.float32))
-    else:
-        data = generator.standard_normal(shape, np.float32)
-    data = np.array(data.astype(str) if dtype.kind == "O" else data, dtype)
+    pool = _noise(dtype, is_positive)
+    start, count = seed * _SEED_STEP % _POOL, math.prod(shape)
+    data = (
+        pool[start : start + count].copy() if count <= _POOL else np.resize(pool[start : start + _POOL], count)
+    ).reshape(shape)
+    if dtype.kind == "f" and shortening.gain != 1:
+        data *= shortening.gain
+    if dtype.kind == "b" and count == 1:
+        data[...] = seed % 2  # So that two seeds take both branches of an If.
     for place, size in enumerate(known.elements or () if known and data.size == len(known.elements or ()) else ()):
         if size is not None:
             data.flat[place] = shortening.shape([evaluate(size, sizes)])[0]
