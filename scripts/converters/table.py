@@ -1,11 +1,12 @@
 """Print the Markdown table of converted sizes, for the models of models/held.py and any that are given.
 
-    python -m scripts.converters.table ENVIRONMENTS [MODEL...] [--tools TOOL...] [--cases NAME...] [--check]
+    python -m scripts.converters.table ENVIRONMENTS [MODEL...] [--tools TOOL...] [--cases NAME...] [--shrink] [--check]
 
 ENVIRONMENTS is the folder given to `setup`.
 """
 
 import argparse
+import filecmp
 import subprocess
 import sys
 import tempfile
@@ -19,6 +20,7 @@ from scripts.converters.running import CONVERTERS, TOOLS, Outcome, convert
 BIN = Path(sys.executable).parent
 TITLES = {"openvino": "OpenVINO", "mnn": "MNN"}
 LEGEND = "Converted size in MB, from onnxsim's result / the guard's / the guard's with `--for TOOL`."
+QUANTIZE_LEGEND = "For quantize, the weights that quantize_dynamic and the 4-bit quantizer reach."
 ALLOWED_GROWTH = 1.02
 
 
@@ -28,19 +30,27 @@ def simplified(program, model, output, *flags):
     return None if done.returncode else output
 
 
-def outcomes_for(environments, tools, model):
+def outcomes_for(environments, tools, model, flags):
     """For each tool, the three outcomes of a cell."""
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         plain = simplified("onnxsim", model, folder / "onnxsim.onnx")
-        default = simplified("onnxsim-guard", model, folder / "guard.onnx")
+        default = simplified("onnxsim-guard", model, folder / "guard.onnx", *flags)
         for tool in tools:
-            paths = [plain, default, simplified("onnxsim-guard", model, folder / f"for_{tool}.onnx", "--for", tool)]
-            converted = iter(convert(environments, tool, [path for path in paths if path]))
-            yield tool, [next(converted) if path else Outcome(str(model), "simplify") for path in paths]
+            fitted = simplified("onnxsim-guard", model, folder / f"for_{tool}.onnx", *flags, "--for", tool)
+            paths = [plain, default, default if is_same(default, fitted) else fitted]
+            distinct = list(dict.fromkeys(filter(None, paths)))
+            converted = dict(zip(distinct, convert(environments, tool, distinct), strict=True))
+            yield tool, [converted.get(path, Outcome(str(model), "simplify")) for path in paths]
 
 
-def shown(outcome):
+def is_same(first, second):
+    return first and second and filecmp.cmp(first, second, shallow=False)
+
+
+def shown(tool, outcome):
+    if tool == "quantize" and outcome.bytes:
+        return f"{outcome.dynamic}, {outcome.four_bit}" + ("" if outcome.ok else f" ({outcome.stage})")
     if outcome.ok:
         return f"{outcome.bytes / 1e6:.2f}"
     return "wrong" if outcome.stage == "wrong" else "fails"
@@ -61,10 +71,11 @@ def main():
     parser.add_argument("models", nargs="*", type=Path, metavar="MODEL")
     parser.add_argument("--tools", nargs="+", choices=TOOLS, default=CONVERTERS)
     parser.add_argument("--cases", nargs="*", choices=CASES, default=CASES, help="all by default")
+    parser.add_argument("--shrink", action="store_true", help="run the guard with --shrink")
     parser.add_argument("--check", action="store_true", help="exit 1 if --for does worse than onnxsim anywhere")
     arguments = parser.parse_args()
 
-    print(LEGEND, end="\n\n")
+    print(LEGEND, *[QUANTIZE_LEGEND] if "quantize" in arguments.tools else [], end="\n\n")
     print_row("Model", *(TITLES.get(tool, tool) for tool in arguments.tools))
     print_row(*["---"] * (1 + len(arguments.tools)))
     worse = []
@@ -73,8 +84,10 @@ def main():
         for path in cases:
             onnx.save(CASES[path.stem](), path)
         for model in [*cases, *arguments.models]:
-            cells = dict(outcomes_for(arguments.environments, arguments.tools, model))
-            print_row(model.stem, *(" / ".join(map(shown, cell)) for cell in cells.values()))
+            cells = dict(
+                outcomes_for(arguments.environments, arguments.tools, model, ["--shrink"] if arguments.shrink else [])
+            )
+            print_row(model.stem, *(" / ".join(shown(tool, each) for each in cell) for tool, cell in cells.items()))
             worse += [f"{model.stem} for {tool}" for tool, (theirs, _, ours) in cells.items() if is_worse(ours, theirs)]
     if arguments.check and worse:
         sys.exit(f"worse than onnxsim: {', '.join(worse)}")
