@@ -52,7 +52,7 @@ def test_random_outputs_are_named_and_the_rest_compared(cli, tmp_path):
 
 
 def test_model_that_cannot_run_is_written_and_the_flag_that_helps_works(cli, tmp_path):
-    model = parse("g (float[n] x) => (float[7, 3] y) { y = Reshape(x, shape) }", shape=[7, 3])
+    model = parse("g (float[n] x) => (int64[7, 3] y) { at = NonZero(x)  y = Reshape(at, shape) }", shape=[7, 3])
     path = saved(model, tmp_path / "in.onnx")
     np.save(tmp_path / "x.npy", random(21))
 
