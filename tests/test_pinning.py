@@ -10,7 +10,7 @@ import onnxsim
 import pytest
 
 from models.cases import broadcast, parse, random
-from onnxsim_guard import GuardError, patch, simplify_safe
+from onnxsim_guard import GuardError, patch, plan, simplify_safe
 from tests.helpers import COMMAND, all_ops, assert_close, dims, ops, run, saved, stored
 
 
@@ -38,6 +38,17 @@ def test_pins_reach_the_outputs_and_remove_the_if(cli, tmp_path, past):
     assert (ran.status, ran.err) == (0, "")
     assert [dims(value) for value in (*result.graph.input, *result.graph.output)] == [[1, 2], [1, past], [1, past + 2]]
     assert "If" not in all_ops(result)
+
+
+def test_sizes_at_which_the_model_cannot_run_are_warned_of():
+    model = parse(
+        """g (float[1, new] x, float[1, past] cache, float[1, total] mask) => (float[2, total] y) {
+            joined = Concat <axis = 1> (cache, x)  y = Concat <axis = 0> (joined, mask)
+        }"""
+    )
+
+    assert plan(model, dims={"new": 1, "past": 31, "total": 32}).warnings == ()
+    assert "total=32 would fit" in plan(model, dims={"new": 1, "past": 31, "total": 5}).warnings[0]
 
 
 def test_other_dimensions_stay_free():

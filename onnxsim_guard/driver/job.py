@@ -11,7 +11,7 @@ from onnxsim_guard import logs
 from onnxsim_guard.driver import faults
 from onnxsim_guard.driver.onnxruntime_rewrites import optimize_in_onnxruntime
 from onnxsim_guard.driver.recovery import Recovery
-from onnxsim_guard.driver.reporting import cautions, describe
+from onnxsim_guard.driver.reporting import cautions, describe, impossible_sizes
 from onnxsim_guard.errors import GuardError, explained
 from onnxsim_guard.options import Options
 from onnxsim_guard.passes import manager
@@ -74,6 +74,8 @@ class Job:
         self._destination = Destination.choose(output, source, inline_limit) if output else None
         model = optimize_in_onnxruntime(source, self.scratch) if options.onnxruntime_optimization else source.model
         start = self._start = prepare(model, weights, options, Budget.of(options, source.size, source.external_bytes))
+        if options.dims:
+            start.findings.warnings += impossible_sizes(model, start)
         if manager.run(convert_opset, start):
             manager.run(remove_dead_code, start)
         # The user asked for what these add.

@@ -3,10 +3,13 @@
 from collections import Counter
 from dataclasses import replace
 
+from onnx import ModelProto
+
 from onnxsim_guard.errors import nearest
 from onnxsim_guard.ir import scopes
 from onnxsim_guard.options.switches import label_of
 from onnxsim_guard.passes.context import Context
+from onnxsim_guard.passes.prepare import prepare
 from onnxsim_guard.pipeline import pipeline
 from onnxsim_guard.policy.accounts import measured_snapshot
 from onnxsim_guard.report import Action, Decision, Reason, Report, Snapshot
@@ -68,6 +71,22 @@ def cautions(source: Source, context: Context) -> list[str]:
             "(--skip-optimization fuse_attention fuse_gqa prevents it)"
         )
     return warnings
+
+
+def impossible_sizes(model: ModelProto, pinned: Context) -> list[str]:
+    """A warning if the user's model, with its dimensions still free, shows that it cannot run at --set-dim."""
+    options = replace(pinned.options, dims={}, constant_inputs={}, overwrite_input_shapes={})
+    analysis = prepare(model, pinned.weights, options, pinned.budget).analysis
+    symbols = analysis.symbols
+    sizes = {name: size for name, size in pinned.options.dims.items() if name in symbols.named}
+    found = symbols.facts.solve(sizes, {}) or sizes
+    changes = " ".join(f"{name}={found[name]}" for name, size in sizes.items() if found[name] != size)
+    way_out = f"{changes} would fit" if changes else "correct them"
+    if not symbols.facts.admits(sizes):
+        return [f"the model cannot run at the sizes of --set-dim; {way_out}"]
+    # The search also aims at what each branch of an If needs, though only one of them has to run.
+    is_doubtful = changes and len(analysis.graphs) == 1
+    return [f"the model is unlikely to run at the sizes of --set-dim; {way_out}"] if is_doubtful else []
 
 
 def _misspellings(source: Source, context: Context) -> list[str]:

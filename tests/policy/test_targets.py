@@ -65,6 +65,30 @@ def test_quantizers_take_ops_that_no_converter_was_tried_on():
     assert "Pow" not in ops(guard(model, target="tract").model)
 
 
+def test_attention_is_fused_into_onnxruntimes_own_op_only_for_it():
+    heads = " ".join(
+        f"{p}0 = MatMul(x, w{p})  {p}1 = Add({p}0, b{p})  "
+        f"{p}2 = Reshape({p}1, split)  {p} = Transpose <perm = {perm}> ({p}2)"
+        for p, perm in (("q", [0, 2, 1, 3]), ("k", [0, 2, 3, 1]), ("v", [0, 2, 1, 3]))
+    )
+    model = parse(
+        f"""g (float[2, 5, 32] x) => (float[2, 5, 32] y) {{
+            {heads}  scores = MatMul(q, k)  scaled = Div(scores, root)  shares = Softmax <axis = -1> (scaled)
+            mix = MatMul(shares, v)  moved = Transpose <perm = [0, 2, 1, 3]> (mix)  joined = Reshape(moved, whole)
+            y = MatMul(joined, out)
+        }}""",
+        **{f"w{p}": random(32, 32, seed=ord(p), scale=0.1) for p in "qkv"},
+        **{f"b{p}": random(32, seed=ord(p)) for p in "qkv"},
+        out=random(32, 32),
+        split=[2, 5, 4, 8],
+        whole=[2, 5, 32],
+        root=np.float32(8**0.5),
+    )
+
+    assert "Attention" in ops(guard(model).model)
+    assert "Attention" not in ops(guard(model, target="tract").model)
+
+
 def test_no_narrowing_for_a_tool_that_it_hurts():
     assert reasons(guard(cost_volume()), "narrowed")
     assert not reasons(guard(cost_volume(), target="tract"), "narrowed")
