@@ -33,6 +33,8 @@ class Profile:
     gather_index_rank: float = math.inf
     # The ops that it gets right when they broadcast a small constant against an activation.
     broadcasting: frozenset[str] | None = None
+    # It does so too where the first operand is one element that has axes.
+    broadcasts_lone_first: bool = True
     # It leaves (x + row) + column as two nodes, and does not store their sum. Ask `broadcasts` too:
     # where Add is unsafe, two Subs of the negated constants give the same result.
     keeps_two_adds: bool = True
@@ -89,6 +91,7 @@ PROFILES = {
         gather_index_rank=2,
         # After a Conv, it mistakes an added constant with as many elements as there are channels for a bias.
         broadcasting=_BROADCASTING - _ops("Add Where"),
+        broadcasts_lone_first=False,
         int64_bytes=4,
         bool_bytes=4,
     ),
@@ -147,6 +150,7 @@ def combine(names: tuple[str, ...]) -> Profile:
         narrows=all(profile.narrows for profile in profiles),
         gather_index_rank=min(profile.gather_index_rank for profile in profiles),
         broadcasting=_common(profile.broadcasting for profile in profiles),
+        broadcasts_lone_first=all(profile.broadcasts_lone_first for profile in profiles),
         keeps_two_adds=all(profile.keeps_two_adds for profile in profiles),
         int64_bytes=max(profile.int64_bytes for profile in profiles),
         bool_bytes=max(profile.bool_bytes for profile in profiles),

@@ -125,7 +125,8 @@ def _move_before_spread(editor: Spreads, node: Node, move: _Move) -> None:
 
 def _needless_spreads(editor: Spreads, node: Node) -> dict[int, Spread] | None:
     """The operands that may be the small tensor itself, since the others give the result its shape."""
-    if not editor.options.next_tool.broadcasts(node.op):
+    tool, first = editor.options.next_tool, editor.spreads.get(node.inputs[0])
+    if not tool.broadcasts(node.op) or (first and math.prod(first.small) == 1 and not tool.broadcasts_lone_first):
         return None
     shapes = [value.type.shape if value else None for value in node.inputs]
     needless = {}

@@ -162,7 +162,7 @@ def feed_for(session):
         if "int" not in value.type:
             feed[value.name] = generator.random(shape, np.float32)
         else:
-            feed[value.name] = np.ones(shape, np.int64) if "mask" in value.name else generator.integers(5, 100, shape)
+            feed[value.name] = np.ones(shape, np.int64) if "mask" in value.name else generator.integers(1, 16, shape)
     return feed
 
 

@@ -158,6 +158,7 @@ def measured(bench):
         "narrows": narrows(bench, refolds_up_to),
         "gather_index_rank": gather_index_rank(bench),
         "broadcasting": broadcasting(bench),
+        "broadcasts_lone_first": all_work(bench, "lone first operand", [samples.lone_first()]),
         "keeps_two_adds": keeps_two_adds(bench),
         "int64_bytes": stored_bytes(bench, "GatherElements", "int64"),
         "bool_bytes": stored_bytes(bench, "Where", "bool"),

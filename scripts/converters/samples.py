@@ -240,6 +240,10 @@ def two_adds():
 BROADCAST_READERS = (*ARITHMETIC, "Where")
 
 
+def lone_first():
+    return between_convolutions("mixed = Sub(lone, features)", CUBE, lone=values("float", 1, 1, 1, 1) + 3)
+
+
 def broadcasts(op):
     """`op` on an activation and a small constant, as when the Expand between them is dropped."""
     operands = ["flags, features, filler", "mask, features, small"] if op == "Where" else ["features, small"]

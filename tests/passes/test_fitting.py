@@ -109,6 +109,12 @@ def test_expand_before_an_add_is_dropped_in_the_form_that_the_tool_gets_right():
     assert ops(fitted(model, "mnn").model) == ["Sub"]
 
 
+def test_lone_first_operand_becomes_a_scalar():
+    model = combining("c = Expand(lone, sizes)  y = Sub(c, x)", lone=random(1, 1, 1, 1), sizes=[2, 8, 48, 64])
+
+    assert largest(fitted(model).model).shape == ()
+
+
 def test_constant_that_gives_the_result_its_shape_stays():
     model = parse(
         "g (float[n, 64] x) => (float[128, 64] y) { c = Expand(row, shape)  y = Add(c, x) }",

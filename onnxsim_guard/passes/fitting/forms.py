@@ -151,7 +151,9 @@ def _applying(use: Use, constants: list[np.ndarray], rank: int = 0) -> Chain | N
     if not use.tool.broadcasts(op) or (op == "Div" and is_first and use.core.dtype.kind == "i"):
         return None
     rank = rank or len(use.other.type.shape or ())
-    return Chain(use.other.name, [Link(op, with_rank(array, rank), constant_first=is_first) for array in constants])
+    # Every tool takes a scalar, which is not so of one element that has axes.
+    constants = [array.reshape(()) if array.size == 1 else with_rank(array, rank) for array in constants]
+    return Chain(use.other.name, [Link(op, array, constant_first=is_first) for array in constants])
 
 
 def _reshape(shape: Sequence[int]) -> Link:
