@@ -84,6 +84,7 @@ class Job:
 
     def plan(self) -> Report:
         context = self._start.fork(self._start.switches, self._start.budget)
+        context.is_dry_run = True
         manager.run(rehearsal(), context)
         context.findings.decisions += explain_folds(context.plan)
         after = accounts.projected_snapshot(context.analysis, context.plan.costs)

@@ -80,6 +80,8 @@ class Context:
     frozen: set[str] = field(default_factory=set)
     # Counts the edits, so that a pass can tell whether anything happened since it last ran.
     revision: int = 0
+    # No plan will be carried out, so each must cover every fold.
+    is_dry_run: bool = False
 
     @property
     def options(self) -> Options:
@@ -101,7 +103,9 @@ class Context:
 
     @cached_property
     def plan(self) -> Plan:
-        return make_plan(self.analysis, self.overrides, self.budget, folds=self.switches.folds)
+        return make_plan(
+            self.analysis, self.overrides, self.budget, folds=self.switches.folds, is_whole=self.is_dry_run
+        )
 
     @cached_property
     def kept(self) -> dict[Node, Decision]:

@@ -34,6 +34,8 @@ class Plan(Discardable):
     folds: list[tuple[FoldCost, Reason]] = field(default_factory=list)
     # The nodes that would be held, and that the next tool cannot take, with the reason in words.
     misfits: dict[Node, str] = field(default_factory=dict)
+    # Whether the next tool's turn is still to come, after these folds are made.
+    defers_target: bool = False
 
     @cached_property
     def _size_without_folds(self) -> int:
@@ -64,7 +66,8 @@ class Plan(Discardable):
         return None if self.budget.fits(self.size, cost.added) else Reason.MAX_GROWTH
 
 
-def make_plan(analysis: Analysis, overrides: Overrides, budget: Budget, *, folds: bool) -> Plan:
+def make_plan(analysis: Analysis, overrides: Overrides, budget: Budget, *, folds: bool, is_whole: bool) -> Plan:
+    """Unless `is_whole`, the next tool waits for all other folds, so that its rewrites can be checked on their own."""
     costs = CostModel(analysis)
     plan = Plan(analysis, overrides.options, budget, costs, clear(analysis, costs, overrides, folds=folds))
     _fold_shape_arithmetic(plan)
@@ -73,7 +76,8 @@ def make_plan(analysis: Analysis, overrides: Overrides, budget: Budget, *, folds
         _fold_as_ordered(plan)
         _fold_what_adds_nothing(plan)
     _spend_budget(plan)
-    if plan.options.target:
+    plan.defers_target = bool(costs.removed) and not is_whole
+    if plan.options.target and not plan.defers_target:
         _fold_for_target(plan)
     return plan
 

@@ -36,7 +36,8 @@ class Fitter(Editor):
         self._spent = 0
 
     def nodes(self) -> Iterator[Node]:
-        for value in self._costly() if self.analysis.inference.opset >= _FIRST_OPSET_THAT_ALWAYS_BROADCASTS else ():
+        broadcasts = self.analysis.inference.opset >= _FIRST_OPSET_THAT_ALWAYS_BROADCASTS
+        for value in self._costly() if broadcasts and not self.context.plan.defers_target else ():
             readers = [node for node in value.consumers if not node.constant]
             if readers and not value.exported and all(map(self._may_rewrite, readers)):
                 self._choose(value, readers)
