@@ -60,9 +60,10 @@ def shrinkable_bytes(context: Context) -> int:
     for value, array, candidates in _large_constants(context):
         if _must_be_plain(context, value) or value.nbytes <= context.options.next_tool.refolds_up_to:
             continue
+        assert value.tensor is not None
         has_twin = any(any(rearrangements(_array(analysis, other), array)) for other in candidates)
         with np.errstate(all="ignore"):
-            saved = array.nbytes - (0 if has_twin else least_remaining(array))
+            saved = stored_bytes(value.tensor) - (0 if has_twin else least_remaining(array))
         total += saved if saved > price else 0
     return total
 
