@@ -11,7 +11,7 @@ from onnxsim_guard import logs
 from onnxsim_guard.driver import faults
 from onnxsim_guard.driver.onnxruntime_rewrites import optimize_in_onnxruntime
 from onnxsim_guard.driver.recovery import Recovery
-from onnxsim_guard.driver.reporting import cautions, describe
+from onnxsim_guard.driver.reporting import cautions, describe, impossible_sizes
 from onnxsim_guard.errors import GuardError, explained
 from onnxsim_guard.options import Options
 from onnxsim_guard.passes import manager
@@ -35,7 +35,7 @@ from onnxsim_guard.storage.writing import Destination
 from onnxsim_guard.upstream import simplifier
 from onnxsim_guard.upstream.analyses import analyse_ranges, certify
 from onnxsim_guard.upstream.opset import convert_opset
-from onnxsim_guard.verify.compare import Comparer, random_outputs
+from onnxsim_guard.verify.compare import Comparer
 
 
 class Job:
@@ -74,13 +74,17 @@ class Job:
         self._destination = Destination.choose(output, source, inline_limit) if output else None
         model = optimize_in_onnxruntime(source, self.scratch) if options.onnxruntime_optimization else source.model
         start = self._start = prepare(model, weights, options, Budget.of(options, source.size, source.external_bytes))
+        if options.dims:
+            start.findings.warnings += impossible_sizes(model, start)
         if manager.run(convert_opset, start):
             manager.run(remove_dead_code, start)
-        if options.inline_functions or options.target_opset_version:  # The user asked for what these add.
+        # The user asked for what these add.
+        if options.inline_functions or options.target_opset_version or options.constant_inputs:
             start.budget = start.budget.with_ordered(encode(start.model, weights).size - source.size)
 
     def plan(self) -> Report:
         context = self._start.fork(self._start.switches, self._start.budget)
+        context.is_dry_run = True
         manager.run(rehearsal(), context)
         context.findings.decisions += explain_folds(context.plan)
         after = accounts.projected_snapshot(context.analysis, context.plan.costs)
@@ -123,7 +127,7 @@ class Job:
     def _comparer(self) -> Comparer | None:
         if not self.options.check_n:
             return None
-        return Comparer(self.source, self.options, self.scratch, random_outputs(self._start.analysis))
+        return Comparer(self.source, self.options, self.scratch, self._start.analysis)
 
     def _measure(self, context: Context) -> int:
         return (self._destination.encode if self._destination else encode)(context.model, context.weights).size

@@ -3,10 +3,13 @@
 from collections import Counter
 from dataclasses import replace
 
+from onnx import ModelProto
+
 from onnxsim_guard.errors import nearest
 from onnxsim_guard.ir import scopes
 from onnxsim_guard.options.switches import label_of
 from onnxsim_guard.passes.context import Context
+from onnxsim_guard.passes.prepare import prepare
 from onnxsim_guard.pipeline import pipeline
 from onnxsim_guard.policy.accounts import measured_snapshot
 from onnxsim_guard.report import Action, Decision, Reason, Report, Snapshot
@@ -34,6 +37,10 @@ def describe(source: Source, context: Context, after: Snapshot, warnings: list[s
         max_size=options.max_size,
         max_size_met=options.max_size is None or after.bytes <= options.max_size,
         input=str(source.path) if source.path else None,
+        targets=options.target,
+        conversions=tuple(findings.conversions),
+        computed_weights=tuple(findings.computed_weights),
+        strict_check=options.strict_check,
     )
 
 
@@ -47,8 +54,16 @@ def cautions(source: Source, context: Context) -> list[str]:
     ]
     if model.ir_version > max(before.ir_version, 4):
         warnings.append(f"raised the IR version to {model.ir_version}, the first that has all of the model's types")
-    if misfit := context.options.overwrite_input_shapes and contract.validity_breach(source.model, model, full=True):
-        warnings.append(f"the graph does not fit the shapes of --overwrite-input-shape: {misfit}")
+    options = context.options
+    if misfit := options.changes_inputs and contract.validity_breach(source.model, model, full=True):
+        flag = (
+            "--overwrite-input-shape"
+            if options.overwrite_input_shapes
+            else "--set-dim"
+            if options.dims
+            else "--set-input"
+        )
+        warnings.append(f"the graph does not fit the shapes of {flag}: {misfit}")
     added = scopes.opsets(model).keys() - scopes.opsets(before).keys()
     if added and not context.switches.has_foreign_rewrites:
         warnings.append(
@@ -56,6 +71,22 @@ def cautions(source: Source, context: Context) -> list[str]:
             "(--skip-optimization fuse_attention fuse_gqa prevents it)"
         )
     return warnings
+
+
+def impossible_sizes(model: ModelProto, pinned: Context) -> list[str]:
+    """A warning if the user's model, with its dimensions still free, shows that it cannot run at --set-dim."""
+    options = replace(pinned.options, dims={}, constant_inputs={}, overwrite_input_shapes={})
+    analysis = prepare(model, pinned.weights, options, pinned.budget).analysis
+    symbols = analysis.symbols
+    sizes = {name: size for name, size in pinned.options.dims.items() if name in symbols.named}
+    found = symbols.facts.solve(sizes, {}) or sizes
+    changes = " ".join(f"{name}={found[name]}" for name, size in sizes.items() if found[name] != size)
+    way_out = f"{changes} would fit" if changes else "correct them"
+    if not symbols.facts.admits(sizes):
+        return [f"the model cannot run at the sizes of --set-dim; {way_out}"]
+    # The search also aims at what each branch of an If needs, though only one of them has to run.
+    is_doubtful = changes and len(analysis.graphs) == 1
+    return [f"the model is unlikely to run at the sizes of --set-dim; {way_out}"] if is_doubtful else []
 
 
 def _misspellings(source: Source, context: Context) -> list[str]:

@@ -3,11 +3,12 @@
 import operator
 import os
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Any
 
 from onnxsim_guard.errors import GuardError
 from onnxsim_guard.options import Options, Shapes
+from onnxsim_guard.options.targets import ONNXRUNTIME_FUSIONS
 from onnxsim_guard.sizes import parse_growth, parse_size
 
 _SWITCHES = frozenset(field.name for field in fields(Options) if isinstance(field.default, bool))
@@ -18,7 +19,11 @@ def make_options(skip_fuse_bn: bool = False, **given: Any) -> Options:
     parsed = {name: _parse(name, value) for name, value in given.items() if value is not None or name in _SWITCHES}
     if skip_fuse_bn:
         parsed["skipped_optimizers"] = frozenset({*parsed.get("skipped_optimizers", ()), "fuse_bn_into_conv"})
-    return Options(**parsed)
+    options = Options(**parsed)
+    if any(name != "onnxruntime" for name in options.target):
+        unwanted = ONNXRUNTIME_FUSIONS.difference(options.extra_optimizers)
+        return replace(options, skipped_optimizers=options.skipped_optimizers | unwanted)
+    return options
 
 
 def _parse(name: str, value: Any) -> Any:
@@ -49,6 +54,15 @@ def _shapes(shapes: Shapes) -> Shapes:
     return {name: tuple(map(operator.index, shape)) for name, shape in shapes.items()}
 
 
+def _tools(names: str | Iterable[str]) -> tuple[str, ...]:
+    words = (word for name in _listed(names) for word in name.lower().split(","))
+    return tuple(dict.fromkeys(word.strip() for word in words))
+
+
+def _by_name(parse: Callable[[Any], Any]) -> Callable[[Mapping[str, Any]], dict[str, Any]]:
+    return lambda given: {_of_kind(str)(name): parse(value) for name, value in given.items()}
+
+
 def _of_kind(kind: Any) -> Callable[[Any], Any]:
     def check(value: Any) -> Any:
         if not isinstance(value, kind):
@@ -67,6 +81,9 @@ _PARSERS: dict[str, tuple[Callable[[Any], Any], str]] = {
         (("never_fold", "always_fold", "unused_output", "skipped_optimizers"), _names, "a name or a list of names"),
         (("extra_optimizers", "providers"), _listed, "a list of names"),
         (("overwrite_input_shapes", "test_input_shapes"), _shapes, "shapes like {'input': [1, 3, 224, 224]}"),
+        (("target",), _tools, "a tool's name or a list of names"),
+        (("dims", "check_dims"), _by_name(operator.index), "sizes by name, like {'batch': 1}"),
+        (("constant_inputs",), _by_name(lambda value: value), "values by name, like {'use_cache': True}"),
         (("check_n",), operator.index, "a count of test inputs (a file to write goes in output_path)"),
         (
             ("check_rtol", "check_atol"),
