@@ -23,22 +23,28 @@ _MOST_EDITS = 32
 _MOST_RUNS = 10_000
 
 TIDY = Sequence(remove_dead_code, merge_duplicates)
-CANONICALIZE = (
-    Checked(inline_constant_ifs),
-    merge_constant_nodes,
-    project_unguarded,
-)
+CANONICALIZE = (Checked(inline_constant_ifs), merge_constant_nodes, project_unguarded)
 
 
 def pipeline() -> Pass:
     narrow = Checked(insert_narrowing_casts, is_exempt=lambda context: context.options.downcast_float64)
-    rewrite_held = (narrow, Checked(cheapen), Checked(fit_target))
-    edits = (*CANONICALIZE, *rewrite_held, fold_constants, Checked(simplify_shapes))
-    fold_or_hold = Fixpoint(*edits, tidy=TIDY, most_edits=_MOST_EDITS)
-    onnxsim_under_budget = Fixpoint(checked_onnxsim(), tidy=fold_or_hold, most_edits=_MOST_RUNS)
-    merge_constants = Sequence(shrink, merge_duplicates_across_scopes)
-    wrap_up = Sequence(survey, survey_fit, finish)
-    return Sequence(fold_or_hold, sink_constants, onnxsim_under_budget, explain_held, merge_constants, wrap_up)
+    # The policy picks the folds. Oversized nodes are made cheaper and held, which marks them for onnxsim.
+    hold_or_fold = (Checked(cheapen), Checked(fit_target), fold_constants)
+    own_passes = Fixpoint(
+        *CANONICALIZE, narrow, *hold_or_fold, Checked(simplify_shapes), tidy=TIDY, most_edits=_MOST_EDITS
+    )
+    onnxsim_under_budget = Fixpoint(checked_onnxsim(), tidy=own_passes, most_edits=_MOST_RUNS)
+    return Sequence(
+        own_passes,  # Steps 1 and 2: narrow, then hold or fold.
+        sink_constants,
+        onnxsim_under_budget,  # Step 3. What it uncovers goes through the first two again.
+        explain_held,
+        shrink,
+        merge_duplicates_across_scopes,  # Step 4. TIDY has merged the large constants along the way.
+        survey,
+        survey_fit,
+        finish,
+    )
 
 
 def rehearsal() -> Pass:

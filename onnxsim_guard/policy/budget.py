@@ -37,8 +37,8 @@ class Budget:
     def fits_max_size(self, size: int, added: int) -> bool:
         return added <= 0 or size + added + self.reserve <= self.max_size
 
-    def fits_for_target(self, size: int, added: int) -> bool:
-        """--max-growth does not bind the next tool's folds, so neither does a reserve that it alone caused."""
+    def fits_as_ordered(self, size: int, added: int) -> bool:
+        """--max-growth binds neither the user's folds nor the next tool's, nor does a reserve that it caused."""
         return (self if self.missed_max_size else replace(self, reserve=0)).fits_max_size(size, added)
 
     def fits(self, size: int, added: int) -> bool:

@@ -103,7 +103,7 @@ def _fold_what_adds_nothing(plan: Plan) -> None:
 def _fold_as_ordered(plan: Plan) -> None:
     # Last nodes first, so that the values in between are never stored.
     for node, reason in reversed(plan.clearance.forced.items()):
-        if node in plan.costs.kept and plan.budget.fits_max_size(plan.size, plan.costs.cost_of([node], REACH).added):
+        if node in plan.costs.kept and plan.budget.fits_as_ordered(plan.size, plan.costs.cost_of([node], REACH).added):
             plan.budget = plan.budget.with_ordered(plan.fold([node], reason).added)
 
 
@@ -111,7 +111,7 @@ def _fold_for_target(plan: Plan) -> None:
     """Last, so that the tool's folds neither use up the budget nor take credit for those that fit it."""
     plan.misfits = {node: why for node in plan.foldable() if (why := misfit(plan.options.target, node))}
     for node in reversed(plan.misfits):
-        if node in plan.costs.kept and plan.budget.fits_for_target(plan.size, plan.costs.cost_of([node], REACH).added):
+        if node in plan.costs.kept and plan.budget.fits_as_ordered(plan.size, plan.costs.cost_of([node], REACH).added):
             plan.budget = plan.budget.with_ordered(plan.fold([node], Reason.TARGET).added)
     if plan.misfits:
         _fold_what_adds_nothing(plan)

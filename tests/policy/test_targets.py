@@ -151,3 +151,9 @@ def test_unknown_tool_gets_the_nearest_names(cli, bloating):
     assert "before any flag" in cli("--for", "mnn", bloating, "out.onnx").err
     with pytest.raises(GuardError, match=r"^target: .*use onnxruntime, openvino"):
         simplify_safe(bloating, target="zzz")
+
+
+def test_named_fold_is_made_with_no_room_to_grow():
+    result = guard(window_positions(), always_fold="Tile", max_growth=0)
+
+    assert "Tile" not in ops(result.model)
