@@ -81,11 +81,13 @@ def same(original, result):
 
 
 def cost(path):
-    """With onnxruntime's default settings, under which it folds held nodes as it loads."""
+    """With onnxruntime's default optimizer, which folds held nodes as it loads, on one thread."""
+    options = ort.SessionOptions()
+    options.intra_op_num_threads = 1
     feeds, start = inputs_for(path), time.perf_counter()
-    session = ort.InferenceSession(path)
+    session = ort.InferenceSession(path, options)
     load = time.perf_counter() - start
-    moments = [session.run(None, feeds) and time.perf_counter() for _ in range(6)]
+    moments = [session.run(None, feeds) and time.perf_counter() for _ in range(4)]
     return f"{load} {statistics.median(np.diff(moments))}"
 
 

@@ -48,6 +48,8 @@ def op_with_unit(sketch):
     sketch.allow_integers()
     if op_type in ("And", "Or"):
         sketch.dtype = "bool"
+    if op_type == "Concat":  # Beside an empty operand of other sizes, onnxruntime returns memory that it never wrote.
+        shape = [*shape[:1], *fixed(shape[1:])]
     data = sketch.bare_input(shape)
     if op_type == "Concat":
         return sketch.op("Concat", *sketch.either_order(data, sketch.weight([0, *shape[1:]])), axis=0)
