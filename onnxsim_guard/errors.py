@@ -33,7 +33,11 @@ def nearest(name: str, candidates: Iterable[str]) -> str:
     by_lower = {candidate.lower(): candidate for candidate in sorted(candidates)}
     close = difflib.get_close_matches(name.lower(), by_lower, n=3, cutoff=0.5)
     close = close or [lower for lower in by_lower if name.lower() in lower][:3]
-    return f"; the nearest are {', '.join(repr(by_lower[lower]) for lower in close)}" if close else ""
+    return (
+        f"; the nearest {'is' if len(close) == 1 else 'are'} {', '.join(repr(by_lower[lower]) for lower in close)}"
+        if close
+        else ""
+    )
 
 
 def choices(name: str, known: Sequence[str]) -> str:

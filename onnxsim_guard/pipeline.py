@@ -1,4 +1,10 @@
-"""The product's four steps, as a list of passes. docs/architecture.md explains the loops and the words."""
+"""The product's four steps, as a list of passes. docs/architecture.md explains the loops and the words.
+
+1. Narrow large Tiles and Expands, by a Cast to a smaller type in front of them.
+2. Fold what is cheap, and hold and mark the rest.
+3. Run onnxsim, within the budget.
+4. Merge duplicate constants.
+"""
 
 from onnxsim_guard.passes.branches import inline_constant_ifs
 from onnxsim_guard.passes.cheapen import cheapen
@@ -36,12 +42,12 @@ def pipeline() -> Pass:
     onnxsim_under_budget = Fixpoint(checked_onnxsim(), tidy=own_passes, most_edits=_MOST_RUNS)
     return Sequence(
         own_passes,  # Steps 1 and 2: narrow, then hold or fold.
-        sink_constants,
+        sink_constants,  # Under --include-subgraph.
         onnxsim_under_budget,  # Step 3. What it uncovers goes through the first two again.
         explain_held,
-        shrink,
+        shrink,  # Under --shrink.
         merge_duplicates_across_scopes,  # Step 4. TIDY has merged the large constants along the way.
-        survey,
+        survey,  # This and the next only take notes for the report.
         survey_fit,
         finish,
     )

@@ -155,6 +155,7 @@ class Report:
     conversions: tuple[Conversion, ...] = ()
     computed_weights: tuple[str, ...] = ()
     strict_check: bool = False
+    free_dimensions: tuple[str, ...] = ()
 
     @property
     def fails_check(self) -> bool:

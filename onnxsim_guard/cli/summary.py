@@ -108,6 +108,9 @@ def fit_lines(report: Report) -> Iterator[Line]:
                 f"{projected}: {conversion.tool} folds constant nodes again, which undoes {undone} of the saving.",
                 "yellow",
             )
+    if report.conversions and report.free_dimensions:
+        names = ", ".join(report.free_dimensions)
+        yield f"Most converters do better with fixed sizes; --set-dim NAME=SIZE fixes any of: {names}.", ""
     if report.computed_weights and "quantize" not in report.targets:
         weights = _count(len(report.computed_weights), "weight")
         yield (
@@ -182,8 +185,10 @@ def _held(held: Sequence[Decision]) -> Iterator[Line]:
 
 
 def _changes(report: Report) -> Iterator[str]:
+    gone = {decision.node for decision in report.decisions if decision.action is Action.REWRITTEN}
+    told = [d for d in report.decisions if d.action is not Action.NARROWED or d.node not in gone]
     for action, (verb, noun) in _CHANGES.items():
-        group = by_weight([decision for decision in report.decisions if decision.action is action])
+        group = by_weight([decision for decision in told if decision.action is action])
         if len(group) == 1:
             yield f"{verb} {sentence(group[0])}"
         elif group:

@@ -33,6 +33,7 @@ def describe(source: Source, context: Context, after: Snapshot, warnings: list[s
         unknown_shapes=tuple(findings.unknown_shapes),
         blank_starts=tuple(findings.blank_starts),
         rewrites=findings.rewrites,
+        free_dimensions=_free_dimensions(context),
         shrinkable_bytes=findings.shrinkable_bytes,
         max_size=options.max_size,
         max_size_met=options.max_size is None or after.bytes <= options.max_size,
@@ -121,3 +122,8 @@ def _with_fusions(snapshot: Snapshot, decisions: list[Decision]) -> Snapshot:
 def _plus(snapshot: Snapshot, label: str, size: int) -> Snapshot:
     by_reader = Counter(snapshot.bytes_by_reader) + Counter({label: size})
     return replace(snapshot, bytes=snapshot.bytes + size, bytes_by_reader=dict(by_reader.most_common()))
+
+
+def _free_dimensions(context: Context) -> tuple[str, ...]:
+    dims = (dim for value in context.model.graph.input for dim in value.type.tensor_type.shape.dim)
+    return tuple(dict.fromkeys(dim.dim_param for dim in dims if dim.dim_param))

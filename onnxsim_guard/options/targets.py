@@ -38,6 +38,8 @@ class Profile:
     # It leaves (x + row) + column as two nodes, and does not store their sum. Ask `broadcasts` too:
     # where Add is unsafe, two Subs of the negated constants give the same result.
     keeps_two_adds: bool = True
+    # It stores a kernel once for each Conv that reads it.
+    copies_kernels: bool = False
     # The bytes in which it stores one element.
     int64_bytes: int = 8
     bool_bytes: int = 1
@@ -86,6 +88,7 @@ PROFILES = {
     "onnxruntime": Profile(),
     "openvino": Profile(held=_TRIED, gather_index_rank=2, broadcasting=_BROADCASTING),
     "mnn": Profile(
+        copies_kernels=True,
         held=_TRIED - _each("Where", f"{_NUMBERS} float16") - _each("ConstantOfShape Trilu", "float16"),
         refolds_up_to=math.inf,
         gather_index_rank=2,

@@ -61,4 +61,9 @@ def stored_bytes_without(tool: Profile, analysis: Analysis, gone: Collection[Nod
     """The bytes of constants in the tool's file once these nodes are folded."""
     stored = (value for value in analysis.values.values() if value.tensor is not None or value.producer in gone)
     needed = (value for value in stored if value.exported or any(node not in gone for node in value.consumers))
-    return sum(tool.stored_bytes(dtype_name(value.type.dtype), value.nbytes) for value in needed)
+    return sum(tool.stored_bytes(dtype_name(value.type.dtype), value.nbytes) * _copies(tool, value) for value in needed)
+
+
+def _copies(tool: Profile, value: Value) -> int:
+    readers = value.consumers if tool.copies_kernels else ()
+    return max(sum(node.op in ("Conv", "ConvTranspose") and node.input(1) is value for node in readers), 1)

@@ -62,6 +62,7 @@ def outline(path):
     model = onnx.load(path)
     counts = all_ops(model)
     counts.update(["MatMul", "Add"] * counts.pop("Gemm", 0))
+    counts.update("Transpose" for node in model.graph.node for a in node.attribute if a.name == "transB" and a.i)
     inputs = [(value.name, dims(value)) for value in model.graph.input]
     opsets = {entry.domain: entry.version for entry in model.opset_import}
     return counts, inputs, [value.name for value in model.graph.output], opsets

@@ -202,7 +202,8 @@ TENSORS = [
     "{v}t = Shape({z})  {v} = Expand({x}, {v}t)",
     "{v} = Slice({x}, front, {a}, second)",
     "{v} = Slice({x}, {a}, end, front)",
-    "{v} = Concat <axis = 1> ({x}, {z})",
+    # Its operands fit each other: beside an empty one that does not, onnxruntime returns memory that it never wrote.
+    "{v}c = Slice({x}, front, {a}, second)  {v} = Concat <axis = 1> ({v}c, {x})",
     "{v} = Add({x}, {z})",
     "{v} = Transpose <perm = [1, 0, 2]> ({x})",
     "{v}t = Concat <axis = 0> (second, {a}, second)  {v} = Tile({x}, {v}t)",

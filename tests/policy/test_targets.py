@@ -157,3 +157,19 @@ def test_named_fold_is_made_with_no_room_to_grow():
     result = guard(window_positions(), always_fold="Tile", max_growth=0)
 
     assert "Tile" not in ops(result.model)
+
+
+def test_projection_counts_a_shared_kernel_as_often_as_the_converter_stores_it():
+    kernel = random(64, 64, 3, 3)
+    model = parse("g (float[1, 64, 9, 9] x) => (float[1, 64, 5, 5] y) { a = Conv(x, w)  y = Conv(a, w) }", w=kernel)
+
+    conversions = plan(model, target=["mnn", "tract"]).conversions
+
+    assert {each.tool: each.bytes // kernel.nbytes for each in conversions} == {"mnn": 2, "tract": 1}
+
+
+def test_summary_for_a_converter_names_the_free_dimensions(cli, tmp_path):
+    path = saved(parse("g (float[batch, 4] x) => (float[batch, 4] y) { y = Neg(x) }"), tmp_path / "in.onnx")
+
+    assert "fixes any of: batch" in cli(path, "out.onnx", "--for", "mnn").out
+    assert "--set-dim" not in cli(path, "out.onnx", "--for", "mnn", "--set-dim", "batch=1").out

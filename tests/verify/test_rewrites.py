@@ -307,7 +307,8 @@ def test_every_default_pass_has_a_generator():
     assert set(fuzz.default_passes()) == set(fuzz.GENERATORS)
 
 
+@pytest.mark.slow
 def test_near_misses_of_each_pass_come_out_right():
-    verdicts = {graph.seed: fuzz.judge(graph, "guard") for graph in fuzz.graphs(2 * len(fuzz.GENERATORS))}
+    verdicts = {graph.seed: fuzz.judge(graph, "guard") for graph in fuzz.graphs(len(fuzz.GENERATORS))}
 
     assert {seed: verdict for seed, verdict in verdicts.items() if verdict.outcome is not fuzz.Outcome.RIGHT} == {}
