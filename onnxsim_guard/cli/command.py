@@ -39,8 +39,8 @@ def run(argv: list[str]) -> Status:
 
 
 def _run(argv: list[str]) -> Status:
-    # These import onnx, which takes a second. onnxsim would add a third of one, for a table that we do not print.
-    with _hidden("sympy"), _hidden("onnx_ir"), _hidden("rich"):
+    # These import onnx, which takes a second. onnxsim would add several, for a table and a bridge that we do not use.
+    with _hidden("sympy"), _hidden("onnx_ir"), _hidden("rich"), _hidden("torch"):
         from onnxsim_guard.cli import folder, onnxsim_flags, task
 
     flags, request, warnings = onnxsim_flags.parse(argv)

@@ -1,6 +1,7 @@
 """The command beside the real onnxsim command."""
 
 import json
+import os
 import re
 import subprocess
 import sys
@@ -172,3 +173,13 @@ def test_shapes_that_the_graph_does_not_fit_get_a_warning(cli, tmp_path):
 
 def test_passes_are_listed():
     assert "fuse_bn_into_conv" in spawn("--list-default-optimizers").stdout
+
+
+def test_torch_is_not_imported_where_it_is_installed(bloating, tmp_path):
+    (tmp_path / "torch.py").write_text("import pathlib; pathlib.Path(__file__).with_name('imported').touch()")
+    environment = os.environ | {"PYTHONPATH": str(tmp_path)}
+
+    assert spawn(bloating, tmp_path / "out.onnx", env=environment).returncode == 0
+    assert not (tmp_path / "imported").exists()
+    subprocess.run([sys.executable, "-c", "import onnxsim"], env=environment, check=True)
+    assert (tmp_path / "imported").exists()
