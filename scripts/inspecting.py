@@ -61,7 +61,7 @@ def inputs_for(path):
             for axis, dim in enumerate(type_.shape)
         ]
         dtype = to_numpy(type_.dtype)
-        data = generator.integers(1, 16, shape) if "ids" in value.name else np.full(shape, dtype.kind != "b")
+        data = generator.integers(1, 16, shape) if value.name == "input_ids" else np.full(shape, dtype.kind != "b")
         feeds[value.name] = np.asarray(generator.random(shape) + 0.5 if dtype.kind == "f" else data, dtype)
     return feeds
 
