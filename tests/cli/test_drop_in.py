@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -59,14 +60,17 @@ def plain_onnxsim(monkeypatch):
 
 
 def outline(path):
-    """A Gemm counts as its parts: the guard knows the Reshape's rank, and so fuses one where onnxsim does not."""
     model = onnx.load(path)
-    counts = all_ops(model)
-    counts.update(["MatMul", "Add"] * counts.pop("Gemm", 0))
-    counts.update("Transpose" for node in model.graph.node for a in node.attribute if a.name == "transB" and a.i)
     inputs = [(value.name, dims(value)) for value in model.graph.input]
     opsets = {entry.domain: entry.version for entry in model.opset_import}
-    return counts, inputs, [value.name for value in model.graph.output], opsets
+    return all_ops(model), inputs, [value.name for value in model.graph.output], opsets
+
+
+def acceptable_beside(path):
+    """onnxsim's outline, or that with a Gemm: the guard knows the Reshape's rank, and so can fuse one."""
+    counts, *rest = theirs = outline(path)
+    fused = counts - Counter(["Transpose", "MatMul", "Add"]) + Counter(["Gemm"])
+    return [theirs, (fused, *rest)] if counts["MatMul"] and counts["Add"] else [theirs]
 
 
 @pytest.mark.parametrize(
@@ -107,7 +111,7 @@ def test_same_ops_inputs_opsets_and_status(cli, plain_onnxsim, tmp_path, flags):
     ran = cli(path, "ours.onnx", *flags.split())
 
     assert ran.status == plain_onnxsim(path, "theirs.onnx", *flags.split()) == 0
-    assert outline("ours.onnx") == outline("theirs.onnx")
+    assert outline("ours.onnx") in acceptable_beside("theirs.onnx")
     assert Path("ours.onnx.data").exists() == Path("theirs.onnx.data").exists()
 
 
@@ -155,7 +159,7 @@ def test_latest_opset_is_the_one_that_a_fresh_onnxsim_picks(tmp_path):
     spawn(path, tmp_path / "ours.onnx", *flags)
     subprocess.run([sys.executable, "-m", "onnxsim", path, tmp_path / "theirs.onnx", *flags], capture_output=True)
 
-    assert outline(tmp_path / "ours.onnx") == outline(tmp_path / "theirs.onnx")
+    assert outline(tmp_path / "ours.onnx") in acceptable_beside(tmp_path / "theirs.onnx")
 
 
 def test_quantizing_drops_the_old_weights_and_the_check_says_when_it_ran(cli, tmp_path):
