@@ -2,6 +2,9 @@
 
 import os
 
+import pytest
+
+from onnxsim_guard import simplify_safe
 from scripts.node_tests import cases, failures
 from tests.versions import lacking
 
@@ -21,3 +24,8 @@ def test_sample_gives_its_expected_outputs():
     assert {name: broken for name, broken in outcomes.items() if broken} == {}
     assert outcomes[ONCE_BROKEN[0]] == []
     assert sum(broken is not None for broken in outcomes.values()) > len(names) // 2
+
+
+@pytest.mark.slow
+def test_concat_of_stand_ins_that_do_not_fit_raises_no_false_alarm():
+    assert simplify_safe(cases()["test_affine_grid_2d_expanded"].model).report.rewrites.undone == ()

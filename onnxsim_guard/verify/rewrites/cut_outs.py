@@ -60,6 +60,19 @@ class CutOut:
             graph.output.add(name=self.names[name])
         return model
 
+    def joins_misfits(self, feeds: Mapping[str, Any], outputs: list[Any]) -> bool:
+        """onnxruntime lets a Concat take an empty operand of any shape, and may then return unwritten memory.
+
+        `outputs` are those of the model that shows all.
+        """
+        arrays = dict(zip(dict.fromkeys([self.cone.root, *self.cone.computed]), outputs, strict=True))
+        arrays |= {name: feeds[here] for name, here in self.names.items() if here in feeds}
+        for node in (node for node in self.cone.nodes if node.op_type == "Concat"):
+            axis = scopes.int_attribute(node, "axis")
+            if len({tuple(np.delete(arrays[name].shape, axis)) for name in node.input if name in arrays}) > 1:
+                return True
+        return False
+
     def shortened_settings(self, shortening: Shortening) -> dict[str, Any]:
         targets = {node.input[1] for node in self.cone.nodes if node.op_type == "Reshape" and len(node.input) > 1}
         return {

@@ -234,9 +234,8 @@ class _Trial:
         ):
             return Verdict(Outcome.OTHER_TYPE, f"the result {found.description}")
         with suppress(RunError):
-            if not has_nan(expected) and any(
-                map(has_nan, self.outputs(self.old, old_feeds, shortening, shows_all=True))
-            ):
+            inner = self.outputs(self.old, old_feeds, shortening, shows_all=True)
+            if (not has_nan(expected) and any(map(has_nan, inner))) or self.old.joins_misfits(old_feeds, inner):
                 return NOT_RUN
         return Verdict(Outcome.OTHER_VALUES, f"the result {found.description}")
 
