@@ -70,7 +70,7 @@ def print_summary(results):
         cells = [cell(rows["input"], "size"), cell(rows["input"], "nodes")]
         for column in COLUMNS:
             best = min(sound_peers(rows).values(), key=lambda row: getattr(row, column), default=Row(failure="all"))
-            cells.append(f"{cell(rows['guard'], column)} / {cell(best, column)}")
+            cells.append(f"{cell(rows['guard'], column)} / {cell(best, column)}".strip(" /"))
         print_line(model, *cells)
     print_wins(results)
     print_ratios(results)

@@ -69,7 +69,8 @@ class CutOut:
         arrays |= {name: feeds[here] for name, here in self.names.items() if here in feeds}
         for node in (node for node in self.cone.nodes if node.op_type == "Concat"):
             axis = scopes.int_attribute(node, "axis")
-            if len({tuple(np.delete(arrays[name].shape, axis)) for name in node.input if name in arrays}) > 1:
+            shapes = [arrays[name].shape for name in node.input if name in arrays]
+            if len({shape[:axis] + shape[axis:][1:] for shape in shapes}) > 1:
                 return True
         return False
 
