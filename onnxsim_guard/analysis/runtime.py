@@ -22,7 +22,7 @@ from onnxsim_guard.workers.calls import follows_a_crash, run_native
 CPU = ("CPUExecutionProvider",)
 _FATAL_ONLY = 4
 _COMMON_OPSET = 17
-_SESSIONS_KEPT = 256
+_SESSIONS_KEPT = 32
 _NEWEST_IR_NEEDED = 10  # For overloaded functions.
 # Element types that onnxruntime cannot exchange with numpy.
 _EXOTIC_NAMES = ("bfloat16", "float8", "float6", "float4", "int4", "int2")
@@ -154,14 +154,14 @@ class Kernels:
 
     def session(self, key: tuple[object, ...], model: Callable[[], ModelProto]) -> Runnable:
         """`model` is called only if no session with this key is kept."""
-        if key not in self._sessions:
+        if (session := self._sessions.pop(key, None)) is None:
             if len(self._sessions) >= _SESSIONS_KEPT:
                 del self._sessions[next(iter(self._sessions))]
             try:
-                self._sessions[key] = self._open(model())
+                session = self._open(model())
             except RunError as error:
-                self._sessions[key] = str(error)
-        session = self._sessions[key]
+                session = str(error)
+        self._sessions[key] = session  # Last, so that the one that was used longest ago goes first.
         if isinstance(session, str):
             raise RunError(session)
         return session

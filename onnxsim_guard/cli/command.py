@@ -5,8 +5,7 @@ from __future__ import annotations
 import argparse
 import json
 import sys
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -17,6 +16,7 @@ from onnxsim_guard.errors import GuardError
 from onnxsim_guard.report import FORMAT_VERSION, Verdict
 from onnxsim_guard.storage.links import STANDARD_OUTPUT, real
 from onnxsim_guard.storage.staging import check_writable, replace_file
+from onnxsim_guard.upstream.loading import import_simplifier_alone
 
 if TYPE_CHECKING:
     from onnxsim_guard.cli.onnxsim_flags import Request
@@ -39,9 +39,8 @@ def run(argv: list[str]) -> Status:
 
 
 def _run(argv: list[str]) -> Status:
-    # These import onnx, which takes a second. onnxsim would add several, for a table and a bridge that we do not use.
-    with _hidden("sympy"), _hidden("onnx_ir"), _hidden("rich"), _hidden("torch"):
-        from onnxsim_guard.cli import folder, onnxsim_flags, task
+    import_simplifier_alone()
+    from onnxsim_guard.cli import folder, onnxsim_flags, task  # They import onnx, which --help must not wait for.
 
     flags, request, warnings = onnxsim_flags.parse(argv)
     for warning in warnings:
@@ -74,18 +73,6 @@ def _run(argv: list[str]) -> Status:
                 path, _report_text(path, sorted(outcomes, key=lambda outcome: outcome.input), is_folder).encode()
             )
     return status.worst(outcome.status for outcome in outcomes)
-
-
-@contextmanager
-def _hidden(module: str) -> Iterator[None]:
-    """Make an optional module seem absent, unless it is already loaded."""
-    is_unloaded = module not in sys.modules
-    sys.modules.setdefault(module, None)  # type: ignore[arg-type]
-    try:
-        yield
-    finally:
-        if is_unloaded:
-            del sys.modules[module]
 
 
 def _check_report_path(path: Path, requests: Sequence[Request]) -> None:

@@ -1,8 +1,7 @@
 """Storing constants that are equal in type, shape and bytes once, across every scope."""
 
-import hashlib
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Hashable
 from typing import NamedTuple
 
 from onnx import GraphProto, TensorProto
@@ -13,9 +12,7 @@ from onnxsim_guard.options import Options
 from onnxsim_guard.passes.context import Context
 from onnxsim_guard.passes.manager import UNCHANGED, PassResult, as_pass
 from onnxsim_guard.report import NOTICEABLE_BYTES, Action, Decision, Reason
-from onnxsim_guard.storage.weights import Weights, is_external, stored_bytes
-
-_SAMPLE_BYTES = 256
+from onnxsim_guard.storage.weights import is_external, stored_bytes
 
 
 class _Stored(NamedTuple):
@@ -44,51 +41,26 @@ def _merge(context: Context, *, small_across_scopes: bool) -> PassResult:
     main = context.model.graph
     graphs = scopes.graphs(main)
     fixed = context.premises.protected | {value.name for graph in graphs for value in graph.output}
-    stored = [
-        _Stored(tensor, graph, tensor.name in fixed)
-        for graph in graphs
-        for tensor in graph.initializer
-        if tensor.name not in context.premises.variables
-    ]
-
-    def outline(entry: _Stored) -> Hashable:
-        tensor = entry.tensor
-        scope = None if small_across_scopes or is_external(tensor) else id(entry.graph)
-        return scope, tensor.data_type, tuple(tensor.dims[:])
-
-    groups = _split([stored], outline)
-    groups = _split(groups, lambda entry: _sample(context.weights, entry.tensor))
-    groups = _split(groups, lambda entry: is_external(entry.tensor) and _digest(context.weights, entry.tensor))
+    weights, variables = context.weights, context.premises.variables
+    alike: defaultdict[Hashable, list[tuple[TensorProto, GraphProto]]] = defaultdict(list)
+    for graph in graphs:
+        scope = None if small_across_scopes else id(graph)
+        for tensor in graph.initializer:
+            glimpse = weights.span(tensor).sample if is_external(tensor) else (scope, weights.data(tensor))
+            alike[tensor.data_type, glimpse, *tensor.dims[:]].append((tensor, graph))
+    groups: defaultdict[Hashable, list[_Stored]] = defaultdict(list)
+    for key, candidates in alike.items():
+        for tensor, graph in candidates if len(candidates) > 1 else ():
+            if tensor.name not in variables:
+                digest = is_external(tensor) and weights.span(tensor).digest
+                groups[key, digest].append(_Stored(tensor, graph, tensor.name in fixed))
     merger = _Merger(context)
-    decisions = [merger.merge(group) for group in groups]
+    decisions = [merger.merge(group) for group in groups.values() if len(group) > 1]
     if not merger.dropped:
         return UNCHANGED
     merger.finish(graphs)
     noticeable = [decision for decision in decisions if -(decision.bytes or 0) >= NOTICEABLE_BYTES]
     return PassResult.counting(len(merger.dropped), "merged", noticeable)
-
-
-def _split(groups: Iterable[list[_Stored]], key: Callable[[_Stored], Hashable]) -> list[list[_Stored]]:
-    """Refine the groups by a costlier key, dropping tensors that turn out to have no twin."""
-    refined = []
-    for group in groups:
-        parts = defaultdict(list)
-        for entry in group:
-            parts[key(entry)].append(entry)
-        refined += [part for part in parts.values() if len(part) > 1]
-    return refined
-
-
-def _sample(weights: Weights, tensor: TensorProto) -> bytes:
-    span = weights.span(tensor)
-    return span.read(span.size // 2, _SAMPLE_BYTES) if is_external(tensor) else span.read()
-
-
-def _digest(weights: Weights, tensor: TensorProto) -> bytes:
-    digest = hashlib.sha256()
-    for chunk in weights.span(tensor).chunks():
-        digest.update(chunk)
-    return digest.digest()
 
 
 class _Merger:

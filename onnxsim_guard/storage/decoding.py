@@ -28,16 +28,16 @@ def decode(buffer: Any, weights: Weights, span_at: Callable[[int, int], Span]) -
 
 def _parked(buffer: Any, start: int, end: int, weights: Weights, span_at: Callable[[int, int], Span]) -> Any:
     """A serialized tensor without its data, or as it is if the data cannot be taken as one run of bytes."""
-    found = [field for field in wire.fields(buffer, start, end) if field.number in _DATA_FIELDS]
-    if len(found) != 1 or found[0].wire_type != wire.LENGTH_DELIMITED:
+    found = list(wire.fields(buffer, start, end, _DATA_FIELDS))
+    if len(found) != 1:
         return buffer[start:end]
-    data = found[0]
-    tensor = TensorProto.FromString(bytes(buffer[start : data.start]) + bytes(buffer[data.end : end]))
-    if is_external(tensor):
+    number, wire_type, begin, payload, stop = found[0]
+    tensor = TensorProto.FromString(bytes(buffer[start:begin]) + bytes(buffer[stop:end]))
+    if wire_type != wire.LENGTH_DELIMITED or is_external(tensor):
         return buffer[start:end]
     check_tensor_type(tensor)
-    stored = span_at(data.payload, data.end - data.payload)
-    span = varints.VarintSpan.of(tensor, data.number, stored) if data.number in varints.FIELDS else stored
+    stored = span_at(payload, stop - payload)
+    span = varints.VarintSpan.of(tensor, number, stored) if number in varints.FIELDS else stored
     if span is None:
         return buffer[start:end]
     if Type.of_tensor(tensor).nbytes != span.size:

@@ -1,10 +1,12 @@
 """Runs of bytes that stay where they are, in a file or in memory, until they are needed."""
 
+import hashlib
 import mmap
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext, suppress
+from functools import cached_property
 from pathlib import Path
 from typing import IO, Any
 
@@ -12,6 +14,7 @@ from onnxsim_guard.errors import GuardError
 from onnxsim_guard.sizes import GIB, MIB
 
 _CHUNK = 4 * MIB
+_SAMPLE_BYTES = 256
 
 
 class Span(ABC):
@@ -30,6 +33,18 @@ class Span(ABC):
     @abstractmethod
     def view(self) -> memoryview:
         """All the bytes, at a cost that follows those that are touched."""
+
+    @cached_property
+    def sample(self) -> bytes:
+        """A few bytes from the middle, which tell most spans apart."""
+        return self.read(self.size // 2, _SAMPLE_BYTES)
+
+    @cached_property
+    def digest(self) -> bytes:
+        digest = hashlib.sha256()
+        for chunk in self.chunks():
+            digest.update(chunk)
+        return digest.digest()
 
     def chunks(self) -> Iterator[bytes | memoryview]:
         yield self.view()

@@ -14,4 +14,4 @@ SMALL_MODEL = 4 * MIB
 BATCH = 16 * MIB
 # onnxsim gets a graph in pieces if it has more initializers than the first, with bodies counted in. Each piece
 # has about the second.
-WHOLE_LOAD, PIECE_LOAD = 6000, 1000
+WHOLE_LOAD, PIECE_LOAD = 6000, 500

@@ -116,20 +116,25 @@ class Weights:
     def span(self, tensor: TensorProto) -> Span:
         if is_external(tensor):
             return self._spans[int(tensor.external_data[0].value.removeprefix(PARKED).partition(_PACKED_TO)[0])]
+        return MemorySpan.of(self.data(tensor))
+
+    def data(self, tensor: TensorProto) -> bytes:
+        """The tensor's bytes as raw data. Strings have no such form, and are given as they are serialized."""
         if tensor.HasField("raw_data"):
-            return MemorySpan.of(tensor.raw_data)
+            return tensor.raw_data
+        if is_external(tensor):
+            return self.span(tensor).read()
         if tensor.data_type == TensorProto.STRING:
-            return MemorySpan.of(TensorProto(string_data=tensor.string_data).SerializeToString())
-        return MemorySpan.of(from_array(to_array(tensor)).raw_data)
+            return TensorProto(string_data=tensor.string_data).SerializeToString()
+        return from_array(to_array(tensor)).raw_data
 
     def array(self, tensor: TensorProto, *, lazily: bool = False) -> np.ndarray:
         """The tensor's values, read-only. A lazy array reads a file only where it is touched."""
         if is_plain(tensor.data_type):
-            span = self.span(tensor)
-            buffer: Any = span.view() if lazily else span.read()
+            buffer: Any = self.span(tensor).view() if lazily else self.data(tensor)
             return np.frombuffer(buffer, to_numpy(tensor.data_type)).reshape(tensor.dims[:])
         if is_external(tensor):
-            tensor = TensorProto(data_type=tensor.data_type, dims=tensor.dims, raw_data=self.span(tensor).read())
+            tensor = TensorProto(data_type=tensor.data_type, dims=tensor.dims, raw_data=self.data(tensor))
         return to_array(tensor)
 
     def tensor(self, array: np.ndarray, name: str) -> TensorProto:
@@ -154,9 +159,9 @@ class Weights:
                 self.park(tensor, self.keep(tensor.raw_data))
             return
         typed = tensor.SerializeToString()
-        floats = [field for field in wire.fields(typed, 0, len(typed)) if field.number in _FLOAT_FIELDS]
+        floats = [typed[payload:end] for *_, payload, end in wire.fields(typed, 0, len(typed), _FLOAT_FIELDS)]
         # Floats are taken from the wire: a trip through Python would change some NaN payloads.
-        raw = typed[floats[0].payload : floats[0].end] if floats else self.span(tensor).read()
+        raw = floats[0] if floats else self.data(tensor)
         if len(raw) > max(len(typed), tuning.PARK_FROM):
             self._adopt_packed(tensor, typed)  # Small integers are shorter as they are.
             return
@@ -165,8 +170,8 @@ class Weights:
         self.park(tensor, self.keep(raw))
 
     def _adopt_packed(self, tensor: TensorProto, typed: bytes) -> None:
-        for number, _, _, payload, end in wire.fields(typed, 0, len(typed)):
-            if number in varints.FIELDS and worth_parking(tensor, Type.of_tensor(tensor).nbytes or 0):
+        for number, _, _, payload, end in wire.fields(typed, 0, len(typed), varints.FIELDS):
+            if worth_parking(tensor, Type.of_tensor(tensor).nbytes or 0):
                 span = varints.VarintSpan.of(tensor, number, self.keep(typed[payload:end]))
                 if span is not None:
                     tensor.ClearField(varints.FIELDS[number])
@@ -176,4 +181,4 @@ class Weights:
         """Put the bytes back into the model's parked tensors."""
         for tensor in scopes.tensors(model):
             if is_external(tensor):
-                set_inline(tensor, self.span(tensor).read())
+                set_inline(tensor, self.data(tensor))

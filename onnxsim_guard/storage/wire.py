@@ -1,7 +1,7 @@
 """Just enough of protobuf's wire format to reach a model's tensors without parsing their bytes."""
 
-from collections.abc import Callable, Iterator, Sequence, Sized
-from typing import Any, NamedTuple
+from collections.abc import Callable, Container, Iterator, Sequence, Sized
+from typing import Any
 
 from google.protobuf.message import DecodeError, Message
 
@@ -20,19 +20,21 @@ _ROUTES = {
 }
 
 
-class Field(NamedTuple):
-    number: int
-    wire_type: int
-    start: int
-    payload: int
-    end: int
+# Its number and wire type, and where it starts, its payload starts, and it ends.
+Field = tuple[int, int, int, int, int]
 
 
-def fields(buffer: Any, start: int, end: int) -> Iterator[Field]:
+def fields(buffer: Any, start: int, end: int, numbers: Container[int]) -> Iterator[Field]:
+    """Those with these numbers. A graph has a field for each node, so the short forms are read in line."""
     while start < end:
-        tag, payload = _read_varint(buffer, start, end)
+        tag, payload = buffer[start], start + 1
+        if tag >= 0x80:
+            tag, payload = _read_varint(buffer, start, end)
         if tag & 7 == LENGTH_DELIMITED:
-            length, payload = _read_varint(buffer, payload, end)
+            if payload < end and (length := buffer[payload]) < 0x80:
+                payload += 1
+            else:
+                length, payload = _read_varint(buffer, payload, end)
             stop = payload + length
         elif tag & 7 == 0:
             stop = _read_varint(buffer, payload, end)[1]
@@ -42,7 +44,8 @@ def fields(buffer: Any, start: int, end: int) -> Iterator[Field]:
             raise DecodeError("not protobuf")
         if stop > end or tag < 8:
             raise DecodeError("a field runs past its message")
-        yield Field(tag >> 3, tag & 7, start, payload, stop)
+        if tag >> 3 in numbers:
+            yield tag >> 3, tag & 7, start, payload, stop
         start = stop
 
 
@@ -74,8 +77,8 @@ def rewrite_tensors(
         if depth > _MAX_DEPTH:
             raise RecursionError
         pieces, copied, routes = [], start, _ROUTES[kind]
-        for number, wire_type, begin, payload, stop in fields(buffer, start, end):
-            if number in routes and wire_type == LENGTH_DELIMITED and worth_entering(payload, stop):
+        for number, wire_type, begin, payload, stop in fields(buffer, start, end, routes):
+            if wire_type == LENGTH_DELIMITED and worth_entering(payload, stop):
                 inner = message(routes[number], payload, stop, depth + 1, in_function or kind == "function")
                 pieces += [buffer[copied:begin], header(number, sum(map(len, inner))), *inner]
                 copied = stop

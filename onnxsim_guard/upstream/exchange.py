@@ -115,10 +115,14 @@ def _run_onnxsim(
         if span is not None:
             load(tensor, span)
     disguise.put_on(view)
+
+    def simplify(model: ModelProto) -> ModelProto | None:
+        result = simplifier.simplify(model, options, arguments)
+        return result if even_if_same or not _is_same(model.graph, result.graph) else None
+
     is_profiled = any(map(arguments.get, simplifier.PROFILES))
-    simplify = partial(simplifier.simplify, options=options, arguments=arguments)
     result = simplify(view) if even_if_same or is_profiled else simplify_in_pieces(view, simplify)
-    if not even_if_same and _is_same(view.graph, result.graph):
+    if result is None:
         return None
     disguise.take_off(result)
     return result.SerializeToString()

@@ -2,11 +2,10 @@
 
 import argparse
 import sys
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from types import SimpleNamespace
 from typing import Any, NoReturn
-from unittest import mock
 
 import onnxsim
 from onnxsim import backend, model_info, onnx_simplifier, onnxsim_cpp2py_export, rpc
@@ -43,6 +42,17 @@ def vetting_folds(
     return rpc.remote_executor(SimpleNamespace(executor=Executor), providers)  # type: ignore[no-any-return]
 
 
+@contextmanager
+def _replaced(owner: object, name: str, stand_in: object) -> Iterator[None]:
+    """As unittest.mock does, without the 35 ms that it takes to import."""
+    original = getattr(owner, name)
+    setattr(owner, name, stand_in)
+    try:
+        yield
+    finally:
+        setattr(owner, name, original)
+
+
 class _ParserBuiltError(Exception):
     pass
 
@@ -54,7 +64,7 @@ def argument_parser() -> argparse.ArgumentParser:
         raise _ParserBuiltError(parser)
 
     try:
-        with mock.patch.object(argparse.ArgumentParser, "parse_args", hand_over):
+        with _replaced(argparse.ArgumentParser, "parse_args", hand_over):
             onnxsim.main()
     except _ParserBuiltError as built:
         return built.args[0]  # type: ignore[no-any-return]
@@ -64,8 +74,8 @@ def argument_parser() -> argparse.ArgumentParser:
 def run_command(arguments: argparse.Namespace) -> int:
     """Run the onnxsim command on parsed arguments, without its slow closing table. Returns its status."""
     with (
-        mock.patch.object(argparse.ArgumentParser, "parse_args", lambda parser: arguments),
-        mock.patch.object(model_info, "print_simplifying_info"),
+        _replaced(argparse.ArgumentParser, "parse_args", lambda parser: arguments),
+        _replaced(model_info, "print_simplifying_info", lambda *models, **settings: None),
     ):
         try:
             onnxsim.main()

@@ -13,7 +13,7 @@ import numpy as np
 
 from onnxsim_guard.ir.arrays import from_array
 from onnxsim_guard.ir.types import from_numpy
-from onnxsim_guard.passes.shrink.samples import bits, equal, positions, sample, seem_equal
+from onnxsim_guard.passes.shrink.samples import bits, distinct, equal, positions, sample, seem_equal
 
 _NARROW_TYPES = tuple(map(np.dtype, ("bool", "uint8", "int8", "int16", "float16", "int32", "float32")))
 _SHORT_AXIS = 4
@@ -159,15 +159,15 @@ def narrower(array: np.ndarray) -> Iterator[Offer]:
 
 def few_values(array: np.ndarray) -> Iterator[Offer]:
     seen = bits(sample(array, run_length=128))
-    distinct = len(np.unique(seen))
-    index_bytes = 1 if distinct <= 256 else 2
+    count = len(distinct(seen))
+    index_bytes = 1 if count <= 256 else 2
     # Among 65,536 values a sample of this size shows dozens of repeats. Among trained floats, none.
-    if index_bytes >= array.itemsize or seen.size - distinct < max(seen.size // 200, 1):
+    if index_bytes >= array.itemsize or seen.size - count < max(seen.size // 200, 1):
         return
 
     def form() -> Form | None:
         flat, most = bits(array).reshape(-1), 256 if array.itemsize == 2 else 1 << 15
-        table = np.unique(seen)
+        table = distinct(seen)
         for start in range(0, flat.size, _CHUNK):
             table = np.union1d(table, flat[start : start + _CHUNK])
             if len(table) > most:
@@ -185,10 +185,10 @@ def few_slices(array: np.ndarray) -> Iterator[Offer]:
         slices = np.moveaxis(bits(array), axis, 0)
         picked = positions(count, _SLICES_SAMPLED // 16)
         length = array.size // count
-        within = np.unique(np.arange(min(length, 16))[:, None] + [0, (length - min(length, 16)) // 2])
+        within = distinct(np.arange(min(length, 16))[:, None] + [0, (length - min(length, 16)) // 2])
         marks = np.asarray(slices.flat[picked[:, None] * length + within])
-        distinct = len({mark.tobytes() for mark in marks})
-        if distinct == len(picked):
+        kinds = len({mark.tobytes() for mark in marks})
+        if kinds == len(picked):
             continue
 
         def form(axis: int = axis, slices: np.ndarray = slices) -> Form | None:
@@ -198,7 +198,7 @@ def few_slices(array: np.ndarray) -> Iterator[Offer]:
                 return None
             return Form("Gather", [array.take(firsts, axis), indices.astype(np.int32)], {"axis": axis})
 
-        yield Offer(array.nbytes * distinct // len(picked), form)
+        yield Offer(array.nbytes * kinds // len(picked), form)
 
 
 def patterned_slices(array: np.ndarray) -> Iterator[Offer]:

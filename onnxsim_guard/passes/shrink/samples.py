@@ -13,6 +13,12 @@ def bits(array: np.ndarray) -> np.ndarray:
     return array.view(f"u{array.itemsize}")
 
 
+def distinct(array: np.ndarray) -> np.ndarray:
+    """As np.unique, which on a sample is ten times as slow, and imports numpy.ma."""
+    ordered = np.sort(array, axis=None)
+    return ordered.compress(np.concatenate([[True], ordered[1:] != ordered[:-1]]))
+
+
 @lru_cache(maxsize=256)
 def positions(size: int, run_length: int = _RUN_LENGTH) -> np.ndarray:
     """Runs spread unevenly, so that they do not all fall on one column, and touching few pages."""
@@ -20,7 +26,7 @@ def positions(size: int, run_length: int = _RUN_LENGTH) -> np.ndarray:
         return np.arange(size)
     spread = np.sqrt(np.arange(_RUNS) / (_RUNS - 1)) * 0.3 + np.arange(_RUNS) / (_RUNS - 1) * 0.7
     starts = np.minimum((spread * (size - run_length)).astype(np.int64), size - run_length)
-    return np.unique(starts[:, None] + np.arange(run_length))
+    return distinct(starts[:, None] + np.arange(run_length))
 
 
 def sample(array: np.ndarray, run_length: int = _RUN_LENGTH) -> np.ndarray:

@@ -102,7 +102,7 @@ class Match:
             return False
         if is_external(old) and old.external_data == new.external_data:
             return True
-        return self._weights.span(old).read() == self._weights.span(new).read()
+        return self._weights.data(old) == self._weights.data(new)
 
     def _pair_graphs(self, old: GraphProto, new: GraphProto) -> None:
         self.graphs[id(old)] = new
