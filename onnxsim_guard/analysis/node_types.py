@@ -15,6 +15,7 @@ from onnxsim_guard.symbolic.tensors import MOST_ELEMENTS, Tensor
 _LONGEST_FLOAT_SETTING = 16  # Resize's scales and roi.
 # Their rules say more than a static shape, or know better than inference does.
 _ALWAYS_BY_RULE = dispatch.DISPUTABLE_OPS | {"Shape", "Size", "SequenceConstruct", "SequenceEmpty", "SplitToSequence"}
+_NEEDS_BOTH_OPERANDS = frozenset({"Add", "Div", "Mul", "Sub"})
 
 
 class NodeTypes:
@@ -23,10 +24,13 @@ class NodeTypes:
 
     def assign(self, node: Node) -> None:
         """Set the type of each output. A dimension that is still None is for the caller to name."""
-        key = (node.signature, *[value and (value.key or self._key(value)) for value in node.inputs])
+        if node.op in _NEEDS_BOTH_OPERANDS and _pairs_data_with_weight(node):
+            key: tuple[object, ...] = (node.signature, *[(v.type, v.tensor is None) for v in node.reads], "by type")
+        else:
+            key = (node.signature, *[value and (value.key or self._key(value)) for value in node.inputs])
         if (known := node.facts.memo.get(key)) is not None:
-            for value, (type_, symbolic) in zip(node.outputs, known, strict=True):
-                value.type, value.symbolic = type_, symbolic
+            for place, value in enumerate(node.outputs):
+                value.type, value.symbolic = known[place]
             return
         learnt = node.facts.learnt
         self._work_out(node)
@@ -117,6 +121,14 @@ class NodeTypes:
                 if content is not None:
                     found[value] = fingerprint(content)
         return found
+
+
+def _pairs_data_with_weight(node: Node) -> bool:
+    """Then the weight's values tell nothing about the result, and one answer serves every layer."""
+    if len(node.inputs) != 2 or len(node.reads) != 2:
+        return False
+    data, weight = node.reads if node.reads[1].tensor is not None else node.reads[::-1]
+    return weight.tensor is not None and data.tensor is None and not data.constant and not _holds_sizes(data)
 
 
 def _makes_a_symbol(node: Node) -> bool:

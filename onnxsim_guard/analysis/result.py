@@ -36,6 +36,12 @@ class Analysis(Discardable):
     # Whether the model's value_info holds exactly these types.
     is_saved: bool
 
+    def discard(self) -> None:
+        """Nodes and values point at each other. Apart, they are freed at once, without a costly collection."""
+        for node in self.nodes:
+            del node.inputs, node.reads, node.outputs
+        super().discard()
+
     def condition(self, node: Node) -> bool | None:
         """Which branch an If takes, where that is known."""
         if node.op != "If" or not node.has_input(0):

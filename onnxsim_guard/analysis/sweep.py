@@ -38,16 +38,15 @@ def analyse(model: ModelProto, evaluator: Evaluator, symbols: Symbols, premises:
 
 def _until_nothing_is_learnt(model: ModelProto, evaluator: Evaluator, symbols: Symbols, premises: Premises) -> Analysis:
     inference = Inference(model)
-    for _ in range(_MOST_SWEEPS):
-        analysis, learnt = (
-            Analysis(model, evaluator, symbols, inference, [], {}, [], is_saved=False),
-            symbols.facts.learnt,
-        )
+    for sweeps_left in reversed(range(_MOST_SWEEPS)):
+        learnt = symbols.facts.learnt
+        analysis = Analysis(model, evaluator, symbols, inference, [], {}, [], is_saved=False)
         sweep = _Sweep(analysis, premises)
         given = [symbols.inputs.get(value.name, UNKNOWN) for value in model.graph.input]
         sweep.graph(model.graph, given, symbols.facts, depth=0, trusted=premises.trusts_shapes)
-        if symbols.facts.learnt == learnt and not sweep.branch_learnt:
+        if not sweeps_left or (symbols.facts.learnt == learnt and not sweep.branch_learnt):
             break
+        analysis.discard()
     for node in analysis.nodes:
         for value in node.reads:
             value.consumers.append(node)

@@ -5,7 +5,7 @@ from onnxsim_guard.sizes import KIB, MIB
 # From this size, a tensor's bytes are kept outside the protobuf.
 PARK_FROM = KIB
 # New tensors stay in memory until they add up to this, and then go to a scratch file.
-KEPT_IN_MEMORY = 16 * MIB
+KEPT_IN_MEMORY = 4 * MIB
 # From this size, a weight is kept from onnxsim unless a fusion needs its values.
 LARGE_WEIGHT = 32 * KIB
 # A model with no more than this in large weights goes to onnxsim with all of them.

@@ -44,11 +44,9 @@ def is_plain(dtype: int) -> bool:
 
 def stored_bytes(tensor: TensorProto) -> int:
     """What the tensor's data takes in a file."""
-    if is_external(tensor) and (size := _packed_size(tensor)):
-        return size
-    if tensor.HasField("raw_data") or is_external(tensor):
-        return Type.of_tensor(tensor).nbytes or 0
-    return tensor.ByteSize()
+    if is_external(tensor):
+        return _packed_size(tensor) or Type.of_tensor(tensor).nbytes or 0
+    return len(tensor.raw_data) if tensor.HasField("raw_data") else tensor.ByteSize()
 
 
 def set_inline(tensor: TensorProto, data: bytes) -> None:

@@ -5,7 +5,7 @@ The nodes around each cut get a second turn, for the fusions that the cut kept a
 """
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from itertools import accumulate, pairwise
 
@@ -17,6 +17,8 @@ from onnxsim_guard.storage import tuning
 # What a body costs onnxsim, in initializers.
 _LOAD_OF_A_BODY = 15
 _NODES_AROUND_A_CUT = 16
+# No cut can divide a node, so onnxsim does not see one with more inputs than this.
+_WIDEST_SHOWN = 500
 
 # Returns None if it changed nothing.
 Simplify = Callable[[ModelProto], ModelProto | None]
@@ -60,7 +62,8 @@ class _Whole:
 
     def moved(self, cuts: list[int]) -> list[int]:
         """Where these cuts are in the reworked model."""
-        return list(map(sum, zip(cuts, accumulate(self._gains.get(cut, 0) for cut in cuts), strict=True)))
+        ends, gains = list(self._gains), [0, *accumulate(self._gains.values())]
+        return [cut + gains[bisect_right(ends, cut)] for cut in cuts]
 
     def runs_around(self, cuts: list[int]) -> list[Run]:
         """`cuts` include both ends. A run reaches at most halfway to the next cut, so as not to end on one."""
@@ -76,13 +79,21 @@ class _Whole:
     def reworked(self, runs: Iterable[Run], simplify: Simplify) -> ModelProto | None:
         """The model with each run of nodes simplified. None if none of them changed."""
         changes = {}
-        for start, end in runs:
+        for start, end in self._between_wide_nodes(runs):
             piece = self._piece(start, end)
             if simplified := simplify(piece) if piece.graph.output else self._model_of(GraphProto()):
                 self._keep_apart(piece.graph, simplified.graph, start, end)
                 changes[start, end] = simplified
                 self._gains[end] = len(simplified.graph.node) - (end - start)
         return self._stitched(changes) if changes else None
+
+    def _between_wide_nodes(self, runs: Iterable[Run]) -> Iterator[Run]:
+        places = set(self._places)
+        for start, end in runs:
+            wide = [at for at in range(start, end) if len(self._reads[at]) > _WIDEST_SHOWN and {at, at + 1} <= places]
+            wide = [at for at in wide if not scopes.bodies(self._nodes[at])]
+            parts = zip([start, *(at + 1 for at in wide)], [*wide, end], strict=True)
+            yield from ((first, last) for first, last in parts if first < last)
 
     def _stitched(self, changes: dict[Run, ModelProto]) -> ModelProto:
         old = self._model.graph
