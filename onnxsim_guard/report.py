@@ -9,6 +9,8 @@ from onnxsim_guard.sizes import KIB
 
 FORMAT_VERSION = 1
 NOTICEABLE_BYTES = 16 * KIB
+# The key of `bytes_by_reader` for all that is not a tensor: nodes, names and shapes.
+GRAPH = "(graph)"
 
 
 class Action(StrEnum):

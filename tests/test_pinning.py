@@ -11,7 +11,7 @@ import pytest
 
 from models.cases import broadcast, parse, random
 from onnxsim_guard import GuardError, patch, plan, simplify_safe
-from tests.helpers import COMMAND, all_ops, assert_close, dims, ops, run, saved, stored
+from tests.helpers import COMMAND, all_ops, assert_close, dims, ops, run, saved, spawn, stored
 
 
 def decoder():
@@ -92,6 +92,7 @@ def test_large_value_is_not_charged_to_the_budget():
     ("flags", "words"),
     [
         ("--set-dim bach=1", "'batch'"),
+        ("--set-dim batch=1,past=2", "a space between"),
         ("--set-dim batch=-1", "batch=1"),
         ("--set-dim batch=1 3", "CHECK_N before"),
         (f"--set-dim batch={1 << 70}", "give a size"),
@@ -119,12 +120,36 @@ def test_mistake_gets_one_line(cli, tmp_path, flags, words):
         ({"dims": {"n": 1}}, "^dims: "),
         ({"dims": ["n"]}, "^dims is "),
         ({"constant_inputs": {"k": 1.5}}, "^constant_inputs: .* cannot hold"),
+        ({"constant_inputs": {"k": "1"}}, "^constant_inputs: .* cannot hold the text '1'"),
         ({"constant_inputs": {"k": 300}}, "^constant_inputs: .* cannot hold"),
     ],
 )
 def test_python_mistakes_name_keywords(options, message):
     with pytest.raises(GuardError, match=message):
         simplify_safe(scaled("int8[2, 2]"), **options)
+
+
+def test_dimension_with_two_sizes_is_warned_of(cli, tmp_path):
+    flags = ["--set-dim", "batch=1", "--set-dim", "batch=2"]
+
+    ran = cli(saved(decoder(), tmp_path / "in.onnx"), "out.onnx", *flags)
+
+    assert (ran.status, ran.err.count("\n")) == (0, 1)
+    assert "the last, 2, is used" in ran.err
+
+
+def test_exporters_placeholders_are_not_offered_as_dimensions():
+    model = parse("g (float[n] x) => (float[Negy_dim_0] y) { y = Neg(x) }")
+
+    with pytest.raises(GuardError, match=r"it has 'n'$"):
+        simplify_safe(model, dims={"width": 1})
+
+
+def test_empty_pipe_is_not_blamed_on_a_download(tmp_path):
+    ran = spawn("-", tmp_path / "out.onnx", input="")
+
+    assert (ran.returncode, ran.stderr.count("\n")) == (2, 1)
+    assert "check the command" in ran.stderr
 
 
 def test_dash_is_standard_input_and_output(tmp_path):

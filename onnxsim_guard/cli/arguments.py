@@ -133,7 +133,7 @@ def check_early(argv: list[str]) -> argparse.Namespace:
     parser.add_argument("-v", "--version", action="version", version=f"{PROGRAM} {__version__}")
     add_own_flags(parser)
     exec_help = "run COMMAND with an onnxsim on its PATH that is the guard with these options; must come last"
-    parser.add_argument("--exec", nargs=argparse.REMAINDER, metavar="COMMAND", help=exec_help)
+    parser.add_argument("--exec", nargs="+", metavar=("COMMAND", "ARGUMENT"), help=exec_help)
     if {"-h", "--help"} & set(argv):
         parser.epilog = f"{_onnxsim_flags(parser)}\n\n{_STATUSES}"
     if not argv:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import json
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,7 +13,7 @@ from onnxsim_guard.cli import arguments, page, status, summary, terminal
 from onnxsim_guard.cli.outcome import Outcome
 from onnxsim_guard.cli.status import Status
 from onnxsim_guard.errors import GuardError
-from onnxsim_guard.report import FORMAT_VERSION, Verdict
+from onnxsim_guard.report import FORMAT_VERSION, Report, Verdict
 from onnxsim_guard.storage.links import STANDARD_OUTPUT, real
 from onnxsim_guard.storage.staging import check_writable, replace_file
 from onnxsim_guard.upstream.loading import import_simplifier_alone
@@ -89,20 +89,32 @@ def _show(outcome: Outcome, flags: argparse.Namespace, is_folder: bool) -> None:
     prefix = f"{outcome.input}: " if is_folder else ""
     problems = [outcome.error] if outcome.error else []
     if report:
-        explains = flags.explain or (flags.dry_run and not flags.quiet and not is_folder)
-        lines = list(summary.explanation(report)) if explains else []
-        if is_folder and not flags.quiet:
-            lines.insert(0, (summary.one_line(report), ""))
-        elif not flags.quiet:
-            lines += [("", "")] * explains + list(summary.summary(report))
-        for text, style in [(line, "") for line in outcome.lines if not flags.quiet] + lines:
+        for text, style in _lines(outcome.lines, report, flags, is_folder):
             terminal.say(text, style)
-        unchecked = report.check.verdict is Verdict.UNCHECKED and not report.fails_check and (flags.quiet or is_folder)
-        for warning in [*report.warnings, *[f"could not be checked: {report.check.detail}"] * unchecked]:
+        warnings = list(report.warnings)
+        if report.check.verdict is Verdict.UNCHECKED and not report.fails_check and (flags.quiet or is_folder):
+            warnings.append(f"could not be checked: {report.check.detail}")
+        for warning in warnings:
             terminal.warning(prefix + warning)
         problems += summary.problems(report)
     for problem in problems:
         terminal.error(problem if outcome.names_input else prefix + problem)
+
+
+def _lines(said: Sequence[str], report: Report, flags: argparse.Namespace, is_folder: bool) -> Iterator[summary.Line]:
+    """`said` comes from the steps that follow simplification."""
+    has_summary = not flags.quiet and not is_folder
+    explains = flags.explain or (flags.dry_run and has_summary)
+    if not flags.quiet:
+        yield from ((line, "") for line in said)
+    if is_folder and not flags.quiet:
+        yield summary.one_line(report), ""
+    if explains:
+        yield from summary.explanation(report)
+    if explains and has_summary:
+        yield "", ""
+    if has_summary:
+        yield from summary.summary(report, is_explained=explains)
 
 
 def _report_text(path: Path, outcomes: Sequence[Outcome], is_folder: bool) -> str:

@@ -66,6 +66,16 @@ def parse(argv: list[str]) -> tuple[argparse.Namespace, Request, list[str]]:
                 raise GuardError(f"{_flag(old)} is the old name of {_flag(new)}; give only one")
             setattr(flags, new, getattr(flags, old))
             warnings.append(f"{_flag(old)} is now called {_flag(new)}")
+    for flag, pairs in (
+        ("--set-dim", flags.dims),
+        ("--set-input", flags.constant_inputs),
+        ("--check-dim", flags.check_dims),
+    ):
+        last = dict(pairs or ())
+        overruled = dict.fromkeys(name for name, value in pairs or () if value != last[name])
+        warnings += [
+            f"{flag} gives {name!r} more than one value; the last, {last[name]}, is used" for name in overruled
+        ]
     ours = {*SAME_NAME, *TRANSLATED, *OBSOLETE}
     given = {name: getattr(flags, name) for name in defaults if name not in ours}
     handed_on = {name: value for name, value in given.items() if value != defaults[name]}

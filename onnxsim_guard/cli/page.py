@@ -48,7 +48,7 @@ def _section(outcome: Outcome) -> dict[str, object]:
     if report is None:
         return {"input": outcome.input, "problems": problems}
     notes = [f"{report.before.nodes} nodes became {report.after.nodes}, of which {len(report.held)} held."]
-    notes += (text for text, _ in (*summary.fit_lines(report), *summary.check_lines(report)))
+    notes += (text for text, _ in (*summary.fit_lines(report), *summary.check_lines(report, is_explained=True)))
     if report.dry_run:
         notes.append("This was a dry run: the figures are projected.")
     return {

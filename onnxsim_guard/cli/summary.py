@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from onnxsim_guard.report import NOTICEABLE_BYTES, Action, Decision, Reason, Report, Verdict
+from onnxsim_guard.report import GRAPH, NOTICEABLE_BYTES, Action, Decision, Reason, Report, Verdict
 from onnxsim_guard.sizes import MIB, format_size
 
 Line = tuple[str, str]  # Text, and its style.
@@ -22,10 +22,10 @@ _HELD_BECAUSE = {
     Reason.CAST_BACK: ("restoring float64", ""),
 }
 _CHANGES = {
-    Action.REWRITTEN: ("Rewrote", "oversized node"),
-    Action.NARROWED: ("Narrowed", "node"),
-    Action.MERGED: ("Merged", "duplicated constant"),
-    Action.SHRUNK: ("Shrank", "constant"),
+    Action.REWRITTEN: ("Rewrote", "oversized node", "whose folds would add {}"),
+    Action.NARROWED: ("Narrowed", "node", "whose results are {} smaller"),
+    Action.MERGED: ("Merged", "duplicated constant", "saving {}"),
+    Action.SHRUNK: ("Shrank", "constant", "saving {}"),
 }
 _VERDICTS = {
     Verdict.SAME: ("the same", "green"),
@@ -34,15 +34,16 @@ _VERDICTS = {
 }
 
 
-def summary(report: Report) -> Iterator[Line]:
+def summary(report: Report, *, is_explained: bool = False) -> Iterator[Line]:
+    """After the explanation, it neither repeats that nor points to it."""
     yield from _table(report)
     growth = report.unguarded.bytes / max(report.before.bytes, 1)
     times = f", {growth:,.{int(growth < 10)}f} times the input" if growth >= 1.5 else ""
     yield f"Plain onnxsim is projected to produce {format_size(report.unguarded.bytes)}{times}.", ""
-    yield from _held(report.held)
-    yield from ((line, "") for line in (*_changes(report), *_notes(report)))
+    yield from _held(report.held, 0 if is_explained else _NODES_SHOWN)
+    yield from ((line, "") for line in (*_changes(report), *_growth(report), *_notes(report, is_explained)))
     yield from fit_lines(report)
-    yield from check_lines(report)
+    yield from check_lines(report, is_explained=is_explained)
     if report.dry_run:
         yield ("Dry run: no model was written. The figures are projected, and leave out onnxsim's fusions.", "bold")
     elif report.output:
@@ -82,6 +83,8 @@ def sentence(decision: Decision) -> str:
     size = decision.bytes or 0
     if decision.action is Action.REWRITTEN:
         effect = f" (folding it would add {format_size(size)})"
+    elif decision.action is Action.NARROWED:  # In the file if it is folded, and in memory if it is held.
+        effect = f" (its result is {format_size(-size)} smaller)"
     elif decision.action in (Action.HELD, Action.LEFT):
         effect = f" ({decision.remedy} folds it)" if decision.remedy else ""
     else:
@@ -119,11 +122,11 @@ def fit_lines(report: Report) -> Iterator[Line]:
         )
 
 
-def check_lines(report: Report) -> Iterator[Line]:
+def check_lines(report: Report, *, is_explained: bool) -> Iterator[Line]:
     check, rewrites = report.check, report.rewrites
     if rewrites.checked or rewrites.not_run or rewrites.undone:
         by_shape = f" ({rewrites.by_shape_only} by shape alone)" if rewrites.by_shape_only else ""
-        details = " (--explain says why)" if rewrites.undone else ""
+        details = " (--explain says why)" if rewrites.undone and not is_explained else ""
         counts = f"{rewrites.checked} checked{by_shape}, {len(rewrites.undone)} undone{details}"
         yield f"Rewrites: {counts}, {rewrites.not_run} could not be run.", "yellow" if rewrites.undone else ""
     if check.verdict in _VERDICTS:
@@ -169,7 +172,7 @@ def _table(report: Report) -> Iterator[Line]:
     yield row("Size", format_size(report.before.bytes), format_size(report.after.bytes)), "bold"
 
 
-def _held(held: Sequence[Decision]) -> Iterator[Line]:
+def _held(held: Sequence[Decision], most_shown: int) -> Iterator[Line]:
     groups: defaultdict[Reason, list[Decision]] = defaultdict(list)
     for decision in by_weight(held):
         groups[decision.reason].append(decision)
@@ -177,33 +180,50 @@ def _held(held: Sequence[Decision]) -> Iterator[Line]:
         yield "Held nothing.", ""
     for reason, group in groups.items():
         because, flag = _HELD_BECAUSE[reason]
-        shown = group[: max(_NODES_SHOWN // len(groups), 1)]
         way_out = f" ({flag} folds them all)" if flag and len(group) > 1 else ""
+        heading = f"Held {_count(len(group), 'node')}, {because}{way_out}"
+        if not most_shown:
+            yield f"{heading}.", "yellow"
+            continue
+        shown = group[: max(most_shown // len(groups), 1)]
         more = f"; the {'largest' if len(shown) == 1 else f'{len(shown)} largest'}" if len(group) > len(shown) else ""
-        yield f"Held {_count(len(group), 'node')}, {because}{way_out}{more}:", "yellow"
+        yield f"{heading}{more}:", "yellow"
         yield from ((f"  {sentence(decision)}", "") for decision in shown)
 
 
 def _changes(report: Report) -> Iterator[str]:
     gone = {decision.node for decision in report.decisions if decision.action is Action.REWRITTEN}
     told = [d for d in report.decisions if d.action is not Action.NARROWED or d.node not in gone]
-    for action, (verb, noun) in _CHANGES.items():
+    for action, (verb, noun, effect) in _CHANGES.items():
         group = by_weight([decision for decision in told if decision.action is action])
         if len(group) == 1:
             yield f"{verb} {sentence(group[0])}"
         elif group:
             total = format_size(abs(sum(decision.bytes or 0 for decision in group)))
-            effect = f"whose folds would add {total}" if action is Action.REWRITTEN else f"saving {total}"
-            yield f"{verb} {_count(len(group), noun)}, {effect}; the largest is {group[0].node}."
+            yield f"{verb} {_count(len(group), noun)}, {effect.format(total)}; the largest is {group[0].node}."
 
 
-def _notes(report: Report) -> Iterator[str]:
+def _growth(report: Report) -> Iterator[str]:
+    before, after = report.before, report.after
+    total = after.bytes - before.bytes
+    if total < max(NOTICEABLE_BYTES, before.bytes // 100):
+        return
+    graph = min(max(after.bytes_by_reader.get(GRAPH, 0) - before.bytes_by_reader.get(GRAPH, 0), 0), total)
+    parts = {"constants": total - graph, "nodes, names and saved shapes": graph}
+    split = ", and ".join(f"{format_size(size)} in {where}" for where, size in parts.items() if size)
+    is_budgeted = any(decision.reason is Reason.WITHIN_BUDGET for decision in report.decisions)
+    yield f"The model grows by {split}{' (a smaller --max-growth folds less)' if is_budgeted else ''}."
+
+
+def _notes(report: Report, is_explained: bool) -> Iterator[str]:
+    pointer = "" if is_explained else " (--explain lists them)"
     if left := sum(decision.action is Action.LEFT for decision in report.decisions):
-        yield f"Left {_count(left, 'node')} unfolded for reasons other than size (--explain lists them)."
-    for start in report.blank_starts[:_BLANKS_SHOWN]:
+        yield f"Left {_count(left, 'node')} unfolded for reasons other than size{pointer}."
+    blanks = () if is_explained else report.blank_starts
+    for start in blanks[:_BLANKS_SHOWN]:
         yield f"Shapes are not fully known from {start.node} [{start.op_type}] on: {start.why}."
-    if more := len(report.blank_starts[_BLANKS_SHOWN:]):
-        yield f"Unknown shapes start at {_count(more, 'more place')} (--explain lists them)."
+    if more := len(blanks[_BLANKS_SHOWN:]):
+        yield f"Unknown shapes start at {_count(more, 'more place')}{pointer}."
     if report.shrinkable_bytes >= max(MIB, report.after.bytes // 10):
         yield f"--shrink would save about {format_size(report.shrinkable_bytes)} more."
 

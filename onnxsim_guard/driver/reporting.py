@@ -8,6 +8,7 @@ from onnx import ModelProto
 from onnxsim_guard.errors import nearest
 from onnxsim_guard.ir import scopes
 from onnxsim_guard.options.switches import label_of
+from onnxsim_guard.options.targets import ONNXRUNTIME_FUSIONS
 from onnxsim_guard.passes.context import Context
 from onnxsim_guard.passes.prepare import prepare
 from onnxsim_guard.pipeline import pipeline
@@ -15,6 +16,8 @@ from onnxsim_guard.policy.accounts import measured_snapshot
 from onnxsim_guard.report import Action, Decision, Reason, Report, Snapshot
 from onnxsim_guard.storage.reading import Source
 from onnxsim_guard.verify import contract
+
+_ONNXRUNTIME_DOMAIN = "com.microsoft"
 
 
 def describe(source: Source, context: Context, after: Snapshot, warnings: list[str]) -> Report:
@@ -57,19 +60,12 @@ def cautions(source: Source, context: Context) -> list[str]:
         warnings.append(f"raised the IR version to {model.ir_version}, the first that has all of the model's types")
     options = context.options
     if misfit := options.changes_inputs and contract.validity_breach(source.model, model, full=True):
-        flag = (
-            "--overwrite-input-shape"
-            if options.overwrite_input_shapes
-            else "--set-dim"
-            if options.dims
-            else "--set-input"
-        )
-        warnings.append(f"the graph does not fit the shapes of {flag}: {misfit}")
-    added = scopes.opsets(model).keys() - scopes.opsets(before).keys()
-    if added and not context.switches.has_foreign_rewrites:
+        warnings.append(f"the graph does not fit the shapes of {' and '.join(options.pinning_flags)}: {misfit}")
+    is_new = _ONNXRUNTIME_DOMAIN in scopes.opsets(model).keys() - scopes.opsets(before).keys()
+    if is_new and not context.switches.has_foreign_rewrites:
         warnings.append(
-            f"onnxsim fused attention into {', '.join(sorted(added))} ops, which many converters lack "
-            "(--skip-optimization fuse_attention fuse_gqa prevents it)"
+            f"onnxsim fused attention into {_ONNXRUNTIME_DOMAIN} ops, which many converters lack "
+            f"(--skip-optimization {' '.join(sorted(ONNXRUNTIME_FUSIONS))} prevents it)"
         )
     return warnings
 

@@ -126,9 +126,19 @@ class Options:
         return combine(self.target)
 
     @property
+    def pinning_flags(self) -> list[str]:
+        """Those with which the user pinned something."""
+        given = {
+            "--overwrite-input-shape": self.overwrite_input_shapes,
+            "--set-dim": self.dims,
+            "--set-input": self.constant_inputs,
+        }
+        return [flag for flag, pins in given.items() if pins]
+
+    @property
     def changes_inputs(self) -> bool:
-        """Whether the user pinned something, so that the sizes of outputs may follow."""
-        return bool(self.overwrite_input_shapes or self.dims or self.constant_inputs)
+        """If so, the sizes of outputs may follow."""
+        return bool(self.pinning_flags)
 
     def optimizes(self, *onnxsim_passes: str) -> bool:
         """Whether the user wants optimization, and these passes. Skipping one also skips our pass for the same work."""

@@ -1,7 +1,7 @@
 """The pass protocol, and the manager that runs passes: one, in sequence, or to a fixpoint."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -17,6 +17,8 @@ class PassResult:
     decisions: list[Decision] = field(default_factory=list)
     # For --verbose.
     summary: str = ""
+    # For a table of rules: the rule that rewrote each node, by the node's name.
+    rules: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
     def counting(cls, count: int, what: str, decisions: list[Decision] | None = None) -> "PassResult":

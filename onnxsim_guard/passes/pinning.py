@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from onnx import GraphProto, TensorProto, TensorShapeProto, TypeProto, ValueInfoProto, helper
 
+from onnxsim_guard.analysis.symbols import is_made_up
 from onnxsim_guard.errors import GuardError, choices
 from onnxsim_guard.ir import scopes
 from onnxsim_guard.ir.builder import make_node
@@ -19,9 +20,12 @@ _LARGEST_FILLED = GIB
 
 
 def check_dim_names(values: Iterable[ValueInfoProto], names: Iterable[str], flag: str) -> None:
-    known = list(dict.fromkeys(dim.dim_param for value in values for dim in _dims(value.type) if dim.dim_param))
-    for name in sorted(set(names).difference(known)):
-        way_out = choices(name, known) or "; it names none, so give whole shapes with --overwrite-input-shape"
+    dims = [(dim.dim_param, value.name, axis) for value in values for axis, dim in enumerate(_dims(value.type))]
+    for name in sorted(set(names).difference(label for label, _, _ in dims if label)):
+        chosen = list(dict.fromkeys(dim[0] for dim in dims if dim[0] and not is_made_up(*dim)))
+        way_out = choices(name, chosen) or "; it names none, so give whole shapes with --overwrite-input-shape"
+        if "=" in name:
+            way_out = "; put a space between the dimensions, as in batch=1 height=192"
         raise GuardError(f"{flag}: the model has no free dimension {name!r}{way_out}")
 
 
@@ -86,8 +90,11 @@ def _typed(name: str, data: Any, type_: Type) -> np.ndarray:
                     return array
     except (TypeError, ValueError):
         pass
-    example = "true or false" if dtype.kind == "b" else "numbers of that type, like 1 or [1,2,3], or a .npy file"
-    raise GuardError(f"--set-input: input {name!r} is {type_}, which cannot hold the value given; give {example}")
+    example = (
+        "a boolean, true or false" if dtype.kind == "b" else "numbers of that type, like 1 or [1,2,3], or a .npy file"
+    )
+    what = f"the text {data!r:.40}" if isinstance(data, str) else "the value given"
+    raise GuardError(f"--set-input: input {name!r} is {type_}, which cannot hold {what}; give {example}")
 
 
 def _shaped(name: str, array: np.ndarray, type_: Type) -> np.ndarray:

@@ -63,18 +63,18 @@ class Rewrite(Generic[E]):
                 by_op.setdefault(op, []).append(rule)
         if not by_op:
             return UNCHANGED
-        editor, applied = self.editor(context), Counter[str]()
+        editor, applied = self.editor(context), list[tuple[str, str]]()
         for node in editor.nodes():
             for rule in () if context.frozen and node.name in context.frozen else by_op.get(node.op, ()):
                 if (match := rule.check(editor, node)) is not None:
+                    applied.append((node.name, rule.name))
                     rule.rewrite(editor, node, match)
-                    applied[rule.name] += 1
                     break
         if not applied:
             return UNCHANGED
         editor.finish()
-        summary = ", ".join(f"{count} {name}" for name, count in applied.items())
-        return PassResult(True, list(editor.decisions.values()), summary)
+        summary = ", ".join(f"{count} {name}" for name, count in Counter(rule for _, rule in applied).items())
+        return PassResult(True, list(editor.decisions.values()), summary, dict(applied))
 
     def steps(self, options: Options) -> Iterator[Step]:
         yield Step(self.name, is_suspect=False)

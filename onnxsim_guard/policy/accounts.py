@@ -10,11 +10,10 @@ from onnxsim_guard.analysis.result import Analysis
 from onnxsim_guard.ir import scopes
 from onnxsim_guard.policy.cost_model import CostModel
 from onnxsim_guard.policy.obstacles import clear
-from onnxsim_guard.report import Snapshot
+from onnxsim_guard.report import GRAPH, Snapshot
 from onnxsim_guard.storage.encoding import encode
 from onnxsim_guard.storage.weights import stored_bytes
 
-GRAPH = "(graph)"
 _NO_READER = "(output or unused)"
 _TAG_BYTES = 3
 

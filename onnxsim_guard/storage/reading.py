@@ -81,7 +81,9 @@ def _parse_file(path: Path, weights: Weights) -> ModelProto:
             return _parse_text(file.read(), text_format)
         # A descriptor's file may have no name to find it by again, and an empty one cannot be mapped.
         if is_stream(path) or not path.stat().st_size:
-            return _parse_bytes(file.read(), weights)
+            if not (data := file.read()) and is_stream(path):
+                raise GuardError("it is empty; check the command that should have written to it")
+            return _parse_bytes(data, weights)
         with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as mapped:
             real = path.resolve()
             return _parse(mapped, weights, lambda offset, size: FileSpan.of(real, offset, size))

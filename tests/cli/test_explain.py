@@ -54,6 +54,14 @@ def test_summary_fits_one_screen_and_explain_lists_every_node(cli, tmp_path):
     assert sum(line.startswith(("held ", "folded ")) for line in explanation) == 60
 
 
+def test_summary_says_why_a_model_grew(cli, bloating):
+    grown = cli(saved(broadcast(128), bloating.with_name("small.onnx")), "out.onnx").out
+
+    assert "The model grows by 63 KiB in constants" in grown
+    assert "a smaller --max-growth" in grown
+    assert "grows" not in cli(bloating, "out.onnx").out
+
+
 def test_summary_names_unknown_shapes(cli, tmp_path):
     model = parse("g (float[4] x) => (int64[1, ?] y) { found = NonZero(x)  y = Neg(found) }")
 
@@ -89,6 +97,7 @@ def test_dry_run_explains_and_writes_no_model(cli, bloating, output):
     ran = cli(bloating, *output, "--dry-run")
 
     assert ran.out.startswith("held outer")
+    assert ran.out.count("--always-fold outer") == 1
     assert os.listdir() == ["in.onnx"]
 
 

@@ -214,7 +214,7 @@ def test_rule_of_our_own_is_checked_too(monkeypatch):
     result = guard(model)
 
     assert ops(result.model) == ["Slice", "Sin"]
-    assert len(result.report.rewrites.undone) == 1
+    assert [undone.pass_name for undone in result.report.rewrites.undone] == ["drop_every_slice"]
 
 
 @pytest.mark.parametrize(
@@ -243,7 +243,8 @@ def test_summary_explanation_and_report_tell_of_it(cli, tmp_path):
 
     ran = cli(path, "out.onnx", "--explain", "--report", "r.json")
 
-    assert "1 undone" in ran.out
+    assert "1 undone," in ran.out
+    assert "1 undone (--explain says why)" in cli(path, "out.onnx").out
     assert "undid fuse_consecutive_reduce at" in ran.out
     (undone,) = json.loads((tmp_path / "r.json").read_text())["rewrites"]["undone"]
     assert len(undone["nodes"]) == 2

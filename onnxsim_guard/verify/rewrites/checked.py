@@ -1,6 +1,6 @@
 """A pass whose rewrites are each checked, and undone where they are wrong."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from weakref import WeakKeyDictionary
 
@@ -57,7 +57,7 @@ class Checked:
         match = Match(Side(before), Side(context.model), context.weights)
         cutter = Cutter(match, analysis.values)
         outcomes, wrongs = Judge(cutter, _laboratory(context), facts).verdicts()
-        undone = [self._account_for(context, wrong, cutter) for wrong in wrongs]
+        undone = [self._account_for(context, wrong, cutter, result.rules) for wrong in wrongs]
         tally = context.findings.rewrites
         context.findings.rewrites = replace(
             tally,
@@ -74,13 +74,15 @@ class Checked:
         decisions = [decision for decision in result.decisions if decision.node not in restored]
         return PassResult(True, decisions, f"{result.summary}; {len(wrongs)} undone")
 
-    def _account_for(self, context: Context, wrong: Judged, cutter: Cutter) -> Undone:
+    def _account_for(self, context: Context, wrong: Judged, cutter: Cutter, rules: Mapping[str, str]) -> Undone:
         """The region's last node is frozen, so that the pass does not make the same rewrite again."""
         shared = cutter.match.shared
         nodes = [node.name for node in wrong.region.before.nodes if shared.isdisjoint(filter(None, node.output))]
         nodes = nodes or [user.name for user, _ in wrong.claim.uses]
         context.frozen.add(nodes[-1])
-        return Undone(tuple(nodes), wrong.verdict.description, self._detective(context, wrong, cutter) or self.name)
+        suspects = {rules[name] for name in nodes if name in rules}
+        culprit = suspects.pop() if len(suspects) == 1 else self._detective(context, wrong, cutter)
+        return Undone(tuple(nodes), wrong.verdict.description, culprit or self.name)
 
 
 def _laboratory(context: Context) -> Laboratory:
