@@ -6,6 +6,7 @@ It needs the `bench` dependency group. docs/benchmarks.md has the method.
 """
 
 import argparse
+import shutil
 import statistics
 import sys
 import tempfile
@@ -43,41 +44,50 @@ MEMORY_CAP, TIME_CAP = 10 * GIB, 120
 
 
 def run_tool(tool, model, output):
-    for stale in output.parent.iterdir():
-        stale.unlink()
+    shutil.rmtree(output.parent, ignore_errors=True)
+    output.parent.mkdir()
     command, flags = TOOLS[tool]
     return measure([*command, model, output, *flags], MEMORY_CAP, TIME_CAP)
 
 
 def compare_tools(model, tools, repeats, runs_results):
     """A row for each tool, and the time of the imports alone. They take turns, so a busy moment falls on no one."""
-    usages, imports, rows = {tool: [] for tool in tools}, [], {}
+    usages, imports = {tool: [] for tool in tools}, []
     with tempfile.TemporaryDirectory() as folder:
-        output = Path(folder, "out.onnx")
+        outputs = {tool: Path(folder, tool, "out.onnx") for tool in tools}
         for _ in range(repeats):
             imports.append(measure(IMPORTS, MEMORY_CAP, TIME_CAP).seconds)
-            for tool in (tool for tool in tools if not rows.get(tool, Row()).failure):
-                usages[tool].append(usage := run_tool(tool, model, output))
-                if usage.failure:
-                    rows[tool] = Row(failure=usage.failure)
-                elif tool not in rows:
-                    rows[tool] = describe(model, output, runs_results)
+            for tool, taken in usages.items():
+                if not any(usage.failure for usage in taken):
+                    taken.append(run_tool(tool, model, outputs[tool]))
+        rows = {tool: Row(failure=taken[-1].failure) for tool, taken in usages.items()}
+        outputs = {tool: output for tool, output in outputs.items() if not rows[tool].failure}
+        rows |= {tool: describe(output) for tool, output in outputs.items()}
+        for tool, figures in run_results(model, outputs).items() if runs_results else ():
+            rows[tool] = rows[tool]._replace(**figures)
     for tool, taken in usages.items():
         seconds, peak = (statistics.median(figures) for figures in list(zip(*taken, strict=True))[:2])
         rows[tool] = rows[tool]._replace(seconds=seconds, peak=peak, imports=statistics.median(imports))
     return rows
 
 
+def describe(path):
+    return Row(inspecting.size_on_disk(path), *inspecting.nodes_and_blanks(path))
+
+
+def run_results(model, outputs):
+    """For each tool, whether its result computes the same, and what it costs in onnxruntime."""
+    figures = {tool: {"same": "not run"} for tool in outputs}
+    for tool, answer in zip(outputs, ask("same", model, *outputs.values()), strict=False):
+        figures[tool]["same"] = answer
+    running = [tool for tool in outputs if figures[tool]["same"] not in ("not run", "does not run")]
+    for tool, answer in zip(running, ask("cost", *map(outputs.get, running)), strict=False):
+        figures[tool]["load"], figures[tool]["latency"] = map(float, answer.split())
+    return figures
+
+
 def ask(*question):
-    return measure([sys.executable, "-m", "scripts.inspecting", *question], MEMORY_CAP, TIME_CAP).printed.strip()
-
-
-def describe(model, output, runs_it):
-    row = Row(inspecting.size_on_disk(output), *inspecting.nodes_and_blanks(output))
-    if not runs_it:
-        return row
-    load, latency = map(float, ask("cost", output).split() or (0, 0))
-    return row._replace(same=ask("same", model, output) or "not run", load=load, latency=latency)
+    return measure([sys.executable, "-m", "scripts.inspecting", *question], MEMORY_CAP, TIME_CAP).printed.splitlines()
 
 
 def models_of(arguments, folder):
@@ -108,7 +118,7 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         for model in models_of(arguments, Path(folder)):
             rows = compare_tools(model, tools, arguments.repeats, not arguments.no_run)
-            results[model.stem] = {"input": describe(model, model, runs_it=False), **rows}
+            results[model.stem] = {"input": describe(model), **rows}
             tables.print_rows(model.stem, results[model.stem])
     tables.print_summary(results)
     if arguments.chart:

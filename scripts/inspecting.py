@@ -1,13 +1,15 @@
 """What the benchmarks ask of a model file. Each question runs as a process of its own, under the caps.
 
-python -m scripts.inspecting same INPUT RESULT      prints whether the outputs match
-python -m scripts.inspecting cost MODEL             prints onnxruntime's load time and latency
+python -m scripts.inspecting same INPUT RESULT...   prints whether the outputs match, a line for each
+python -m scripts.inspecting cost MODEL...          prints onnxruntime's load time and latency, a line for each
 """
 
+import math
 import re
-import statistics
 import sys
 import time
+import timeit
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -23,6 +25,7 @@ from onnxsim_guard.verify.difference import Tolerance, difference
 # Wide enough for the rounding that fusions bring to a deep network.
 TOLERANCE = Tolerance(1e-3, 1e-3)
 FREE_SIZE = 64
+SECONDS_OF_TURNS = 5
 FUNCTIONS = {"min", "max", "Min", "Max", "floor", "ceil", "ceiling", "Mod"}
 
 
@@ -66,30 +69,51 @@ def inputs_for(path):
     return feeds
 
 
-def same(original, result):
+def same(original, *results):
     if any(node.op_type in RANDOM for node in structure(original).graph.node):
-        return "random"
+        yield from ["random"] * len(results)
+        return
     feeds = inputs_for(original)
     try:
         expected = Session(original, session_options()).run(feeds)
     except RunError:
-        return "not run"
-    try:
-        return "no" if difference(expected, Session(result, session_options()).run(feeds), TOLERANCE) else "yes"
-    except RunError:
-        return "does not run"
+        return
+    for result in results:
+        try:
+            yield "no" if difference(expected, Session(result, session_options()).run(feeds), TOLERANCE) else "yes"
+        except RunError:
+            yield "does not run"
 
 
-def cost(path):
-    """With onnxruntime's default optimizer, which folds held nodes as it loads, on one thread."""
+def cost(*paths):
+    """With onnxruntime's default optimizer, which folds held nodes as it loads, on one thread.
+
+    The models take turns, and each keeps its best time, since noise only ever adds.
+    """
     options = ort.SessionOptions()
     options.intra_op_num_threads = 1
-    feeds, start = inputs_for(path), time.perf_counter()
-    session = ort.InferenceSession(path, options)
-    load = time.perf_counter() - start
-    moments = [session.run(None, feeds) and time.perf_counter() for _ in range(4)]
-    return f"{load} {statistics.median(np.diff(moments))}"
+    sessions = {}
+
+    def load(path):
+        sessions.pop(path, None)
+        sessions[path] = ort.InferenceSession(path, options)
+
+    feeds = {path: inputs_for(path) for path in paths}
+    loads = best_times(load, paths, 3)
+    latencies = best_times(lambda path: sessions[path].run(None, feeds[path]), paths, 30)
+    return [f"{loads[path]} {latencies[path]}" for path in paths]
+
+
+def best_times(work, paths, most_turns):
+    best, deadline = dict.fromkeys(paths, math.inf), time.perf_counter() + SECONDS_OF_TURNS
+    for turn in range(most_turns):
+        for path in paths:
+            best[path] = min(best[path], timeit.timeit(partial(work, path), number=1))
+        if turn and time.perf_counter() > deadline:
+            break
+    return best
 
 
 if __name__ == "__main__":
-    print({"same": same, "cost": cost}[sys.argv[1]](*sys.argv[2:]))
+    for line in {"same": same, "cost": cost}[sys.argv[1]](*sys.argv[2:]):
+        print(line, flush=True)

@@ -5,7 +5,6 @@
 The stereo case is always included. A second table times Gather beside GatherElements.
 """
 
-import statistics
 import sys
 import tempfile
 import timeit
@@ -22,8 +21,6 @@ from onnxsim_guard import simplify_safe
 from onnxsim_guard.sizes import GIB, MIB
 from scripts.processes import measure
 
-REPEATS = 3
-
 
 def variants(model):
     # On stereo, onnxsim loses track of a shape and folds the index only on a second run.
@@ -35,11 +32,8 @@ def variants(model):
 def print_costs(name, model, path):
     for label, variant in variants(model).items():
         onnx.save(variant, path)
-        runs = [
-            measure([sys.executable, "-m", "scripts.inspecting", "cost", path], 10 * GIB, 300) for _ in range(REPEATS)
-        ]
-        samples = [(*map(float, run.printed.split()), run.peak) for run in runs]
-        load, latency, peak = map(statistics.median, zip(*samples, strict=True))
+        run = measure([sys.executable, "-m", "scripts.inspecting", "cost", path], 10 * GIB, 300)
+        (load, latency), peak = map(float, run.printed.split()), run.peak
         figures = f"{path.stat().st_size / 1e6:.2f} | {load:.2f} | {peak / MIB:.0f} | {latency * 1000:.0f}"
         print(f"| {name if label == 'input' else ''} | {label} | {figures} |", flush=True)
 
