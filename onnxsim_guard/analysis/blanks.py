@@ -21,7 +21,7 @@ def find_blanks(analysis: Analysis) -> tuple[list[str], list[BlankStart]]:
     blank: list[str] = []
     starts = [
         BlankStart(name, "input", "it has no rank")
-        for name, t in analysis.symbols.inputs.items()
+        for name in analysis.symbols.inputs
         if _lacks_rank(analysis.values.get(name))
     ]
     seen: set[str] = set()

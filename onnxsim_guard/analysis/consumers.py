@@ -16,7 +16,7 @@ def fits_int32(array: np.ndarray) -> bool:
 
 
 def retyped_with(analysis: Analysis, value: Value, dtype: int) -> list[Value] | None:
-    """The value and its copies downstream, if all may take the type `element`. None if not."""
+    """The value and its copies downstream, if all may take this dtype. None if not."""
     retyped = [value]
     seen = {value}
     for current in retyped:

@@ -43,9 +43,8 @@ def _facts_in(node: Node, place: object, analysis: Analysis) -> Facts:
 def _assign(node: Node, types: list[Type]) -> bool:
     if len(types) != len(node.proto.output):
         return False
-    for value, type_ in zip(
-        node.outputs, [t for name, t in zip(node.proto.output, types, strict=True) if name], strict=True
-    ):
+    named = [type_ for name, type_ in zip(node.proto.output, types, strict=True) if name]
+    for value, type_ in zip(node.outputs, named, strict=True):
         value.type = type_
     return True
 

@@ -40,9 +40,8 @@ class Inference:
         """The ops that the model defines itself, each with its overloads."""
         found: dict[str, dict[str, FunctionProto]] = {}
         for entry in self._model.functions:
-            found.setdefault(scopes.op_of(NodeProto(domain=entry.domain, op_type=entry.name)), {})[entry.overload] = (
-                entry
-            )
+            op = scopes.op_of(NodeProto(domain=entry.domain, op_type=entry.name))
+            found.setdefault(op, {})[entry.overload] = entry
         return found
 
     def schema(self, node: NodeProto, op: str) -> defs.OpSchema | None:

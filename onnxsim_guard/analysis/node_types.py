@@ -47,12 +47,8 @@ class NodeTypes:
         elif known and known.items is not None:
             value.key = object()
         else:
-            value.key = (
-                value.type,
-                known
-                and (known.elements or known.ratios or known.reach)
-                and (known.elements, known.ratios, known.reach),
-            )
+            held = (known.elements, known.ratios, known.reach) if known else ()
+            value.key = value.type, any(held) and held
         return value.key
 
     def _work_out(self, node: Node) -> None:
@@ -80,11 +76,9 @@ class NodeTypes:
             node.disputed = bool(node.outputs) and node.facts.is_disputed(node.output.name)
         if found is None:
             return [Tensor()] * len(node.outputs)
-        return (
-            found
-            if len(found) == len(node.outputs)
-            else [t for t, n in zip(found, node.proto.output, strict=True) if n]
-        )
+        if len(found) == len(node.outputs):
+            return found
+        return [tensor for tensor, name in zip(found, node.proto.output, strict=True) if name]
 
     def _dtypes(self, node: Node, signature: object) -> tuple[Type, ...] | None:
         """Inference without shapes, whose answer serves every node of a kind."""
@@ -152,11 +146,7 @@ def _combine(node: Node, value: Value, tensor: Tensor, inferred: Type) -> None:
     """The rule's shape stands. Where inference gives another number, neither can be saved."""
     shape, dtype = tensor.shape, inferred.dtype or tensor.dtype
     if inferred.other or shape is None:
-        value.type = (
-            Type(dtype)
-            if node.disputed and not inferred.other
-            else inferred._replace(dtype=0 if inferred.other else dtype)
-        )
+        value.type = inferred if inferred.other else Type(dtype, None if node.disputed else inferred.shape)
         value.symbolic = tensor if tensor.items is not None else None
         return
     value.type, value.symbolic = Type(dtype, shape), tensor if tensor.dtype == dtype else tensor._replace(dtype=dtype)
@@ -166,10 +156,7 @@ def _combine(node: Node, value: Value, tensor: Tensor, inferred: Type) -> None:
     if len(shape) != len(inferred.shape):
         node.disputed, value.type, value.symbolic = True, Type(dtype), None
     elif any(isinstance(a, int) and isinstance(b, int) and a != b for a, b in pairs):
-        node.disputed, value.type, value.symbolic = (
-            True,
-            Type(dtype, tuple(a if a == b else None for a, b in pairs)),
-            None,
-        )
+        agreed = tuple(a if a == b else None for a, b in pairs)
+        node.disputed, value.type, value.symbolic = True, Type(dtype, agreed), None
     elif any(isinstance(b, int) and node.facts.has_fresh(a) for a, b in pairs):
         value.type, value.symbolic = Type(dtype, tuple(b if isinstance(b, int) else a for a, b in pairs)), None

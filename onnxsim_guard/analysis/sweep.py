@@ -127,7 +127,7 @@ class _Sweep:
     def is_understood(self, node: Node) -> bool:
         if self.inference.is_standard(node.proto, node.op):
             return True
-        is_known = node.op in dispatch.OPS or node.op in self.inference.functions
+        is_known = node.op in dispatch.OPS or node.op in self.functions
         return is_known and all(value.type.dtype and value.type.shape is not None for value in node.outputs)
 
     def node(self, proto: NodeProto, graph: GraphProto, facts: Facts, depth: int, trusted: bool) -> Node:
@@ -138,9 +138,7 @@ class _Sweep:
         node.outputs = [Value(name, UNKNOWN, graph, node) for name in output_names]
         if has_bodies:
             self.enter_bodies(node, trusted)
-        elif (
-            op in self.functions and proto.overload in self.functions[op] and not self.inference.schema(proto, node.op)
-        ):
+        elif op in self.functions and proto.overload in self.functions[op] and not self.inference.schema(proto, op):
             self.enter_function(node)
         else:
             node.random = node.op in ops.RANDOM or (node.op == "Dropout" and self.may_be_training(node))
@@ -173,7 +171,7 @@ class _Sweep:
 
     def enter_function(self, node: Node) -> None:
         """The body is swept apart, with the call's arguments for its inputs."""
-        function = self.inference.functions[node.op][node.proto.overload]
+        function = self.functions[node.op][node.proto.overload]
         graph = calls.instantiated(function, node.proto)
         arguments = {name: value for name, value in zip(function.input, node.inputs, strict=False) if value}
         graph.input.extend(ValueInfoProto(name=name) for name in arguments)

@@ -36,3 +36,6 @@ SHAPE_INPUT = {"ConstantOfShape": 0, "Expand": 1, "Reshape": 1}
 SIZED_BY_VALUES = SPREADING | _ops("""
     AffineGrid BlackmanWindow CenterCropPad Col2Im ConstantOfShape ConvTranspose DFT HammingWindow
     HannWindow MaxUnpool MelWeightMatrix OneHot Pad Range Resize STFT Upsample""")
+
+# Before this opset, element-wise ops broadcast only on request, or not at all.
+FIRST_OPSET_THAT_ALWAYS_BROADCASTS = 8

@@ -57,9 +57,9 @@ class Profile:
 
     def stored_bytes(self, dtype: str, onnx_bytes: int) -> int:
         """The converted size of a folded tensor that takes `onnx_bytes` in ONNX."""
-        return {"int64": onnx_bytes // 8 * self.int64_bytes, "bool": onnx_bytes * self.bool_bytes}.get(
-            dtype, onnx_bytes
-        )
+        if dtype == "int64":
+            return onnx_bytes // 8 * self.int64_bytes
+        return onnx_bytes * self.bool_bytes if dtype == "bool" else onnx_bytes
 
 
 def _ops(names: str) -> frozenset[str]:

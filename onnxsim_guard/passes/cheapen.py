@@ -20,7 +20,6 @@ from onnxsim_guard.report import Action, Reason
 
 # Gather copies whole runs of elements. This is the shortest at which it was measured to be the faster.
 SHORTEST_GATHER_RUN = 4
-_FIRST_OPSET_THAT_ALWAYS_BROADCASTS = 8
 
 Sizes = tuple[int, ...]
 
@@ -62,7 +61,7 @@ class Spreads(Editor):
         self.spreads: dict[Value | None, Spread] = {}
 
     def nodes(self) -> Iterator[Node]:
-        is_worth_it = self.held and self.analysis.inference.opset >= _FIRST_OPSET_THAT_ALWAYS_BROADCASTS
+        is_worth_it = self.held and self.analysis.inference.opset >= ops.FIRST_OPSET_THAT_ALWAYS_BROADCASTS
         for node in self.analysis.nodes if is_worth_it else ():
             if node.op in ops.SPREADING and node in self.held:
                 spread, inner = Spread.of(node), self.spreads.get(node.inputs[0])

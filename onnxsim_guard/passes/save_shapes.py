@@ -19,11 +19,9 @@ def save_shapes(context: Context, only: Collection[str] | None = None) -> None:
     analysis = context.analysis
     if analysis.is_saved and only is None:
         return
-    analysis.is_saved, context.premises = (
-        only is None,
-        replace(context.premises, trusts_shapes=look_current(context.model.graph, context.premises.variables)),
-    )
-    values, model = analysis.values, context.model
+    analysis.is_saved = only is None
+    values, model, premises = analysis.values, context.model, context.premises
+    context.premises = replace(premises, trusts_shapes=look_current(model.graph, premises.variables))
     model.ir_version = max(model.ir_version, first_ir_with(value.type.dtype for value in values.values()))
     spell = speller(context)
     annotated: dict[str, ValueInfoProto] = {}
@@ -36,9 +34,8 @@ def save_shapes(context: Context, only: Collection[str] | None = None) -> None:
         annotated |= {entry.name: entry for entry in graph.value_info if entry.doc_string or entry.metadata_props}
         graph.ClearField("value_info")
     computed = [value for node in analysis.nodes for value in node.outputs]
-    for value in computed + [
-        values[name] for name in sorted(annotated) if name in values and not values[name].producer
-    ]:
+    given = [values[name] for name in sorted(annotated) if name in values and not values[name].producer]
+    for value in computed + given:
         name, type_ = value.name, spell(value.type)
         is_wanted = (type_.dtype or type_.other) and (only is None or name in only)
         if name not in outputs and (is_wanted or name in annotated):

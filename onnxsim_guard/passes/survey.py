@@ -72,5 +72,6 @@ def _conversion(context: Context, costs: CostModel, name: str) -> Conversion:
 
 
 def _overruled(misfits: list[tuple[Node, str]]) -> str:
-    (node, why), more = misfits[0], f" (and {len(misfits) - 1} more)" * (len(misfits) > 1)
+    (node, why), *others = misfits
+    more = f" (and {len(others)} more)" if others else ""
     return f"{node.name}{more} is still held, though {why}; --explain says what holds it"

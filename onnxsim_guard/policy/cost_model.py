@@ -39,7 +39,7 @@ class CostModel:
         return [node for node in nodes if node in self.kept]
 
     def cost_of(self, nodes: Sequence[Node], reach: int | None = None) -> FoldCost:
-        """With a `reach`, the cost may overstate the cost, and must not be committed."""
+        """With a `reach`, the cost may be too high, and must not be committed."""
         removed, gone = list(nodes), set(nodes)
         released: defaultdict[Value, int] = defaultdict(int)
         freed = 0

@@ -180,9 +180,9 @@ def _products_behind(node: Node) -> list[Node]:
 
 
 def _only_reader(value: Value) -> Node | None:
-    return (
-        value.consumers[0] if len(value.consumers) == 1 and not value.exported and value.consumers[0].outputs else None
-    )
+    if len(value.consumers) != 1 or value.exported or not value.consumers[0].outputs:
+        return None
+    return value.consumers[0]
 
 
 def _stored_operand(node: Node) -> Value | None:

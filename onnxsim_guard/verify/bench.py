@@ -101,7 +101,7 @@ class Bench:
             for name, actual in outputs.items():
                 is_compared = name not in self.random and (not optimized or name in trial.steady)
                 if is_compared and (found := difference(trial.expected[name], actual, self._tolerance)):
-                    yield found._replace(description=f"output {name!r} {found.description}{how and ','}{how}")
+                    yield found._replace(description=f"output {name!r} {found.description}{f',{how}' if how else ''}")
 
     @property
     def _tolerance(self) -> Tolerance:

@@ -73,7 +73,7 @@ class Comparer:
         return self._verdict(Verdict.SAME, f"the outputs match on {count} test input{'s' * (count != 1)}")
 
     def _difference_of(self, path: Path) -> Difference | None:
-        """Most nodes of a bisection give a model that was already compared. A run with no fault hashes nothing."""
+        """Most steps of a bisection give a model that was already compared. A run with no fault hashes nothing."""
         digest = _digest(path) if self._differences else None
         if digest in self._differences:
             return self._differences[digest]

@@ -34,24 +34,14 @@ def pinned_input(before: Declarations, after: Declarations) -> str | None:
 def signature_breach(inputs: Declarations, outputs: Declarations, model: ModelProto, overridden: bool) -> str | None:
     """`overridden` says that the user changed input shapes, so that output sizes may follow."""
     graph = model.graph
-    if breach := renamed_or_retyped("input", inputs, graph.input) or renamed_or_retyped(
-        "output", outputs, graph.output
-    ):
+    breach = renamed_or_retyped("input", inputs, graph.input) or renamed_or_retyped("output", outputs, graph.output)
+    if breach:
         return breach
     for old, new in zip(inputs, graph.input, strict=True):
         if old.type != new.type:
             return f"input {old.name!r} changed its declared type or shape"
     for old, new in zip(outputs, graph.output, strict=True):
-        was, now = Type.from_proto(old.type).shape, Type.from_proto(new.type).shape
-        if (
-            was is not None
-            and not overridden
-            and (
-                now is None
-                or len(was) != len(now)
-                or not all(_keeps(*dims, old.name, axis) for axis, dims in enumerate(zip(was, now, strict=True)))
-            )
-        ):
+        if not overridden and not _keeps_shape(old, new):
             return f"output {old.name!r} changed its declared shape"
     return None
 
@@ -73,6 +63,15 @@ def validity_breach(original: ModelProto, result: ModelProto, *, full: bool) -> 
         if checker_error(original, full=strictness) is None:
             return f"the ONNX checker rejects the result ({error})"
     return None
+
+
+def _keeps_shape(old: ValueInfoProto, new: ValueInfoProto) -> bool:
+    was, now = Type.from_proto(old.type).shape, Type.from_proto(new.type).shape
+    if was is None:
+        return True
+    if now is None or len(was) != len(now):
+        return False
+    return all(_keeps(*dims, old.name, axis) for axis, dims in enumerate(zip(was, now, strict=True)))
 
 
 def _keeps(was: Dim, now: Dim, output: str, axis: int) -> bool:

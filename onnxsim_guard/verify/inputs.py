@@ -127,9 +127,9 @@ class InputMaker:
             values = generator.integers(style.integers.start, style.integers.stop, count)
         else:
             values = generator.random(count, np.float32)
-        return (
-            (values.astype(str) if dtype == TensorProto.STRING else values).astype(stored_as, copy=False).reshape(shape)
-        )
+        if dtype == TensorProto.STRING:
+            values = values.astype(str)
+        return values.astype(stored_as, copy=False).reshape(shape)
 
 
 def _tensor_type(proto: TypeProto) -> tuple[Type, bool]:

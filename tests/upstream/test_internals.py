@@ -1,5 +1,8 @@
 """Each private name of onnxsim that we use still does what we need. These fail when one moves."""
 
+import subprocess
+import sys
+
 import onnxsim
 import pytest
 from onnxsim import onnx_simplifier, profile_plot
@@ -44,3 +47,20 @@ def test_graph_diff_can_be_printed(capsys):
 def test_optional_helpers_are_where_we_look():
     assert callable(profile_plot.plot_node_reduction)
     assert onnx_simplifier._certify_result.__code__.co_argcount == 4
+
+
+def test_simplifier_can_be_imported_alone_and_the_rest_follows_on_demand():
+    script = """
+import sys
+from onnxsim_guard.upstream.loading import import_simplifier_alone
+import_simplifier_alone()
+import onnxsim
+from onnxsim import rpc
+simplify = onnxsim.simplify
+assert "onnxsim.qat" not in sys.modules
+assert "simplify" in onnxsim.__all__ and onnxsim.simplify is simplify
+assert "onnxsim.qat" in sys.modules and not hasattr(onnxsim, "no_such_name")
+"""
+    ran = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=120)
+
+    assert (ran.returncode, ran.stderr) == (0, "")

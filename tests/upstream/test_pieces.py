@@ -1,17 +1,18 @@
 """A graph that goes to onnxsim in pieces comes out as it does whole."""
 
 import pytest
+from onnx.shape_inference import infer_shapes
 
 from models.cases import parse, random
 from onnxsim_guard.storage import tuning
 from onnxsim_guard.upstream import pieces
-from tests.helpers import all_ops, guard
+from tests.helpers import all_ops, guard, ops
 
 LAYERS = 24
 LAYER = """p{k} = MatMul(x{k}, w{k})  a{k} = Add(p{k}, bias)  m{k} = Mul(a{k}, scale)  n{k} = Mul(m{k}, scale)
     t{k} = Transpose <perm = [1, 0]> (n{k})  u{k} = Transpose <perm = [1, 0]> (t{k})
     x{n} = If(flag) <then_branch = t () => (float[n, 4] b{k}) {{ b{k} = Tanh(u{k}) }},
-        else_branch = e () => (float[n, 4] c{k}) {{ c{k} = Sin(x0) }}>"""
+        else_branch = e () => (float[n, 4] c{k}) {{ c{k} = Identity(x0) }}>"""
 
 
 def layers():
@@ -31,6 +32,25 @@ def test_no_fusion_is_lost_at_a_cut(monkeypatch, load):
 
     assert all_ops(cut.model) == all_ops(whole.model)
     assert all_ops(cut.model)["Gemm"] == LAYERS
+
+
+def test_graph_that_no_piece_changes_is_not_rebuilt(monkeypatch):
+    monkeypatch.setattr(tuning, "WHOLE_LOAD", 0)
+    monkeypatch.setattr(tuning, "PIECE_LOAD", 100)
+    model = guard(layers(), perform_optimization=False).model
+
+    assert pieces.simplify_in_pieces(model, lambda piece: None) is None
+
+
+def test_very_wide_node_is_not_shown_and_its_neighbours_are_simplified(monkeypatch):
+    weights = {f"w{k}": random(4, seed=k) for k in range(pieces._WIDEST_SHOWN)}
+    text = f"a = Identity(x)  b = Neg(a)  c = Sum(b, {', '.join(weights)})  d = Identity(c)  y = Sin(d)"
+    model, shown = parse(f"g (float[4] x) => (float[4] y) {{ {text} }}", **weights), []
+    monkeypatch.setattr(tuning, "WHOLE_LOAD", 0)
+
+    assert ops(guard(model).model) == ["Neg", "Sum", "Sin"]
+    pieces.simplify_in_pieces(infer_shapes(model), lambda piece: shown.extend(ops(piece)))
+    assert set(shown) == {"Identity", "Neg", "Sin"}
 
 
 def test_each_piece_is_bounded(monkeypatch):

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from onnxsim_guard.analysis.dataflow import Node, Value
-from onnxsim_guard.ir import scopes
+from onnxsim_guard.ir import ops, scopes
 from onnxsim_guard.passes.context import Context
 from onnxsim_guard.passes.fitting import forms
 from onnxsim_guard.passes.fitting.forms import Chain, Use
@@ -17,7 +17,6 @@ from onnxsim_guard.report import NOTICEABLE_BYTES, Action, Decision, Reason
 
 # A form must store no more than this share of what it replaces.
 _LARGEST_SHARE = 1 / 2
-_FIRST_OPSET_THAT_ALWAYS_BROADCASTS = 8
 
 FORMS: dict[str, tuple[Collection[str], Callable[[Use], Chain | None]]] = {
     "gather_core": ({"GatherElements"}, forms.gather_core),
@@ -36,7 +35,7 @@ class Fitter(Editor):
         self._spent = 0
 
     def nodes(self) -> Iterator[Node]:
-        broadcasts = self.analysis.inference.opset >= _FIRST_OPSET_THAT_ALWAYS_BROADCASTS
+        broadcasts = self.analysis.inference.opset >= ops.FIRST_OPSET_THAT_ALWAYS_BROADCASTS
         for value in self._costly() if broadcasts and not self.context.plan.defers_target else ():
             readers = [node for node in value.consumers if not node.constant]
             if readers and not value.exported and all(map(self._may_rewrite, readers)):
@@ -64,7 +63,7 @@ class Fitter(Editor):
 
     def _may_rewrite(self, node: Node) -> bool:
         is_free = node.name not in self.context.frozen and not self.context.overrides.given(node)
-        return is_free and any(node.op in ops for ops, _ in FORMS.values())
+        return is_free and any(node.op in matched for matched, _ in FORMS.values())
 
     def _choose(self, value: Value, readers: list[Node]) -> None:
         if (core := core_of(self.analysis.evaluator, value)) is None:
@@ -72,9 +71,7 @@ class Fitter(Editor):
         chosen = {}
         for node in readers:
             use = Use(node, value, core, self.options.next_tool, self.analysis.evaluator)
-            allowed = (
-                name for name, (ops, _) in FORMS.items() if node.op in ops and self.context.switches.allows(name)
-            )
+            allowed = (name for name in FORMS if node.op in FORMS[name][0] and self.context.switches.allows(name))
             chains = [(name, chain, value) for name in allowed if (chain := FORMS[name][1](use))]
             if not chains:
                 return

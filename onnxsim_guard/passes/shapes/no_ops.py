@@ -31,9 +31,8 @@ def _is_not_training(editor: ShapeEditor, node: Node) -> bool:
     is_mask_read = any(value.consumers or value.exported for value in node.outputs[1:])
     is_modern = editor.analysis.inference.opset >= _FIRST_OPSET_WITHOUT_IS_TEST
     is_settled = not node.has_input(2) or node.input(2).constant
-    return (
-        is_modern and is_settled and not node.random and not is_mask_read and node.output.name == node.proto.output[0]
-    )
+    has_result = node.output.name == node.proto.output[0]
+    return is_modern and is_settled and has_result and not node.random and not is_mask_read
 
 
 def _has_one_operand(editor: ShapeEditor, node: Node) -> bool:

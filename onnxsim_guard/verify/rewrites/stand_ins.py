@@ -92,9 +92,8 @@ def leaf(value: Value, sizes: Mapping[str, int], shortening: Shortening, seed: i
         return shortening.sample(value.content)
     pool = _noise(dtype, is_positive)
     start, count = seed * _SEED_STEP % _POOL, math.prod(shape)
-    data = (
-        pool[start : start + count].copy() if count <= _POOL else np.resize(pool[start : start + _POOL], count)
-    ).reshape(shape)
+    data = pool[start : start + count].copy() if count <= _POOL else np.resize(pool[start : start + _POOL], count)
+    data = data.reshape(shape)
     if dtype.kind == "f" and shortening.gain != 1:
         data *= shortening.gain
     if dtype.kind == "b" and count == 1:

@@ -95,7 +95,7 @@ class _Trial:
             for name in side.weights
         ]
         self.is_identical = self.old.structure == self.new.structure and all(
-            self.old.names[name] == self.new.names[name] if name in common else False
+            name in common and self.old.names[name] == self.new.names[name]
             for name in (*self.old.weights, *self.new.weights)
         )
         self.key = self.old.structure, self.new.structure, *weights, *map(_knowledge, self.leaves)
@@ -147,15 +147,12 @@ class _Trial:
 
     def bytes_at(self, sizes: Sizes, shortening: Shortening) -> int:
         """A size that depends on the data counts as 1."""
-        typed = [
-            (t.data_type, t.dims[:])
-            for side in (self.old, self.new)
-            for t in map(side.tensors.__getitem__, side.weights)
-        ]
+        tensors = (side.tensors[name] for side in (self.old, self.new) for name in side.weights)
+        typed = [(tensor.data_type, tuple(tensor.dims)) for tensor in tensors]
         for value in (*self.leaves, *self.computed):
             if value.type.dtype:
                 typed.append(
-                    (value.type.dtype, [*stand_ins.shape_at(value, dict.fromkeys(_symbols_of(value), 1) | sizes)])
+                    (value.type.dtype, stand_ins.shape_at(value, dict.fromkeys(_symbols_of(value), 1) | sizes))
                 )
         inner = [graph for node in self.nested for body in scopes.bodies(node) for graph in scopes.graphs(body)]
         in_bodies = sum(stored_bytes(tensor) for graph in inner for tensor in graph.initializer)
@@ -228,10 +225,7 @@ class _Trial:
             return Verdict(Outcome.FAILS, f"the result does not run ({error})")
         if (found := beyond_rounding(expected, actual)) is None:
             return SAME
-        if isinstance(expected, np.ndarray) and (expected.dtype, expected.shape) != (
-            getattr(actual, "dtype", None),
-            np.shape(actual),
-        ):
+        if isinstance(expected, np.ndarray) and not _is_alike(expected, actual):
             return Verdict(Outcome.OTHER_TYPE, f"the result {found.description}")
         with suppress(RunError):
             inner = self.outputs(self.old, old_feeds, shortening, shows_all=True)
@@ -251,6 +245,10 @@ class _Trial:
             key, lambda: side.model(self.like, inputs, shortening, shows_all=shows_all)
         )
         return session.run(feeds, _SECONDS_FOR_A_LOOP if self.nested else None)
+
+
+def _is_alike(expected: np.ndarray, actual: Any) -> bool:
+    return isinstance(actual, np.ndarray) and (expected.dtype, expected.shape) == (actual.dtype, actual.shape)
 
 
 def _is_setting(value: Value) -> bool:
