@@ -105,6 +105,7 @@ def test_large_value_is_not_charged_to_the_budget():
         ("--set-input x=[[1],[2,3]]", "cannot hold"),
         ("--set-input x=missing.npy", "cannot read"),
         ("--strict-check", "CHECK_N"),
+        ("-o other.onnx", "take no flag"),
     ],
 )
 def test_mistake_gets_one_line(cli, tmp_path, flags, words):
@@ -136,6 +137,22 @@ def test_dimension_with_two_sizes_is_warned_of(cli, tmp_path):
 
     assert (ran.status, ran.err.count("\n")) == (0, 1)
     assert "the last, 2, is used" in ran.err
+
+
+def test_whole_shape_that_overrules_a_dimension_is_warned_of():
+    model = parse("g (float[n, 2] x) => (float[n, 2] y) { y = Neg(x) }")
+
+    def warnings(size):
+        return simplify_safe(model, dims={"n": 1}, overwrite_input_shapes={"x": [size, 2]}).report.warnings
+
+    assert "--overwrite-input-shape makes 'n' 3 in 'x', which overrules --set-dim" in warnings(3)
+    assert not warnings(1)
+
+
+def test_summary_names_the_free_dimensions(cli, tmp_path):
+    model = parse("g (float[batch, length] x) => (float[batch, length] y) { y = Neg(x) }")
+
+    assert "Free dimensions: batch, length." in cli(saved(model, tmp_path / "in.onnx"), "out.onnx").out
 
 
 def test_exporters_placeholders_are_not_offered_as_dimensions():

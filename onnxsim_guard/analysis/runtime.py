@@ -16,6 +16,8 @@ from onnxsim_guard.errors import WorkError, first_line
 from onnxsim_guard.ir import scopes
 from onnxsim_guard.ir.arrays import from_array, to_array
 from onnxsim_guard.ir.types import Type, from_numpy
+from onnxsim_guard.sizes import MIB
+from onnxsim_guard.storage.encoding import encode, to_bytes
 from onnxsim_guard.storage.weights import Weights
 from onnxsim_guard.workers.calls import follows_a_crash, run_native
 
@@ -23,6 +25,7 @@ CPU = ("CPUExecutionProvider",)
 _FATAL_ONLY = 4
 _COMMON_OPSET = 17
 _SESSIONS_KEPT = 32
+_LARGEST_TRIED = 512 * MIB
 _NEWEST_IR_NEEDED = 10  # For overloaded functions.
 # Element types that onnxruntime cannot exchange with numpy.
 _EXOTIC_NAMES = ("bfloat16", "float8", "float6", "float4", "int4", "int2")
@@ -231,14 +234,15 @@ def newest_opset() -> int:
     return next(filter(_loads_opset, range(defs.onnx_opset_version(), 0, -1)))
 
 
-def can_load(model: ModelProto, weights: Weights) -> bool:
-    whole = ModelProto.FromString(model.SerializeToString())
-    weights.load_into(whole)
+def fails_to_load(model: ModelProto, weights: Weights) -> bool:
+    """A large model is not tried, and gets the benefit of the doubt."""
+    encoded = encode(model, weights)
     try:
-        _SessionApart(whole.SerializeToString(), CPU)
+        if encoded.size <= _LARGEST_TRIED:
+            _SessionApart(to_bytes(encoded.model), CPU)
     except RunError:
-        return False
-    return True
+        return True
+    return False
 
 
 @cache

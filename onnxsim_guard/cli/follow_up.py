@@ -12,6 +12,7 @@ from typing import Any
 from onnx import ModelProto
 
 from onnxsim_guard import logs
+from onnxsim_guard.analysis.runtime import fails_to_load
 from onnxsim_guard.cli.onnxsim_flags import Request
 from onnxsim_guard.errors import GuardError, WorkError, explained
 from onnxsim_guard.passes.context import Context
@@ -69,6 +70,7 @@ class FollowUp:
         if not target.exists():
             raise GuardError(f"{self.failure}; drop its flag, or correct it")
         result, graph = read(target, context.weights).model, context.model.graph
+        self.failure = self.failure or _breakage(context, result)
         retyped = contract.renamed_or_retyped(
             "value", [*graph.input, *graph.output], [*result.graph.input, *result.graph.output]
         )
@@ -88,6 +90,14 @@ class FollowUp:
                 self.lines.append(f"Wrote the node reduction plot to {picture}")
             except (RuntimeError, OSError) as error:
                 self.lines.append(f"No node reduction plot: {error}")
+
+
+def _breakage(context: Context, result: ModelProto) -> str | None:
+    """A quantizer can give an op a type that it does not take."""
+    breach = contract.validity_breach(context.model, result, full=True)
+    if breach and fails_to_load(result, context.weights):
+        return f"after the step that follows simplification, {breach}, and so does onnxruntime; drop its flag"
+    return None
 
 
 def _captured(work: Callable[[], Any]) -> tuple[Any, str]:

@@ -32,6 +32,7 @@ TRANSLATED = (
 )  # fmt: skip
 OBSOLETE = ("enable_fuse_bn", "dynamic_input_shape")
 _RENAMED = {"input_shape": "overwrite_input_shape", "skip_optimizer": "skip_optimization"}
+_POSITIONALS_AS_FLAGS = ("-i", "-o", "--input", "--output", "--check-n")
 _DEFAULT_PROFILE = "onnxsim_profile.json"
 
 
@@ -79,6 +80,10 @@ def parse(argv: list[str]) -> tuple[argparse.Namespace, Request, list[str]]:
     ours = {*SAME_NAME, *TRANSLATED, *OBSOLETE}
     given = {name: getattr(flags, name) for name in defaults if name not in ours}
     handed_on = {name: value for name, value in given.items() if value != defaults[name]}
+    if flags.dry_run and handed_on:
+        warnings.append(f"--dry-run stops before {_flag(next(iter(handed_on)))}, so the figures leave it out")
+    if (flags.output_model or "").isdecimal():
+        warnings.append(f"{flags.output_model} is taken as OUTPUT; CHECK_N goes after OUTPUT")
     if any("quantize" in name for name in handed_on):
         flags.target = [*(flags.target or ()), "quantize"]
     request = Request(
@@ -112,7 +117,10 @@ def _parse_in_any_order(parser: argparse.ArgumentParser, argv: list[str]) -> arg
     flags, unknown = parser.parse_known_intermixed_args(argv)
     if unknown:
         known = (flag for action in parser._actions for flag in action.option_strings)
-        hint = nearest(unknown[0].partition("=")[0], known) if unknown[0].startswith("-") else ""
+        word = unknown[0].partition("=")[0]
+        hint = nearest(word, known) if word.startswith("--") else ""
+        if word in _POSITIONALS_AS_FLAGS:
+            hint = "; INPUT, OUTPUT and CHECK_N take no flag, and go in that order"
         raise GuardError(f"unrecognized argument {unknown[0]!r}{hint or f'; see {PROGRAM} --help'}")
     return flags
 

@@ -38,6 +38,7 @@ def render(outcomes: Sequence[Outcome]) -> str:
     )
     return environment.get_template("page.html").render(
         sections=map(_section, outcomes),
+        no_decisions=summary.NO_DECISIONS,
         size=format_size,
         percent=lambda part, whole: f"{100 * part / max(whole, 1):.3f}%",
     )

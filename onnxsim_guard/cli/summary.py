@@ -8,6 +8,7 @@ from onnxsim_guard.sizes import MIB, format_size
 
 Line = tuple[str, str]  # Text, and its style.
 
+NO_DECISIONS = f"No fold or merge moved {format_size(NOTICEABLE_BYTES)} or more, and no constant node is left."
 _OP_ROWS = 6
 _NODES_SHOWN = 4
 _BLANKS_SHOWN = 2
@@ -39,9 +40,12 @@ def summary(report: Report, *, is_explained: bool = False) -> Iterator[Line]:
     yield from _table(report)
     growth = report.unguarded.bytes / max(report.before.bytes, 1)
     times = f", {growth:,.{int(growth < 10)}f} times the input" if growth >= 1.5 else ""
-    yield f"Plain onnxsim is projected to produce {format_size(report.unguarded.bytes)}{times}.", ""
+    stage = ", before quantizing" if "quantize" in report.targets else ""
+    yield f"Plain onnxsim is projected to produce {format_size(report.unguarded.bytes)}{times}{stage}.", ""
     yield from _held(report.held, 0 if is_explained else _NODES_SHOWN)
-    yield from ((line, "") for line in (*_changes(report), *_growth(report), *_notes(report, is_explained)))
+    yield from (
+        (line, "") for line in (*_changes(report, is_explained), *_growth(report), *_notes(report, is_explained))
+    )
     yield from fit_lines(report)
     yield from check_lines(report, is_explained=is_explained)
     if report.dry_run:
@@ -65,8 +69,8 @@ def one_line(report: Report) -> str:
 
 def explanation(report: Report) -> Iterator[Line]:
     if not report.decisions:
-        yield "No decision moved a noticeable number of bytes, and no constant node is left.", ""
-    for decision in by_weight(report.decisions):
+        yield NO_DECISIONS, ""
+    for decision in by_weight(_standing(report.decisions)):
         yield f"{decision.action} {sentence(decision)}", ""
     for undone in report.rewrites.undone:
         yield f"undid {undone.pass_name} at {', '.join(undone.nodes)}: {undone.difference}", ""
@@ -111,9 +115,13 @@ def fit_lines(report: Report) -> Iterator[Line]:
                 f"{projected}: {conversion.tool} folds constant nodes again, which undoes {undone} of the saving.",
                 "yellow",
             )
-    if report.conversions and report.free_dimensions:
-        names = ", ".join(report.free_dimensions)
+    if "tensorrt" in report.targets:
+        yield "--for tensorrt follows NVIDIA's table of operators, and has not been tried on TensorRT itself.", ""
+    names = ", ".join(report.free_dimensions)
+    if names and report.conversions:
         yield f"Most converters do better with fixed sizes; --set-dim NAME=SIZE fixes any of: {names}.", ""
+    elif names:
+        yield f"Free dimensions: {names}.", ""
     if report.computed_weights and "quantize" not in report.targets:
         weights = _count(len(report.computed_weights), "weight")
         yield (
@@ -148,8 +156,9 @@ def problems(report: Report) -> Iterator[str]:
     if not report.max_size_met:
         fate = "is projected at" if report.dry_run else "was written, at"
         yield (
-            f"--max-size {format_size(report.max_size or 0)} cannot be met: the smallest result {fate} "
-            f"{format_size(report.after.bytes)} ({report.after.bytes} bytes); raise the limit, or try --shrink"
+            f"--max-size {format_size(report.max_size or 0)} cannot be met, even with no fold that adds bytes: "
+            f"the result {fate} {format_size(report.after.bytes)} ({report.after.bytes} bytes); "
+            "raise the limit, or try --shrink"
         )
 
 
@@ -191,13 +200,18 @@ def _held(held: Sequence[Decision], most_shown: int) -> Iterator[Line]:
         yield from ((f"  {sentence(decision)}", "") for decision in shown)
 
 
-def _changes(report: Report) -> Iterator[str]:
-    gone = {decision.node for decision in report.decisions if decision.action is Action.REWRITTEN}
-    told = [d for d in report.decisions if d.action is not Action.NARROWED or d.node not in gone]
+def _standing(decisions: Sequence[Decision]) -> list[Decision]:
+    """Without the narrowing of a node that was then rewritten away."""
+    gone = {decision.node for decision in decisions if decision.action is Action.REWRITTEN}
+    return [d for d in decisions if d.action is not Action.NARROWED or d.node not in gone]
+
+
+def _changes(report: Report, is_explained: bool) -> Iterator[str]:
+    told = _standing(report.decisions)
     for action, (verb, noun, effect) in _CHANGES.items():
         group = by_weight([decision for decision in told if decision.action is action])
         if len(group) == 1:
-            yield f"{verb} {sentence(group[0])}"
+            yield f"{verb} 1 {noun}." if is_explained else f"{verb} {sentence(group[0])}"
         elif group:
             total = format_size(abs(sum(decision.bytes or 0 for decision in group)))
             yield f"{verb} {_count(len(group), noun)}, {effect.format(total)}; the largest is {group[0].node}."

@@ -11,7 +11,7 @@ from onnxsim_guard import logs
 from onnxsim_guard.driver import faults
 from onnxsim_guard.driver.onnxruntime_rewrites import optimize_in_onnxruntime
 from onnxsim_guard.driver.recovery import Recovery
-from onnxsim_guard.driver.reporting import cautions, describe, impossible_sizes
+from onnxsim_guard.driver.reporting import cautions, describe, impossible_sizes, unguarded
 from onnxsim_guard.errors import GuardError, explained
 from onnxsim_guard.options import Options
 from onnxsim_guard.passes import manager
@@ -19,6 +19,7 @@ from onnxsim_guard.passes.context import Context
 from onnxsim_guard.passes.dead_code import remove_dead_code
 from onnxsim_guard.passes.finish import finish
 from onnxsim_guard.passes.manager import Pass, Sequence
+from onnxsim_guard.passes.pinning import overruled_dims
 from onnxsim_guard.passes.prepare import prepare
 from onnxsim_guard.passes.save_shapes import forget_shapes
 from onnxsim_guard.pipeline import rehearsal
@@ -75,7 +76,7 @@ class Job:
         model = optimize_in_onnxruntime(source, self.scratch) if options.onnxruntime_optimization else source.model
         start = self._start = prepare(model, weights, options, Budget.of(options, source.size, source.external_bytes))
         if options.dims:
-            start.findings.warnings += impossible_sizes(model, start)
+            start.findings.warnings += [*overruled_dims(model.graph, options), *impossible_sizes(model, start)]
         if manager.run(convert_opset, start):
             manager.run(remove_dead_code, start)
         # The user asked for what these add.
@@ -98,6 +99,7 @@ class Job:
         assert context is not None
         warnings += cautions(self.source, context)
         if self.options.wants_analysis or follow_up:
+            context.findings.unguarded = unguarded(context, accounts.measured_snapshot(context.model, size))
             if manager.run(analyse_ranges, context):
                 manager.run(Sequence(remove_dead_code, finish), context)
             warnings += certify(self.source, context)

@@ -9,7 +9,7 @@ import onnx
 from onnx import ModelProto
 
 from onnxsim_guard import logs
-from onnxsim_guard.analysis.runtime import can_load
+from onnxsim_guard.analysis.runtime import fails_to_load
 from onnxsim_guard.driver import faults
 from onnxsim_guard.driver.faults import Fault, Kind
 from onnxsim_guard.errors import CrashError, GuardError, WorkError
@@ -18,14 +18,11 @@ from onnxsim_guard.passes import manager
 from onnxsim_guard.passes.context import Context
 from onnxsim_guard.pipeline import pipeline
 from onnxsim_guard.report import Check
-from onnxsim_guard.sizes import MIB
 from onnxsim_guard.verify import contract
 from onnxsim_guard.verify.compare import Comparer
 
 _REPLANS = 2
 _MOST_CULPRITS = 8
-# Past this size, onnxruntime is not asked whether it loads a model that the checker refuses.
-_LARGEST_TRIED = 512 * MIB
 
 
 @dataclass(frozen=True)
@@ -79,8 +76,7 @@ class Recovery:
         if fault.kind is Kind.CRASH:
             raise CrashError(f"{fault.description}, even with every pass off; check the model with onnx.checker")
         error = contract.checker_error(self.original, full=False)
-        is_small = self.start.budget.input_size <= _LARGEST_TRIED
-        if error and is_small and not can_load(self.original, self.start.weights):
+        if error and fails_to_load(self.original, self.start.weights):
             if self.original.ir_version > onnx.IR_VERSION:
                 raise GuardError(f"the model is newer than onnx {onnx.__version__} ({error}); upgrade onnx")
             raise GuardError(f"the model is not valid ONNX ({error}); correct it, or export it again")

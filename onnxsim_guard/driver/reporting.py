@@ -29,7 +29,7 @@ def describe(source: Source, context: Context, after: Snapshot, warnings: list[s
     return Report(
         before=measured_snapshot(source.model, source.size),
         after=after,
-        unguarded=_with_fusions(findings.unguarded or _before_shrinking(after, decisions), decisions),
+        unguarded=_with_fusions(unguarded(context, after), decisions),
         decisions=tuple(decisions),
         warnings=(*warnings, *_unobeyed(options.always_fold, decisions)),
         skipped_steps=tuple(map(label_of, context.switches.left_out)),
@@ -46,6 +46,13 @@ def describe(source: Source, context: Context, after: Snapshot, warnings: list[s
         computed_weights=tuple(findings.computed_weights),
         strict_check=options.strict_check,
     )
+
+
+def unguarded(context: Context, result: Snapshot) -> Snapshot:
+    """Where no large fold was in question, it is the result as it was before --shrink."""
+    findings = context.findings
+    saved = sum(decision.bytes or 0 for decision in findings.decisions if decision.action is Action.SHRUNK)
+    return findings.unguarded or _plus(result, "(patterned constants)", -saved)
 
 
 def cautions(source: Source, context: Context) -> list[str]:
@@ -103,11 +110,6 @@ def _unobeyed(named: frozenset[str], decisions: list[Decision]) -> list[str]:
         if (decision.action is Action.LEFT or decision.reason is Reason.LARGE_INTERMEDIATE)
         and (decision.reason is Reason.NOT_CONSTANT or decision.node in named or decision.op_type in named)
     ]
-
-
-def _before_shrinking(after: Snapshot, decisions: list[Decision]) -> Snapshot:
-    saved = sum(decision.bytes or 0 for decision in decisions if decision.action is Action.SHRUNK)
-    return _plus(after, "(patterned constants)", -saved)
 
 
 def _with_fusions(snapshot: Snapshot, decisions: list[Decision]) -> Snapshot:

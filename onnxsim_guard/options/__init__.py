@@ -111,7 +111,7 @@ class Options:
         if self.check_n < 0:
             raise GuardError(f"CHECK_N is {self.check_n}; give a count of test inputs, 0 or more")
         for name in (name for name in self.target if name not in PROFILES):
-            way_out = nearest(name, PROFILES) or f"; use {', '.join(PROFILES)}"
+            way_out = f"{nearest(name, PROFILES)}; use {', '.join(PROFILES)}"
             raise GuardError(f"--for: there is no tool {name!r}{way_out}")
         for flag, sizes in (("--set-dim", self.dims), ("--check-dim", self.check_dims)):
             for name in (name for name, size in sizes.items() if not 0 <= size < _LARGEST_DIMENSION):

@@ -1,7 +1,7 @@
 """--set-dim and --set-input: fixing dimensions by name, and turning inputs into constants."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from onnxsim_guard.errors import GuardError, choices
 from onnxsim_guard.ir import scopes
 from onnxsim_guard.ir.builder import make_node
 from onnxsim_guard.ir.types import Type, to_numpy
+from onnxsim_guard.options import Options
 from onnxsim_guard.sizes import GIB, format_size
 from onnxsim_guard.storage.validation import check_shape
 from onnxsim_guard.storage.weights import Weights
@@ -19,12 +20,14 @@ from onnxsim_guard.storage.weights import Weights
 _LARGEST_FILLED = GIB
 
 
-def check_dim_names(values: Iterable[ValueInfoProto], names: Iterable[str], flag: str) -> None:
+def check_dim_names(values: Sequence[ValueInfoProto], names: Iterable[str], flag: str) -> None:
     dims = [(dim.dim_param, value.name, axis) for value in values for axis, dim in enumerate(_dims(value.type))]
     for name in sorted(set(names).difference(label for label, _, _ in dims if label)):
         chosen = list(dict.fromkeys(dim[0] for dim in dims if dim[0] and not is_made_up(*dim)))
         way_out = choices(name, chosen) or "; it names none, so give whole shapes with --overwrite-input-shape"
-        if "=" in name:
+        if all(Type.from_proto(value.type).static is not None for value in values):
+            way_out = "; all its dimensions are fixed already, so drop the flag"
+        elif "=" in name:
             way_out = "; put a space between the dimensions, as in batch=1 height=192"
         raise GuardError(f"{flag}: the model has no free dimension {name!r}{way_out}")
 
@@ -37,6 +40,16 @@ def set_dims(graph: GraphProto, sizes: Mapping[str, int]) -> None:
             if dim.dim_param in sizes:
                 dim.dim_value = sizes[dim.dim_param]
         check_shape(value.name, Type.from_proto(value.type).shape)
+
+
+def overruled_dims(graph: GraphProto, options: Options) -> Iterator[str]:
+    """A warning for each dimension that --overwrite-input-shape sets otherwise than --set-dim. `graph` is unpinned."""
+    for value in graph.input:
+        shape = options.overwrite_input_shapes.get(value.name) or options.overwrite_input_shapes.get(None, ())
+        for dim, size in zip(_dims(value.type), shape, strict=False):
+            if size > 0 and options.dims.get(dim.dim_param, size) != size:
+                change = f"makes {dim.dim_param!r} {size} in {value.name!r}"
+                yield f"--overwrite-input-shape {change}, which overrules --set-dim"
 
 
 def set_inputs(graph: GraphProto, given: Mapping[str, Any], weights: Weights) -> None:

@@ -27,7 +27,7 @@ def check_options(options: Options) -> None:
     try:
         internals.validate_providers(options.providers)
     except ValueError as error:
-        raise GuardError(f"{first_line(error)}; choose other --providers") from error
+        raise GuardError(f"{first_line(error).rstrip('.')}; choose other --providers") from error
     if options.gemm_fusion_backend not in _GEMM_BACKENDS:
         raise GuardError(f"gemm_fusion_backend is {options.gemm_fusion_backend!r}; use one of {_GEMM_BACKENDS}")
     for name in options.extra_optimizers:

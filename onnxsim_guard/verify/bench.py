@@ -45,7 +45,8 @@ class Bench:
             session = self._open(path, optimized=False)
         except RunError as error:
             way_out = "; custom ops need --custom-lib" if "regist" in str(error).lower() else ""
-            return Failure(f"onnxruntime cannot load the input model ({error}){way_out}", was_loaded=False)
+            pinned = " with what you pinned" if self.options.changes_inputs else ""
+            return Failure(f"onnxruntime cannot load the input model{pinned} ({error}){way_out}", was_loaded=False)
         if failure := self._record_plainly(session):
             way_out = "give it some with --check-dim, --test-input-shape or --input-data-path"
             return Failure(f"the input model does not run on the test inputs ({failure}); {way_out}", was_loaded=True)

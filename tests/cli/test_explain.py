@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import fields
 from pathlib import Path
 
+import numpy as np
 import onnx
 import pytest
 
@@ -186,3 +187,25 @@ def test_help_and_our_own_mistakes_do_not_import_onnx(flags):
 
     assert b"onnxsim_guard.cli.command" in imported
     assert not imported & {b"onnx", b"numpy", b"onnxruntime", b"onnxsim"}
+
+
+def test_count_in_the_place_of_output_is_warned_of(cli, bloating):
+    assert "CHECK_N goes after OUTPUT" in cli(bloating, 3).err
+
+
+def test_projection_for_onnxsim_is_of_the_model_before_quantizing(cli, tmp_path):
+    model = parse("g (float[1, 256] x) => (float[1, 256] y) { y = MatMul(x, w) }", w=random(256, 256))
+    path = saved(model, tmp_path / "in.onnx")
+
+    assert "produce 256 KiB, before quantizing." in cli(path, "out.onnx", "--dynamic-quantize").out
+    assert "stops before --dynamic-quantize" in cli(path, "--dry-run", "--dynamic-quantize").err
+
+
+def test_quantizer_that_breaks_the_model_fails_the_run(cli, tmp_path):
+    text = 'g (float[1, 1, 2, 2] x) => (float[1, 1, 4, 4] y) { y = Resize(x, "", scales) }'
+    path = saved(parse(text, scales=np.float32([1, 1, 2, 2])), tmp_path / "in.onnx")
+
+    ran = cli(path, "out.onnx", "--fp16-quantize")
+
+    assert (ran.status, ran.err.count("\n")) == (1, 1)
+    assert "the ONNX checker rejects the result" in ran.err
