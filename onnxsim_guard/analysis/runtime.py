@@ -24,7 +24,6 @@ from onnxsim_guard.workers.calls import follows_a_crash, run_native
 CPU = ("CPUExecutionProvider",)
 _FATAL_ONLY = 4
 _COMMON_OPSET = 17
-_SESSIONS_KEPT = 32
 _LARGEST_TRIED = 512 * MIB
 _NEWEST_IR_NEEDED = 10  # For overloaded functions.
 # Element types that onnxruntime cannot exchange with numpy.
@@ -118,11 +117,16 @@ class Kernels:
     """Runs nodes one at a time. Nodes that differ only in their inputs' shapes share a session."""
 
     def __init__(
-        self, model: ModelProto, weights: Weights, providers: Sequence[Any] | None, profile: str | None
+        self,
+        model: ModelProto,
+        weights: Weights,
+        providers: Sequence[Any] | None = None,
+        profile: str | None = None,
+        sessions_kept: int = 256,
     ) -> None:
         self._model, self._weights, self._providers = model, weights, providers or CPU
         self._sessions: dict[tuple[object, ...], Runnable | str] = {}
-        self._options = _single_threaded()
+        self._sessions_kept, self._options = sessions_kept, _single_threaded()
         if profile is not None:
             self._options.enable_profiling = True
             self._options.profile_file_prefix = profile or "onnxsim_ort_profile"
@@ -158,7 +162,7 @@ class Kernels:
     def session(self, key: tuple[object, ...], model: Callable[[], ModelProto]) -> Runnable:
         """`model` is called only if no session with this key is kept."""
         if (session := self._sessions.pop(key, None)) is None:
-            if len(self._sessions) >= _SESSIONS_KEPT:
+            if len(self._sessions) >= self._sessions_kept:
                 del self._sessions[next(iter(self._sessions))]
             try:
                 session = self._open(model())

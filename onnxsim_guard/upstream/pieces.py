@@ -4,21 +4,24 @@ Its time grows with the nodes times the initializers and bodies, so pieces of bo
 The nodes around each cut get a second turn, for the fusions that the cut kept apart.
 """
 
-from bisect import bisect_left, bisect_right
+from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from itertools import accumulate, pairwise
 
 from onnx import GraphProto, ModelProto, ValueInfoProto
 
+from onnxsim_guard.errors import WorkError
 from onnxsim_guard.ir import scopes
 from onnxsim_guard.storage import tuning
+from onnxsim_guard.upstream.pins import Pins
+from onnxsim_guard.upstream.results import signature_change
 
 # What a body costs onnxsim, in initializers.
 _LOAD_OF_A_BODY = 15
 _NODES_AROUND_A_CUT = 16
 # No cut can divide a node, so onnxsim does not see one with more inputs than this.
-_WIDEST_SHOWN = 500
+_WIDEST_SHOWN = 5000
 
 # Returns None if it changed nothing.
 Simplify = Callable[[ModelProto], ModelProto | None]
@@ -35,7 +38,24 @@ def simplify_in_pieces(model: ModelProto, simplify: Simplify) -> ModelProto | No
     stitched = whole.reworked(pairwise(cuts), simplify)
     if stitched is not None:
         whole, cuts = _Whole(stitched), whole.moved(cuts)
-    return whole.reworked(whole.runs_around(cuts), simplify) or stitched
+    return whole.reworked(_runs_around(cuts), simplify) or stitched
+
+
+def _runs_around(cuts: list[int]) -> Iterator[Run]:
+    """`cuts` include both ends. A run reaches at most halfway to the next cut, so as not to end on one."""
+    for earlier, cut, later in zip(cuts, cuts[1:], cuts[2:], strict=False):
+        yield max(cut - _NODES_AROUND_A_CUT, (earlier + cut) // 2), min(cut + _NODES_AROUND_A_CUT, (cut + later) // 2)
+
+
+def _on_its_own(piece: ModelProto, simplify: Simplify) -> ModelProto | None:
+    """A value that crosses a cut is an input or an output, which onnxsim refuses if it has no type or rank."""
+    pins = Pins(domain="onnxsim_guard.cut")
+    pins.apply(piece)
+    if (simplified := simplify(piece)) is not None:
+        if change := signature_change(piece.graph, simplified.graph):
+            raise WorkError(change)
+        pins.release(simplified)
+    return simplified
 
 
 class _Whole:
@@ -48,16 +68,16 @@ class _Whole:
         self._outputs = {value.name for value in graph.output}
         self._types = {value.name: value for value in (*graph.value_info, *graph.input, *graph.output)}
         self._last_read = {name: at for at, names in enumerate(self._reads) for name in names}
-        self._places = self._places_to_cut()
         # How many nodes each reworked run gained, by its end.
         self._gains: dict[int, int] = {}
 
     def cuts_by_load(self) -> list[int]:
-        loads = [0, *accumulate(map(self._load, range(len(self._nodes))))]
-        cuts = [0]
-        for place in self._places[1:]:
-            if loads[place] - loads[cuts[-1]] >= tuning.PIECE_LOAD or place == len(self._nodes):
-                cuts.append(place)
+        cuts, load = [0], 0
+        for at in range(len(self._nodes)):
+            load += self._load(at)
+            if load >= tuning.PIECE_LOAD or at + 1 == len(self._nodes):
+                cuts.append(at + 1)
+                load = 0
         return cuts
 
     def moved(self, cuts: list[int]) -> list[int]:
@@ -65,32 +85,20 @@ class _Whole:
         ends, gains = list(self._gains), [0, *accumulate(self._gains.values())]
         return [cut + gains[bisect_right(ends, cut)] for cut in cuts]
 
-    def runs_around(self, cuts: list[int]) -> list[Run]:
-        """`cuts` include both ends. A run reaches at most halfway to the next cut, so as not to end on one."""
-        runs, done = [], 0
-        for earlier, cut, later in zip(cuts, cuts[1:], cuts[2:], strict=False):
-            first = max(cut - _NODES_AROUND_A_CUT, (earlier + cut) // 2)
-            last = min(cut + _NODES_AROUND_A_CUT, (cut + later) // 2)
-            start = max(done, self._places[bisect_right(self._places, first) - 1])
-            done = self._places[bisect_left(self._places, last)]
-            runs += [(start, done)] if start < done else []
-        return runs
-
     def reworked(self, runs: Iterable[Run], simplify: Simplify) -> ModelProto | None:
         """The model with each run of nodes simplified. None if none of them changed."""
         changes = {}
         for start, end in self._between_wide_nodes(runs):
             piece = self._piece(start, end)
-            if simplified := simplify(piece) if piece.graph.output else self._model_of(GraphProto()):
+            if simplified := _on_its_own(piece, simplify) if piece.graph.output else self._model_of(GraphProto()):
                 self._keep_apart(piece.graph, simplified.graph, start, end)
                 changes[start, end] = simplified
                 self._gains[end] = len(simplified.graph.node) - (end - start)
         return self._stitched(changes) if changes else None
 
     def _between_wide_nodes(self, runs: Iterable[Run]) -> Iterator[Run]:
-        places = set(self._places)
         for start, end in runs:
-            wide = [at for at in range(start, end) if len(self._reads[at]) > _WIDEST_SHOWN and {at, at + 1} <= places]
+            wide = [at for at in range(start, end) if len(self._reads[at]) > _WIDEST_SHOWN]
             wide = [at for at in wide if not scopes.bodies(self._nodes[at])]
             parts = zip([start, *(at + 1 for at in wide)], [*wide, end], strict=True)
             yield from ((first, last) for first, last in parts if first < last)
@@ -119,18 +127,6 @@ class _Whole:
         node = self._nodes[at]
         bodies = sum(len(scopes.graphs(body)) for body in scopes.bodies(node)) if node.attribute else 0
         return sum(map(self._tensors.__contains__, self._reads[at])) + _LOAD_OF_A_BODY * bodies
-
-    def _places_to_cut(self) -> list[int]:
-        """A value that crosses a cut becomes an input, for which onnxsim wants an element type and a rank."""
-        places, blocked_until = [0], 0
-        for at, names in enumerate(self._writes):
-            for name in filter(None, names):
-                type_ = self._types[name].type.tensor_type if name in self._types else None
-                if not (type_ and type_.elem_type and type_.HasField("shape")):
-                    blocked_until = max(blocked_until, self._last_read.get(name, 0))
-            if at >= blocked_until:
-                places.append(at + 1)
-        return places
 
     def _made(self, start: int, end: int) -> dict[str, None]:
         return dict.fromkeys([name for names in self._writes[start:end] for name in names if name])
@@ -173,7 +169,7 @@ class _Whole:
         return scopes.Names.of(self._model.graph)
 
     def _declared(self, names: list[str]) -> list[ValueInfoProto]:
-        return [self._types[name] for name in names]
+        return [self._types.get(name) or ValueInfoProto(name=name) for name in names]
 
     def _model_of(self, graph: GraphProto) -> ModelProto:
         return ModelProto(ir_version=self._model.ir_version, opset_import=self._model.opset_import, graph=graph)

@@ -1,5 +1,6 @@
 """A graph that goes to onnxsim in pieces comes out as it does whole."""
 
+import numpy as np
 import pytest
 from onnx.shape_inference import infer_shapes
 
@@ -34,6 +35,30 @@ def test_no_fusion_is_lost_at_a_cut(monkeypatch, load):
     assert all_ops(cut.model)["Gemm"] == LAYERS
 
 
+@pytest.mark.parametrize("load", [2, 3, 5])
+def test_graph_is_cut_at_values_of_unknown_rank(monkeypatch, load):
+    layer = "m{k} = Mul(x{k}, w{k})  n{k} = Mul(m{k}, w{k})  i{k} = Identity(n{k})  x{n} = Sin(i{k})"
+    nodes = "  ".join(layer.format(k=k, n=k + 1) for k in range(12))
+    weights = {f"w{k}": random(seed=k) for k in range(12)}
+    model = parse(f"g (float[n, m] x) => (float[n, m] y) {{ x0 = Squeeze(x)  {nodes}  y = Add(x, x12) }}", **weights)
+    whole, sizes = guard(model), []
+    monkeypatch.setattr(tuning, "WHOLE_LOAD", 0)
+    monkeypatch.setattr(tuning, "PIECE_LOAD", load)
+
+    assert all_ops(guard(model).model) == all_ops(whole.model)
+    pieces.simplify_in_pieces(model, lambda piece: sizes.append(len(piece.graph.node)))
+    assert max(sizes) < len(model.graph.node) / 2
+
+
+def test_piece_whose_input_onnxsim_renames_is_not_taken(monkeypatch):
+    text = "g (float[3] x) => (float[3] y) { list = SequenceConstruct(x, x)  y = SequenceAt(list, one) }"
+    monkeypatch.setattr(tuning, "WHOLE_LOAD", 0)
+
+    result = guard(parse(text, one=np.int64(1)))
+
+    assert [value.name for value in result.model.graph.input] == ["x"]
+
+
 def test_graph_that_no_piece_changes_is_not_rebuilt(monkeypatch):
     monkeypatch.setattr(tuning, "WHOLE_LOAD", 0)
     monkeypatch.setattr(tuning, "PIECE_LOAD", 100)
@@ -43,7 +68,8 @@ def test_graph_that_no_piece_changes_is_not_rebuilt(monkeypatch):
 
 
 def test_very_wide_node_is_not_shown_and_its_neighbours_are_simplified(monkeypatch):
-    weights = {f"w{k}": random(4, seed=k) for k in range(pieces._WIDEST_SHOWN)}
+    monkeypatch.setattr(pieces, "_WIDEST_SHOWN", 8)
+    weights = {f"w{k}": random(4, seed=k) for k in range(8)}
     text = f"a = Identity(x)  b = Neg(a)  c = Sum(b, {', '.join(weights)})  d = Identity(c)  y = Sin(d)"
     model, shown = parse(f"g (float[4] x) => (float[4] y) {{ {text} }}", **weights), []
     monkeypatch.setattr(tuning, "WHOLE_LOAD", 0)

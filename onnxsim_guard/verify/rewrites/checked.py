@@ -24,6 +24,8 @@ from onnxsim_guard.verify.rewrites.undo import undo
 # Names the part of a pass that made a wrong rewrite, or returns "".
 Detective = Callable[[Context, Judged, Cutter], str]
 
+# Verdicts are remembered, so a session serves only the sizes and seeds of one region, and its near twins.
+_SESSIONS_KEPT = 32
 # One for each attempt, for as long as its symbols live.
 _laboratories: WeakKeyDictionary[Symbols, Laboratory] = WeakKeyDictionary()
 
@@ -87,7 +89,7 @@ class Checked:
 
 def _laboratory(context: Context) -> Laboratory:
     if (laboratory := _laboratories.get(context.symbols)) is None:
-        kernels = Kernels(context.model, context.weights, None, None)
+        kernels = Kernels(context.model, context.weights, sessions_kept=_SESSIONS_KEPT)
         names = [*context.symbols.named, *context.symbols.made_up]
         laboratory = _laboratories[context.symbols] = Laboratory(kernels, context.weights, SizePicker(names))
     return laboratory
