@@ -14,6 +14,7 @@ from onnxsim_guard.errors import GuardError
 from onnxsim_guard.sizes import GIB, MIB
 
 _CHUNK = 4 * MIB
+_COPIED_BY_KERNEL = MIB // 8
 _SAMPLE_BYTES = 256
 
 
@@ -101,7 +102,7 @@ class FileSpan(Span):
 
     def copy_to(self, file: IO[bytes]) -> None:
         copied = 0
-        if self.size >= _CHUNK and hasattr(os, "copy_file_range") and file.seekable():
+        if self.size >= _COPIED_BY_KERNEL and hasattr(os, "copy_file_range") and file.seekable():
             position = file.tell()
             file.flush()
             # Where the kernel cannot copy, the plain writes below take over, and meet any real error.

@@ -57,7 +57,10 @@ import_simplifier_alone()
 import onnxsim
 from onnxsim import rpc
 simplify = onnxsim.simplify
-assert "onnxsim.qat" not in sys.modules
+assert not {"onnxsim.qat", "onnxsim.pruning"} & sys.modules.keys()
+taken = {name: value for name, value in vars(onnxsim.onnx_simplifier).items() if "_deferred" in repr(value)}
+assert taken.keys() == {"EmbeddingPruningResult", "_ImportanceNorm"}
+assert taken["EmbeddingPruningResult"](model=None, matched=False).matched is False
 assert "simplify" in onnxsim.__all__ and onnxsim.simplify is simplify
 assert "onnxsim.qat" in sys.modules and not hasattr(onnxsim, "no_such_name")
 """
