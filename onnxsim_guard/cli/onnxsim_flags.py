@@ -3,6 +3,7 @@
 import argparse
 import os
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -67,23 +68,10 @@ def parse(argv: list[str]) -> tuple[argparse.Namespace, Request, list[str]]:
                 raise GuardError(f"{_flag(old)} is the old name of {_flag(new)}; give only one")
             setattr(flags, new, getattr(flags, old))
             warnings.append(f"{_flag(old)} is now called {_flag(new)}")
-    for flag, pairs in (
-        ("--set-dim", flags.dims),
-        ("--set-input", flags.constant_inputs),
-        ("--check-dim", flags.check_dims),
-    ):
-        last = dict(pairs or ())
-        overruled = dict.fromkeys(name for name, value in pairs or () if value != last[name])
-        warnings += [
-            f"{flag} gives {name!r} more than one value; the last, {last[name]}, is used" for name in overruled
-        ]
     ours = {*SAME_NAME, *TRANSLATED, *OBSOLETE}
     given = {name: getattr(flags, name) for name in defaults if name not in ours}
     handed_on = {name: value for name, value in given.items() if value != defaults[name]}
-    if flags.dry_run and handed_on:
-        warnings.append(f"--dry-run stops before {_flag(next(iter(handed_on)))}, so the figures leave it out")
-    if (flags.output_model or "").isdecimal():
-        warnings.append(f"{flags.output_model} is taken as OUTPUT; CHECK_N goes after OUTPUT")
+    warnings += _slips(flags, handed_on)
     if any("quantize" in name for name in handed_on):
         flags.target = [*(flags.target or ()), "quantize"]
     request = Request(
@@ -95,6 +83,19 @@ def parse(argv: list[str]) -> tuple[argparse.Namespace, Request, list[str]]:
         node_reduction_plot=flags.node_reduction_plot,
     )
     return flags, request, warnings
+
+
+def _slips(flags: argparse.Namespace, handed_on: dict[str, Any]) -> Iterator[str]:
+    """Warnings about what is allowed, and probably not meant."""
+    if (flags.output_model or "").isdecimal():
+        yield f"{flags.output_model} is taken as OUTPUT; CHECK_N goes after OUTPUT"
+    if flags.dry_run and handed_on:
+        yield f"--dry-run stops before {_flag(next(iter(handed_on)))}, so the figures leave it out"
+    lists = {"--set-dim": flags.dims, "--set-input": flags.constant_inputs, "--check-dim": flags.check_dims}
+    for flag, pairs in lists.items():
+        for name, last in dict(pairs or ()).items():
+            if any(other == name and str(value) != str(last) for other, value in pairs):
+                yield f"{flag} gives {name!r} more than one value; the last, {last}, is used"
 
 
 def _path(word: str, role: str) -> Path:

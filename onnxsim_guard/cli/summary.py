@@ -43,9 +43,8 @@ def summary(report: Report, *, is_explained: bool = False) -> Iterator[Line]:
     stage = ", before quantizing" if "quantize" in report.targets else ""
     yield f"Plain onnxsim is projected to produce {format_size(report.unguarded.bytes)}{times}{stage}.", ""
     yield from _held(report.held, 0 if is_explained else _NODES_SHOWN)
-    yield from (
-        (line, "") for line in (*_changes(report, is_explained), *_growth(report), *_notes(report, is_explained))
-    )
+    for line in (*_changes(report, is_explained), *_growth(report), *_notes(report, is_explained)):
+        yield line, ""
     yield from fit_lines(report)
     yield from check_lines(report, is_explained=is_explained)
     if report.dry_run:
