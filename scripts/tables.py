@@ -63,6 +63,13 @@ def sound_peers(rows):
 
 
 def print_summary(results):
+    if any(map(sound_peers, results.values())):
+        print_beside_best(results)
+        print_wins(results)
+    print_ratios(results)
+
+
+def print_beside_best(results):
     print("\nEach cell has the guard's figure, then the best peer's.\n")
     print_line("Model", "Input MB", "Input nodes", *(title for title, _ in COLUMNS.values()))
     print_line("---", *["--:"] * (len(COLUMNS) + 2))
@@ -72,8 +79,6 @@ def print_summary(results):
             best = min(sound_peers(rows).values(), key=lambda row: getattr(row, column), default=Row(failure="all"))
             cells.append(f"{cell(rows['guard'], column)} / {cell(best, column)}".strip(" /"))
         print_line(model, *cells)
-    print_wins(results)
-    print_ratios(results)
 
 
 def print_wins(results):
