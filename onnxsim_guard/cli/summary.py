@@ -42,7 +42,7 @@ def summary(report: Report, *, is_explained: bool = False) -> Iterator[Line]:
     times = f", {growth:,.{int(growth < 10)}f} times the input" if growth >= 1.5 else ""
     stage = ", before quantizing" if "quantize" in report.targets else ""
     yield f"Plain onnxsim is projected to produce {format_size(report.unguarded.bytes)}{times}{stage}.", ""
-    yield from _held(report.held, 0 if is_explained else _NODES_SHOWN)
+    yield from _held(report.held, is_explained)
     for line in (*_changes(report, is_explained), *_growth(report), *_notes(report, is_explained)):
         yield line, ""
     yield from fit_lines(report)
@@ -180,7 +180,7 @@ def _table(report: Report) -> Iterator[Line]:
     yield row("Size", format_size(report.before.bytes), format_size(report.after.bytes)), "bold"
 
 
-def _held(held: Sequence[Decision], most_shown: int) -> Iterator[Line]:
+def _held(held: Sequence[Decision], is_explained: bool) -> Iterator[Line]:
     groups: defaultdict[Reason, list[Decision]] = defaultdict(list)
     for decision in by_weight(held):
         groups[decision.reason].append(decision)
@@ -190,10 +190,10 @@ def _held(held: Sequence[Decision], most_shown: int) -> Iterator[Line]:
         because, flag = _HELD_BECAUSE[reason]
         way_out = f" ({flag} folds them all)" if flag and len(group) > 1 else ""
         heading = f"Held {_count(len(group), 'node')}, {because}{way_out}"
-        if not most_shown:
+        if is_explained:
             yield f"{heading}.", "yellow"
             continue
-        shown = group[: max(most_shown // len(groups), 1)]
+        shown = group[: max(_NODES_SHOWN // len(groups), 1)]
         more = f"; the {'largest' if len(shown) == 1 else f'{len(shown)} largest'}" if len(group) > len(shown) else ""
         yield f"{heading}{more}:", "yellow"
         yield from ((f"  {sentence(decision)}", "") for decision in shown)

@@ -1,4 +1,7 @@
-"""Everything we use of onnxsim that is not its documented API. A test fails when one of these moves."""
+"""What we use of onnxsim that is not its documented API. A test fails when one of these moves.
+
+`loading` names two of its modules as well, since it must run before this one imports onnxsim.
+"""
 
 import argparse
 import sys

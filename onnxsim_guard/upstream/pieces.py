@@ -27,6 +27,8 @@ _WIDEST_SHOWN = 5000
 Simplify = Callable[[ModelProto], ModelProto | None]
 # Where a run of nodes starts and ends.
 Run = tuple[int, int]
+# What became of each run that changed, in running order.
+Changes = dict[Run, ModelProto]
 
 
 def simplify_in_pieces(model: ModelProto, simplify: Simplify) -> ModelProto | None:
@@ -35,10 +37,19 @@ def simplify_in_pieces(model: ModelProto, simplify: Simplify) -> ModelProto | No
         return simplify(model)
     whole = _Whole(model)
     cuts = whole.cuts_by_load()
-    stitched = whole.reworked(pairwise(cuts), simplify)
-    if stitched is not None:
-        whole, cuts = _Whole(stitched), whole.moved(cuts)
-    return whole.reworked(_runs_around(cuts), simplify) or stitched
+    stitched = None
+    if changes := whole.reworked(pairwise(cuts), simplify):
+        stitched = whole.stitched(changes)
+        whole, cuts = _Whole(stitched), _moved(cuts, changes)
+    changes = whole.reworked(_runs_around(cuts), simplify)
+    return whole.stitched(changes) if changes else stitched
+
+
+def _moved(cuts: list[int], changes: Changes) -> list[int]:
+    """Where these cuts are once the changes are stitched in."""
+    ends = [end for _, end in changes]
+    gains = [0, *accumulate(len(model.graph.node) - (end - start) for (start, end), model in changes.items())]
+    return [cut + gains[bisect_right(ends, cut)] for cut in cuts]
 
 
 def _runs_around(cuts: list[int]) -> Iterator[Run]:
@@ -68,8 +79,6 @@ class _Whole:
         self._outputs = {value.name for value in graph.output}
         self._types = {value.name: value for value in (*graph.value_info, *graph.input, *graph.output)}
         self._last_read = {name: at for at, names in enumerate(self._reads) for name in names}
-        # How many nodes each reworked run gained, by its end.
-        self._gains: dict[int, int] = {}
 
     def cuts_by_load(self) -> list[int]:
         cuts, load = [0], 0
@@ -80,21 +89,15 @@ class _Whole:
                 load = 0
         return cuts
 
-    def moved(self, cuts: list[int]) -> list[int]:
-        """Where these cuts are in the reworked model."""
-        ends, gains = list(self._gains), [0, *accumulate(self._gains.values())]
-        return [cut + gains[bisect_right(ends, cut)] for cut in cuts]
-
-    def reworked(self, runs: Iterable[Run], simplify: Simplify) -> ModelProto | None:
-        """The model with each run of nodes simplified. None if none of them changed."""
+    def reworked(self, runs: Iterable[Run], simplify: Simplify) -> Changes:
         changes = {}
         for start, end in self._between_wide_nodes(runs):
             piece = self._piece(start, end)
-            if simplified := _on_its_own(piece, simplify) if piece.graph.output else self._model_of(GraphProto()):
+            simplified = _on_its_own(piece, simplify) if piece.graph.output else self._model_of(GraphProto())
+            if simplified is not None:
                 self._keep_apart(piece.graph, simplified.graph, start, end)
                 changes[start, end] = simplified
-                self._gains[end] = len(simplified.graph.node) - (end - start)
-        return self._stitched(changes) if changes else None
+        return changes
 
     def _between_wide_nodes(self, runs: Iterable[Run]) -> Iterator[Run]:
         for start, end in runs:
@@ -103,7 +106,7 @@ class _Whole:
             parts = zip([start, *(at + 1 for at in wide)], [*wide, end], strict=True)
             yield from ((first, last) for first, last in parts if first < last)
 
-    def _stitched(self, changes: dict[Run, ModelProto]) -> ModelProto:
+    def stitched(self, changes: Changes) -> ModelProto:
         old = self._model.graph
         result = self._model_of(GraphProto(name=old.name, input=old.input, output=old.output))
         tensors, types = dict(self._tensors), {value.name: value for value in old.value_info}
