@@ -110,6 +110,7 @@ def simplify_safe(
     constant_inputs: Mapping[str, Any] | None = None,
     check_dims: Mapping[str, int] | None = None,
     strict_check: bool = False,
+    keep_debug_info: bool = False,
 ) -> Result:
     """Simplify a model without bloating it. The caller's model is not changed.
 

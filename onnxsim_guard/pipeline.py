@@ -14,12 +14,14 @@ from onnxsim_guard.passes.duplicates import merge_duplicates, merge_duplicates_a
 from onnxsim_guard.passes.finish import finish
 from onnxsim_guard.passes.fitting.table import fit_target
 from onnxsim_guard.passes.fold import fold_constants
+from onnxsim_guard.passes.imports import drop_idle_imports
 from onnxsim_guard.passes.manager import Fixpoint, Pass, Sequence
 from onnxsim_guard.passes.narrow import insert_narrowing_casts
 from onnxsim_guard.passes.shapes.table import simplify_shapes
 from onnxsim_guard.passes.shrink.rebuild import shrink
 from onnxsim_guard.passes.sink import sink_constants
 from onnxsim_guard.passes.survey import project_unguarded, survey, survey_fit, survey_planned_fit
+from onnxsim_guard.passes.unroll import unroll_loops
 from onnxsim_guard.upstream.rounds import checked_onnxsim, explain_held
 from onnxsim_guard.verify.rewrites.checked import Checked
 
@@ -35,7 +37,7 @@ CANONICALIZE = (Checked(inline_constant_ifs), merge_constant_nodes, project_ungu
 def pipeline() -> Pass:
     narrow = Checked(insert_narrowing_casts, is_exempt=lambda context: context.options.downcast_float64)
     # The policy picks the folds. Oversized nodes are made cheaper and held, which marks them for onnxsim.
-    hold_or_fold = (Checked(cheapen), Checked(fit_target), fold_constants)
+    hold_or_fold = (Checked(cheapen), Checked(fit_target), fold_constants, unroll_loops)
     own_passes = Fixpoint(
         *CANONICALIZE, narrow, *hold_or_fold, Checked(simplify_shapes), tidy=TIDY, most_edits=_MOST_EDITS
     )
@@ -49,11 +51,12 @@ def pipeline() -> Pass:
         merge_duplicates_across_scopes,  # Step 4. TIDY has merged the large constants along the way.
         survey,  # This and the next only take notes for the report.
         survey_fit,
+        drop_idle_imports,
         finish,
     )
 
 
 def rehearsal() -> Pass:
     """For a dry run: the same as far as the plan, which is not carried out."""
-    edits = (*CANONICALIZE, insert_narrowing_casts, cheapen, fit_target, simplify_shapes)
+    edits = (*CANONICALIZE, insert_narrowing_casts, cheapen, fit_target, unroll_loops, simplify_shapes)
     return Sequence(Fixpoint(*edits, tidy=TIDY, most_edits=_MOST_EDITS), explain_held, survey, survey_planned_fit)

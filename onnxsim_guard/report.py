@@ -33,6 +33,7 @@ class Reason(StrEnum):
     MAX_GROWTH = "max-growth"
     FUSION_GROWTH = "fusion-growth"
     CAST_BACK = "cast-back"
+    UNROLLING = "unrolling"
     # Why it is left, whatever it would cost.
     DECLINED = "declined"
     IN_SUBGRAPH = "in-subgraph"
@@ -62,6 +63,7 @@ class Decision:
 
     `bytes` is what the change added to the model (negative: saved). For a node that is held, left
     or rewritten, it is what folding would have added, or None where that is not known.
+    `module` and `source` say where the user's program made the node, if the exporter noted that.
     """
 
     node: str
@@ -71,6 +73,8 @@ class Decision:
     bytes: int | None
     detail: str
     remedy: str = ""
+    module: str = ""
+    source: str = ""
 
 
 @dataclass(frozen=True)
@@ -158,6 +162,7 @@ class Report:
     computed_weights: tuple[str, ...] = ()
     strict_check: bool = False
     free_dimensions: tuple[str, ...] = ()
+    dropped_debug_bytes: int = 0
 
     @property
     def fails_check(self) -> bool:

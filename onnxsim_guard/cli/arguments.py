@@ -23,7 +23,7 @@ from onnxsim_guard.upstream.flags import flag_names
 REPORT_SUFFIXES = (".json", ".html", ".htm")
 POLICY = (
     "max_size", "max_growth", "tensor_size_threshold", "never_fold", "always_fold", "allow_bloat", "narrow",
-    "downcast_float64", "shrink", "check_rewrites", "target",
+    "downcast_float64", "shrink", "check_rewrites", "target", "keep_debug_info",
 )  # fmt: skip
 
 _POSITIONALS_FIRST = "put INPUT, OUTPUT and CHECK_N before any flag that takes a list"
@@ -96,6 +96,7 @@ def add_own_flags(parser: argparse.ArgumentParser) -> None:
         **listed,
         help="make these inputs constants; a VALUE is like true, 0.5, [1,2,3] or FILE.npy",
     )
+    add("--keep-debug-info", action="store_true", help="keep PyTorch's stack traces, with their source paths and lines")
 
     add = parser.add_argument_group("what is checked").add_argument
     add("--check-dim", dest="check_dims", **sizes, help="run CHECK_N at these sizes, in place of ones that it finds")

@@ -40,6 +40,7 @@ def render(outcomes: Sequence[Outcome]) -> str:
         sections=map(_section, outcomes),
         no_decisions=summary.NO_DECISIONS,
         size=format_size,
+        origin=summary.origin,
         percent=lambda part, whole: f"{100 * part / max(whole, 1):.3f}%",
     )
 
@@ -49,6 +50,7 @@ def _section(outcome: Outcome) -> dict[str, object]:
     if report is None:
         return {"input": outcome.input, "problems": problems}
     notes = [f"{report.before.nodes} nodes became {report.after.nodes}, of which {len(report.held)} held."]
+    notes += (text for text, _ in summary.debug_info_lines(report))
     notes += (text for text, _ in (*summary.fit_lines(report), *summary.check_lines(report, is_explained=True)))
     if report.dry_run:
         notes.append("This was a dry run: the figures are projected.")

@@ -18,6 +18,7 @@ _HELD_BECAUSE = {
     Reason.LARGE_INTERMEDIATE: ("behind a very large intermediate", "--allow-bloat"),
     Reason.MAX_GROWTH: ("over the growth budget", "a larger --max-growth"),
     Reason.FUSION_GROWTH: ("not fused, to keep within the growth budget", "a larger --max-growth"),
+    Reason.UNROLLING: ("too large to unroll", "--always-fold Loop"),
     Reason.NEVER_FOLD: ("named by --never-fold", ""),
     Reason.SHOULD_FOLD: ("refused by should_fold", ""),
     Reason.CAST_BACK: ("restoring float64", ""),
@@ -45,6 +46,7 @@ def summary(report: Report, *, is_explained: bool = False) -> Iterator[Line]:
     yield from _held(report.held, is_explained)
     for line in (*_changes(report, is_explained), *_growth(report), *_notes(report, is_explained)):
         yield line, ""
+    yield from debug_info_lines(report)
     yield from fit_lines(report)
     yield from check_lines(report, is_explained=is_explained)
     if report.dry_run:
@@ -61,6 +63,8 @@ def one_line(report: Report) -> str:
     parts = [sizes, f"{report.before.nodes} -> {report.after.nodes} nodes", f"{len(report.held)} held"]
     if report.check.verdict in _VERDICTS:
         parts.append(f"check: {_VERDICTS[report.check.verdict][0]}")
+    if report.dropped_debug_bytes:
+        parts.append(f"{format_size(report.dropped_debug_bytes)} of debugging metadata dropped")
     if report.side_file:
         parts.append(f"weights in {report.side_file}")
     return f"{report.input}: {', '.join(parts)}"
@@ -71,6 +75,8 @@ def explanation(report: Report) -> Iterator[Line]:
         yield NO_DECISIONS, ""
     for decision in by_weight(_standing(report.decisions)):
         yield f"{decision.action} {sentence(decision)}", ""
+        if where := origin(decision):
+            yield f"  from {where}", ""
     for undone in report.rewrites.undone:
         yield f"undid {undone.pass_name} at {', '.join(undone.nodes)}: {undone.difference}", ""
     for start in report.blank_starts:
@@ -89,11 +95,22 @@ def sentence(decision: Decision) -> str:
     elif decision.action is Action.NARROWED:  # In the file if it is folded, and in memory if it is held.
         effect = f" (its result is {format_size(-size)} smaller)"
     elif decision.action in (Action.HELD, Action.LEFT):
-        effect = f" ({decision.remedy} folds it)" if decision.remedy else ""
+        verb = "unrolls" if decision.op_type == "Loop" else "folds"
+        effect = f" ({decision.remedy} {verb} it)" if decision.remedy else ""
     else:
         effect = f" ({'adds' if size > 0 else 'saves'} {format_size(abs(size))})"
     op = f" [{decision.op_type}]" if decision.op_type not in decision.node else ""
     return f"{decision.node}{op}: {decision.detail}{effect}"
+
+
+def origin(decision: Decision) -> str:
+    return " at ".join(filter(None, (decision.module, decision.source)))
+
+
+def debug_info_lines(report: Report) -> Iterator[Line]:
+    if report.dropped_debug_bytes:
+        verb, size = "Would drop" if report.dry_run else "Dropped", format_size(report.dropped_debug_bytes)
+        yield f"{verb} {size} of the exporter's debugging metadata (--keep-debug-info keeps it).", ""
 
 
 def fit_lines(report: Report) -> Iterator[Line]:
@@ -188,7 +205,7 @@ def _held(held: Sequence[Decision], is_explained: bool) -> Iterator[Line]:
         yield "Held nothing.", ""
     for reason, group in groups.items():
         because, flag = _HELD_BECAUSE[reason]
-        way_out = f" ({flag} folds them all)" if flag and len(group) > 1 else ""
+        way_out = f" ({flag} folds them all)" if flag and len(group) > 1 and all(d.remedy for d in group) else ""
         heading = f"Held {_count(len(group), 'node')}, {because}{way_out}"
         if is_explained:
             yield f"{heading}.", "yellow"
@@ -218,14 +235,16 @@ def _changes(report: Report, is_explained: bool) -> Iterator[str]:
 
 def _growth(report: Report) -> Iterator[str]:
     before, after = report.before, report.after
-    total = after.bytes - before.bytes
+    total = after.bytes - before.bytes + report.dropped_debug_bytes
     if total < max(NOTICEABLE_BYTES, before.bytes // 100):
         return
-    graph = min(max(after.bytes_by_reader.get(GRAPH, 0) - before.bytes_by_reader.get(GRAPH, 0), 0), total)
+    graph = after.bytes_by_reader.get(GRAPH, 0) - before.bytes_by_reader.get(GRAPH, 0) + report.dropped_debug_bytes
+    graph = min(max(graph, 0), total)
     parts = {"constants": total - graph, "nodes, names and saved shapes": graph}
     split = ", and ".join(f"{format_size(size)} in {where}" for where, size in parts.items() if size)
     is_budgeted = any(decision.reason is Reason.WITHIN_BUDGET for decision in report.decisions)
-    yield f"The model grows by {split}{' (a smaller --max-growth folds less)' if is_budgeted else ''}."
+    subject = "Debugging metadata aside, the model" if report.dropped_debug_bytes else "The model"
+    yield f"{subject} grows by {split}{' (a smaller --max-growth folds less)' if is_budgeted else ''}."
 
 
 def _notes(report: Report, is_explained: bool) -> Iterator[str]:

@@ -62,7 +62,7 @@ def reshaped_output(start: Context, result: Context) -> Fault | None:
 
 
 def overgrowth(original: ModelProto, context: Context, size: int, at_start: Budget) -> Fault | None:
-    """Growth past the limit that no fold explains, such as a fusion's or an unrolled loop's."""
+    """Growth past the limit that no fold explains, such as a fusion's."""
     budget = context.budget
     if size <= budget.limit:
         return None

@@ -7,12 +7,16 @@ from functools import cached_property
 from pathlib import Path
 from typing import Self
 
+from onnx import ModelProto
+
 from onnxsim_guard import logs
 from onnxsim_guard.driver import faults
 from onnxsim_guard.driver.onnxruntime_rewrites import optimize_in_onnxruntime
 from onnxsim_guard.driver.recovery import Recovery
 from onnxsim_guard.driver.reporting import cautions, describe, impossible_sizes, unguarded
 from onnxsim_guard.errors import GuardError, explained
+from onnxsim_guard.ir import debug_info
+from onnxsim_guard.ir.scopes import copy_of
 from onnxsim_guard.options import Options
 from onnxsim_guard.passes import manager
 from onnxsim_guard.passes.context import Context
@@ -26,7 +30,7 @@ from onnxsim_guard.pipeline import rehearsal
 from onnxsim_guard.policy import accounts
 from onnxsim_guard.policy.budget import Budget
 from onnxsim_guard.policy.explanation import explain_folds
-from onnxsim_guard.report import Check, Report, Verdict
+from onnxsim_guard.report import Check, Report, Snapshot, Verdict
 from onnxsim_guard.storage.encoding import encode
 from onnxsim_guard.storage.links import is_stream, leads_to_blob
 from onnxsim_guard.storage.reading import ModelLike, read
@@ -74,14 +78,17 @@ class Job:
         inline_limit = 0 if options.save_as_external_data else options.external_data_threshold
         self._destination = Destination.choose(output, source, inline_limit) if output else None
         model = optimize_in_onnxruntime(source, self.scratch) if options.onnxruntime_optimization else source.model
-        start = self._start = prepare(model, weights, options, Budget.of(options, source.size, source.external_bytes))
+        # Growth counts from the model without its debugging metadata, so that dropping that makes no room for folds.
+        self._baseline, self._debug_bytes = _without_debug_info(source.model, options)
+        size = source.size - self._debug_bytes
+        start = self._start = prepare(model, weights, options, Budget.of(options, size, source.external_bytes))
         if options.dims:
             start.findings.warnings += [*overruled_dims(model.graph, options), *impossible_sizes(model, start)]
         if manager.run(convert_opset, start):
             manager.run(remove_dead_code, start)
         # The user asked for what these add.
         if options.inline_functions or options.target_opset_version or options.constant_inputs:
-            start.budget = start.budget.with_ordered(encode(start.model, weights).size - source.size)
+            start.budget = start.budget.with_ordered(encode(start.model, weights).size - size)
 
     def plan(self) -> Report:
         context = self._start.fork(self._start.switches, self._start.budget)
@@ -89,12 +96,12 @@ class Job:
         manager.run(rehearsal(), context)
         context.findings.decisions += explain_folds(context.plan)
         after = accounts.projected_snapshot(context.analysis, context.plan.costs)
-        return replace(describe(self.source, context, after, []), dry_run=True)
+        return replace(self._describe(context, after, []), dry_run=True)
 
     def run(self, follow_up: Pass | None = None) -> tuple[Context, Report]:
         """`follow_up` may change the result after it is checked and before it is saved."""
         comparer = self._comparer()
-        attempt, warnings = Recovery(self.source.model, self._start, self._measure, comparer).best_attempt()
+        attempt, warnings = Recovery(self._baseline, self._start, self._measure, comparer).best_attempt()
         context, size, check = attempt.result, attempt.size, attempt.check
         assert context is not None
         warnings += cautions(self.source, context)
@@ -111,7 +118,10 @@ class Job:
             size = smaller
             warnings.append("the saved shapes were dropped, since only that meets --max-size")
         after = accounts.measured_snapshot(context.model, size)
-        return context, replace(describe(self.source, context, after, warnings), check=check)
+        return context, replace(self._describe(context, after, warnings), check=check)
+
+    def _describe(self, context: Context, after: Snapshot, warnings: list[str]) -> Report:
+        return replace(describe(self.source, context, after, warnings), dropped_debug_bytes=self._debug_bytes)
 
     def _verify_again(self, context: Context, comparer: Comparer | None, check: Check, *, quantized: bool) -> Check:
         """The steps after the check may have rewritten the model."""
@@ -161,3 +171,12 @@ class Job:
         return replace(
             report, output=str(destination.path), side_file=str(side_file) if side_file else None, warnings=warnings
         )
+
+
+def _without_debug_info(model: ModelProto, options: Options) -> tuple[ModelProto, int]:
+    """With the bytes that this saves."""
+    if options.keep_debug_info or not debug_info.bytes_in(debug_info.holders(model)):
+        return model, 0
+    lean = copy_of(model)
+    debug_info.drop(lean)
+    return lean, model.ByteSize() - lean.ByteSize()  # Both are small, with their weights parked.

@@ -1,23 +1,19 @@
 """Putting a run's report together."""
 
-from collections import Counter
 from dataclasses import replace
 
 from onnx import ModelProto
 
 from onnxsim_guard.errors import nearest
-from onnxsim_guard.ir import scopes
+from onnxsim_guard.ir import debug_info, scopes
 from onnxsim_guard.options.switches import label_of
-from onnxsim_guard.options.targets import ONNXRUNTIME_FUSIONS
 from onnxsim_guard.passes.context import Context
 from onnxsim_guard.passes.prepare import prepare
 from onnxsim_guard.pipeline import pipeline
-from onnxsim_guard.policy.accounts import measured_snapshot
-from onnxsim_guard.report import Action, Decision, Reason, Report, Snapshot
+from onnxsim_guard.policy.accounts import measured_snapshot, plus
+from onnxsim_guard.report import GRAPH, Action, Decision, Reason, Report, Snapshot
 from onnxsim_guard.storage.reading import Source
 from onnxsim_guard.verify import contract
-
-_ONNXRUNTIME_DOMAIN = "com.microsoft"
 
 
 def describe(source: Source, context: Context, after: Snapshot, warnings: list[str]) -> Report:
@@ -29,8 +25,8 @@ def describe(source: Source, context: Context, after: Snapshot, warnings: list[s
     return Report(
         before=measured_snapshot(source.model, source.size),
         after=after,
-        unguarded=_with_fusions(unguarded(context, after), decisions),
-        decisions=tuple(decisions),
+        unguarded=plus(_with_fusions(unguarded(context, after), decisions), GRAPH, findings.held_loop_bytes),
+        decisions=tuple(_located(decision, context) for decision in decisions),
         warnings=(*warnings, *_unobeyed(options.always_fold, decisions)),
         skipped_steps=tuple(map(label_of, context.switches.left_out)),
         unknown_shapes=tuple(findings.unknown_shapes),
@@ -52,7 +48,11 @@ def unguarded(context: Context, result: Snapshot) -> Snapshot:
     """Where no large fold was in question, it is the result as it was before --shrink."""
     findings = context.findings
     saved = sum(decision.bytes or 0 for decision in findings.decisions if decision.action is Action.SHRUNK)
-    return findings.unguarded or _plus(result, "(patterned constants)", -saved)
+    if findings.unguarded:
+        return findings.unguarded
+    if context.options.keep_debug_info:  # onnxsim drops it.
+        result = plus(result, GRAPH, -debug_info.bytes_in(debug_info.holders(context.model)))
+    return plus(result, "(patterned constants)", -saved)
 
 
 def cautions(source: Source, context: Context) -> list[str]:
@@ -68,11 +68,11 @@ def cautions(source: Source, context: Context) -> list[str]:
     options = context.options
     if misfit := options.changes_inputs and contract.validity_breach(source.model, model, full=True):
         warnings.append(f"the graph does not fit the shapes of {' and '.join(options.pinning_flags)}: {misfit}")
-    is_new = _ONNXRUNTIME_DOMAIN in scopes.opsets(model).keys() - scopes.opsets(before).keys()
-    if is_new and not context.switches.has_foreign_rewrites:
+    fused = _foreign_ops(model) - _foreign_ops(before)
+    if fused and not context.switches.has_foreign_rewrites:
         warnings.append(
-            f"onnxsim fused attention into {_ONNXRUNTIME_DOMAIN} ops, which many converters lack "
-            f"(--skip-optimization {' '.join(sorted(ONNXRUNTIME_FUSIONS))} prevents it)"
+            f"onnxsim fused nodes into {' and '.join(sorted(fused))}, which many converters lack "
+            "(it does not without --for onnxruntime)"
         )
     return warnings
 
@@ -107,19 +107,23 @@ def _unobeyed(named: frozenset[str], decisions: list[Decision]) -> list[str]:
     return [
         f"--always-fold cannot fold {decision.node}: {decision.detail}"
         for decision in decisions
-        if (decision.action is Action.LEFT or decision.reason is Reason.LARGE_INTERMEDIATE)
+        if (decision.action is Action.LEFT or decision.reason in (Reason.LARGE_INTERMEDIATE, Reason.UNROLLING))
         and (decision.reason is Reason.NOT_CONSTANT or decision.node in named or decision.op_type in named)
     ]
 
 
 def _with_fusions(snapshot: Snapshot, decisions: list[Decision]) -> Snapshot:
     added = sum(decision.bytes or 0 for decision in decisions if decision.reason is Reason.FUSION_GROWTH)
-    return _plus(snapshot, "(fused copies)", added)
+    return plus(snapshot, "(fused copies)", added)
 
 
-def _plus(snapshot: Snapshot, label: str, size: int) -> Snapshot:
-    by_reader = Counter(snapshot.bytes_by_reader) + Counter({label: size})
-    return replace(snapshot, bytes=snapshot.bytes + size, bytes_by_reader=dict(by_reader.most_common()))
+def _located(decision: Decision, context: Context) -> Decision:
+    origin = context.origins.get(decision.node)
+    return replace(decision, module=origin.module, source=origin.source) if origin else decision
+
+
+def _foreign_ops(model: ModelProto) -> set[str]:
+    return {scopes.op_of(node) for node in scopes.nodes(model.graph) if scopes.domain_of(node)}
 
 
 def _free_dimensions(context: Context) -> tuple[str, ...]:

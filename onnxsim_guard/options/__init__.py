@@ -98,6 +98,7 @@ class Options:
     range_opt: bool = False
 
     # How it is stored.
+    keep_debug_info: bool = False
     external_data_threshold: int = 100 * MIB
     save_as_external_data: bool = False
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from onnxsim_guard.errors import GuardError
 from onnxsim_guard.options import Options, Shapes
-from onnxsim_guard.options.targets import ONNXRUNTIME_FUSIONS
+from onnxsim_guard.options.targets import unwanted_fusions
 from onnxsim_guard.sizes import parse_growth, parse_size
 
 _SWITCHES = frozenset(field.name for field in fields(Options) if isinstance(field.default, bool))
@@ -20,10 +20,8 @@ def make_options(skip_fuse_bn: bool = False, **given: Any) -> Options:
     if skip_fuse_bn:
         parsed["skipped_optimizers"] = frozenset({*parsed.get("skipped_optimizers", ()), "fuse_bn_into_conv"})
     options = Options(**parsed)
-    if any(name != "onnxruntime" for name in options.target):
-        unwanted = ONNXRUNTIME_FUSIONS.difference(options.extra_optimizers)
-        return replace(options, skipped_optimizers=options.skipped_optimizers | unwanted)
-    return options
+    unwanted = unwanted_fusions(options.target).difference(options.extra_optimizers)
+    return replace(options, skipped_optimizers=options.skipped_optimizers | unwanted)
 
 
 def _parse(name: str, value: Any) -> Any:

@@ -11,6 +11,7 @@ SHRINKING = "shrink"
 ONNXSIM = "onnxsim"
 ONNXSIM_INFERENCE = "onnxsim's shape inference"
 ONNXSIM_FOLDING = "onnxsim's constant folding"
+ONNXSIM_UNROLLING = "eliminate_loop_with_const_trip_count"
 
 _LABELS = {FOLDING: "constant folding", SHRINKING: "--shrink"}
 

@@ -1,4 +1,4 @@
-"""What the user's next tool does with held nodes.
+"""What the user's next tool does with held nodes, and which ops it lacks.
 
 `python -m scripts.converters.probe` checks the table against the tools themselves. Dtypes go by their
 lower-case ONNX names, so float32 is "float".
@@ -17,6 +17,8 @@ _Member = TypeVar("_Member")
 class Profile:
     """The defaults describe onnxruntime, which runs a model as it is. A set that is None holds everything."""
 
+    # The ops that it cannot apply to an activation. One that is not listed may not have been tried.
+    lacks: frozenset[str] = frozenset()
     # The (op, dtype) pairs that it takes with all inputs constant.
     held: frozenset[tuple[str, str]] | None = None
     # Exceptions, for a tool that takes all else.
@@ -83,11 +85,17 @@ _TRIED = (
     | _each("Cast", f"{_NUMBERS} float16 bool int8 uint8 int16")
 )
 _BROADCASTING = _ops(f"{_ARITHMETIC} Where")
+_SEQUENCES = _ops("""
+    ConcatFromSequence SequenceAt SequenceConstruct SequenceEmpty SequenceErase SequenceInsert SequenceLength
+    SequenceMap SplitToSequence""")
 
 PROFILES = {
     "onnxruntime": Profile(),
-    "openvino": Profile(held=_TRIED, gather_index_rank=2, broadcasting=_BROADCASTING),
+    "openvino": Profile(
+        lacks=_ops("ConcatFromSequence SequenceMap"), held=_TRIED, gather_index_rank=2, broadcasting=_BROADCASTING
+    ),
     "mnn": Profile(
+        lacks=_ops("Attention GroupNormalization Mish RMSNormalization RotaryEmbedding Scan SequenceMap"),
         copies_kernels=True,
         held=_TRIED - _each("Where", f"{_NUMBERS} float16") - _each("ConstantOfShape Trilu", "float16"),
         refolds_up_to=math.inf,
@@ -99,6 +107,7 @@ PROFILES = {
         bool_bytes=4,
     ),
     "ncnn": Profile(
+        lacks=_SEQUENCES | _ops("Attention If Loop LpNormalization RotaryEmbedding Scan Trilu"),
         held=_TRIED,
         plain_weights=_ops("Gemm"),
         refolds_up_to=math.inf,
@@ -108,6 +117,7 @@ PROFILES = {
         int64_bytes=4,
     ),
     "tract": Profile(
+        lacks=_SEQUENCES | _ops("Attention Gelu If Loop"),  # It reads Attention, Gelu and If, but cannot save them.
         held=_TRIED - _each("Pad", "bool"),
         refolds_up_to=4 << 20,
         always_refolds=_ops("ConstantOfShape Range"),  # Also an Expand of one element.
@@ -117,6 +127,10 @@ PROFILES = {
     ),
     # It guesses each constant's layout from its sizes, so other ops work in one model and fail in the next.
     "onnx2tf": Profile(
+        # Its Loop and SequenceLength need TensorFlow's own kernels, which plain TFLite does not have.
+        lacks=_ops("""
+            Attention ConcatFromSequence Loop RMSNormalization RotaryEmbedding Scan SequenceEmpty SequenceInsert
+            SequenceLength SequenceMap SplitToSequence Trilu"""),
         held=_each("ConstantOfShape", f"{_NUMBERS} float16"),
         plain_weights=_ops("Conv ConvTranspose"),
         refolds_up_to=math.inf,
@@ -128,6 +142,13 @@ PROFILES = {
     # Not run, but read from NVIDIA's table of operators for 10.15. That has the 8-bit types only as quantized
     # values, inputs or outputs, and does not say what is folded. The table for 8.4 wants plain kernels.
     "tensorrt": Profile(
+        lacks=_SEQUENCES
+        | _ops("""
+            AffineGrid Bernoulli BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor CenterCropPad Col2Im Compress
+            ConvInteger DFT Det DynamicQuantizeLinear ImageDecoder MatMulInteger MaxRoiPool MaxUnpool MelWeightMatrix
+            Multinomial NegativeLogLikelihoodLoss Optional OptionalGetElement OptionalHasElement QLinearConv
+            QLinearMatMul RegexFullMatch SoftmaxCrossEntropyLoss StringConcat StringNormalizer StringSplit
+            TfIdfVectorizer Unique"""),
         held=_TRIED - _each("Cast", "int8 uint8 int16") - _each("Pad", "bool"),
         plain_weights=_ops("Conv ConvTranspose"),
     ),
@@ -136,6 +157,14 @@ PROFILES = {
 }
 # These passes of onnxsim's make ops of onnxruntime's own, which converters lack and the 4-bit quantizer passes over.
 ONNXRUNTIME_FUSIONS = _ops("fuse_attention fuse_gqa")
+# These make one standard op out of several simpler ones.
+_OP_OF_FUSION = {
+    "fuse_gelu": "Gelu",
+    "fuse_layer_norm": "LayerNormalization",
+    "fuse_lp_normalization": "LpNormalization",
+    "fuse_rms_norm": "RMSNormalization",
+    "fuse_rope": "RotaryEmbedding",
+}
 # The tools whose files were weighed, so that their size can be projected.
 CONVERTERS = ("openvino", "mnn", "ncnn", "tract", "onnx2tf")
 
@@ -145,6 +174,7 @@ def combine(names: tuple[str, ...]) -> Profile:
     """The profile that suits all these tools: what each takes, and the most that any folds or stores."""
     profiles = [PROFILES[name] for name in names] or [Profile()]
     return Profile(
+        lacks=frozenset(op for profile in profiles for op in profile.lacks),
         held=_common(profile.held for profile in profiles),
         refused=frozenset(pair for profile in profiles for pair in profile.refused),
         plain_weights=frozenset(op for profile in profiles for op in profile.plain_weights),
@@ -158,6 +188,12 @@ def combine(names: tuple[str, ...]) -> Profile:
         int64_bytes=max(profile.int64_bytes for profile in profiles),
         bool_bytes=max(profile.bool_bytes for profile in profiles),
     )
+
+
+def unwanted_fusions(names: tuple[str, ...]) -> frozenset[str]:
+    """onnxsim's passes that make an op which these tools lack. Only onnxruntime, named alone, gets its own ops."""
+    lacking = frozenset(name for name, op in _OP_OF_FUSION.items() if op in combine(names).lacks)
+    return lacking if names == ("onnxruntime",) else lacking | ONNXRUNTIME_FUSIONS
 
 
 def _common(sets: Iterable[frozenset[_Member] | None]) -> frozenset[_Member] | None:

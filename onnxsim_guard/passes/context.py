@@ -13,6 +13,7 @@ from onnxsim_guard.analysis.runtime import Kernels
 from onnxsim_guard.analysis.sweep import analyse
 from onnxsim_guard.analysis.symbols import Symbols
 from onnxsim_guard.ir.builder import Builder
+from onnxsim_guard.ir.debug_info import Origin
 from onnxsim_guard.ir.naming import BodyNames
 from onnxsim_guard.ir.scopes import copy_of
 from onnxsim_guard.options import Options
@@ -45,6 +46,8 @@ class Findings:
     unguarded: Snapshot | None = None
     # The large constant nodes that `unguarded` has counted.
     projected_nodes: set[str] = field(default_factory=set)
+    # What plain onnxsim would add by unrolling the Loops that are held.
+    held_loop_bytes: int = 0
     unknown_shapes: list[str] = field(default_factory=list)
     blank_starts: list[BlankStart] = field(default_factory=list)
     shrinkable_bytes: int = 0
@@ -78,6 +81,8 @@ class Context:
     budget: Budget
     declared: Declared
     findings: Findings = field(default_factory=Findings)
+    # Where the exporter says that each node came from, by its name.
+    origins: dict[str, Origin] = field(default_factory=dict)
     # The names of the nodes that a pass rewrote wrongly, and that none may rewrite again.
     frozen: set[str] = field(default_factory=set)
     # Counts the edits, so that a pass can tell whether anything happened since it last ran.

@@ -4,7 +4,7 @@ from onnx import GraphProto, ModelProto
 
 from onnxsim_guard.analysis import saved_shapes
 from onnxsim_guard.analysis.result import Premises
-from onnxsim_guard.ir import naming, scopes
+from onnxsim_guard.ir import debug_info, naming, scopes
 from onnxsim_guard.ir.scopes import copy_of
 from onnxsim_guard.options import Options
 from onnxsim_guard.options.switches import Switches
@@ -24,9 +24,12 @@ def prepare(original: ModelProto, weights: Weights, options: Options, budget: Bu
         model = inline_functions(model)
     graph = model.graph
     signature.apply(model, options, weights)
-    declared = GraphProto(input=graph.input, output=graph.output)
 
     former_names = naming.name_nodes(graph)
+    origins = debug_info.origins(graph)
+    if not options.keep_debug_info:
+        debug_info.drop(model)
+    declared = GraphProto(input=graph.input, output=graph.output)
     body_names = naming.body_names(graph)
     naming.separate_scopes(graph)
     graphs = scopes.graphs(graph)
@@ -50,6 +53,7 @@ def prepare(original: ModelProto, weights: Weights, options: Options, budget: Bu
         budget,
         Declared(model, list(declared.input), list(declared.output), body_names),
         Findings(warnings=repairs),
+        origins,
     )
     constants.lift(context)
     return context

@@ -1,16 +1,19 @@
 """Passes that edit nothing, and note what the report will need while the analysis is at hand."""
 
+from collections import Counter
+
 from onnxsim_guard.analysis.blanks import find_blanks
 from onnxsim_guard.analysis.dataflow import Node
 from onnxsim_guard.analysis.evaluation import is_small
+from onnxsim_guard.ir import debug_info
 from onnxsim_guard.options.targets import CONVERTERS, PROFILES, Profile
 from onnxsim_guard.passes.context import Context
 from onnxsim_guard.passes.manager import UNCHANGED, PassResult, bookkeeping
 from onnxsim_guard.passes.shrink.rebuild import shrinkable_bytes
 from onnxsim_guard.policy import fit
-from onnxsim_guard.policy.accounts import projected_size, unguarded_snapshot
+from onnxsim_guard.policy.accounts import plus, projected_size, unguarded_snapshot
 from onnxsim_guard.policy.cost_model import CostModel
-from onnxsim_guard.report import Action, Conversion
+from onnxsim_guard.report import GRAPH, Action, Conversion
 
 _QUANTIZED_OPS = ("Conv", "Gemm", "MatMul")
 
@@ -23,6 +26,9 @@ def project_unguarded(context: Context) -> PassResult:
     if not large <= findings.projected_nodes:
         findings.projected_nodes |= large
         snapshot = unguarded_snapshot(analysis, folds=context.switches.folds)
+        if context.options.keep_debug_info:  # onnxsim drops it.
+            graph, staying = context.model.graph, (node.proto for node in analysis.nodes if not node.constant)
+            snapshot = plus(snapshot, GRAPH, -debug_info.bytes_in([graph, *graph.input, *graph.output, *staying]))
         if findings.unguarded is None or snapshot.bytes > findings.unguarded.bytes:
             findings.unguarded = snapshot
     return UNCHANGED
@@ -59,7 +65,20 @@ def _survey_fit(context: Context, costs: CostModel) -> PassResult:
     findings.conversions = [_conversion(context, costs, name) for name in targets if name in CONVERTERS]
     if misfits := [(node, why) for node in held if (why := fit.misfit(targets, node))]:
         findings.warnings.append(_overruled(misfits))
+    findings.warnings += filter(None, (_lacked_ops(context, name) for name in targets))
     return UNCHANGED
+
+
+def _lacked_ops(context: Context, tool: str) -> str | None:
+    nodes = [node for node in context.analysis.nodes if node.op in PROFILES[tool].lacks and not node.constant]
+    if not nodes:
+        return None
+    counts = ", ".join(f"{count} {op}" for op, count in Counter(node.op for node in nodes).items())
+    holds = "is projected to have" if context.is_dry_run else "still has"
+    way_out = "export the model without them"
+    if any(node.op in ("If", "Loop") for node in nodes):
+        way_out = f"--set-dim or --set-input may settle a condition or a count; otherwise {way_out}"
+    return f"the result {holds} ops that {tool} lacks: {counts}, first at {nodes[0].name}; {way_out}"
 
 
 def _conversion(context: Context, costs: CostModel, name: str) -> Conversion:

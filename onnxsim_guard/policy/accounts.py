@@ -1,6 +1,7 @@
 """A model's size and make-up, as it is or as a plan would leave it."""
 
 from collections import Counter
+from dataclasses import replace
 from itertools import chain
 
 from onnx import ModelProto
@@ -31,7 +32,7 @@ def projected_size(analysis: Analysis, costs: CostModel) -> int:
     # A stored value's header is about as long as a saved shape.
     computed = (value for node in analysis.nodes for value in node.outputs if costs.uses(value))
     freed = (value for value in analysis.values.values() if value.is_stored_constant and not costs.uses(value))
-    records = sum(map(_record_bytes, computed)) - sum(map(_record_bytes, freed))
+    records = sum(map(record_bytes, computed)) - sum(map(record_bytes, freed))
     nodes = sum(node.proto.ByteSize() + _TAG_BYTES for node in costs.removed)
     return encode(analysis.model, analysis.evaluator.weights).size - saved + records - nodes + costs.added
 
@@ -72,10 +73,16 @@ def unguarded_snapshot(analysis: Analysis, *, folds: bool) -> Snapshot:
     return projected_snapshot(analysis, costs)
 
 
+def plus(snapshot: Snapshot, label: str, size: int) -> Snapshot:
+    by_reader = Counter(snapshot.bytes_by_reader) + Counter({label: size})
+    return replace(snapshot, bytes=snapshot.bytes + size, bytes_by_reader=dict(by_reader.most_common()))
+
+
 def _snapshot(size: int, ops: Counter[str], by_reader: Counter[str]) -> Snapshot:
     by_reader[GRAPH] = size - by_reader.total()
     return Snapshot(size, ops.total(), dict(sorted(ops.items())), dict((+by_reader).most_common()))
 
 
-def _record_bytes(value: Value) -> int:
+def record_bytes(value: Value) -> int:
+    """What saving the value's shape takes."""
     return len(value.name) + value.type.to_proto().ByteSize() + 2 * _TAG_BYTES

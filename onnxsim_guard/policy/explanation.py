@@ -43,10 +43,10 @@ def explain_kept(plan: Plan) -> dict[Node, Decision]:
 
 
 def explain_named(plan: Plan, overrides: Overrides) -> list[Decision]:
-    """The nodes that --always-fold names, but that are not constant."""
+    """The nodes that --always-fold names, but that are not constant. Loops have a plan of their own."""
     decisions = []
     for node in plan.analysis.nodes:
-        order = None if node.constant else overrides.given(node)
+        order = None if node.constant or node.op == "Loop" else overrides.given(node)
         if order and order.fold and order.priority is Priority.NAME:
             varying = next((value.name for value in node.reads if not value.constant), None)
             detail = f"it reads {varying}, which is not constant" if varying else "its result is not constant"
@@ -83,12 +83,12 @@ def _explain_size(plan: Plan, node: Node, cost: FoldCost) -> tuple[Reason, str, 
             return reason, f"{detail}, which overrules {overruled}", remedy
         if node in plan.misfits:
             return reason, f"{detail}, which overrules --for", remedy
-        return reason, detail, f"{remedy} {_always_fold(node)}"
+        return reason, detail, f"{remedy} {always_fold_flag(node)}"
     if reason is Reason.OVERSIZED:
         limit = format_size(plan.options.fold_limit(len(cost.removed)))
-        return reason, f"{adds}, over the {limit} limit for this fold", _always_fold(node)
+        return reason, f"{adds}, over the {limit} limit for this fold", always_fold_flag(node)
     allowed = format_size(budget.limit - budget.input_size - budget.ordered)
-    return reason, f"{adds}, more than is left of the {allowed} that --max-growth allows", _always_fold(node)
+    return reason, f"{adds}, more than is left of the {allowed} that --max-growth allows", always_fold_flag(node)
 
 
 def _explain_obstacle(plan: Plan, node: Node, obstacle: Obstacle) -> tuple[Reason, str, str]:
@@ -99,10 +99,10 @@ def _explain_obstacle(plan: Plan, node: Node, obstacle: Obstacle) -> tuple[Reaso
         return reason, detail, "--include-subgraph"
     if obstacle.reason is Reason.DECLINED and obstacle.origin.op in plan.analysis.inference.functions:
         return reason, detail, "--inline-functions"
-    return reason, detail, _always_fold(node) if obstacle.priority < Priority.NAME else ""
+    return reason, detail, always_fold_flag(node) if obstacle.priority < Priority.NAME else ""
 
 
-def _always_fold(node: Node) -> str:
+def always_fold_flag(node: Node) -> str:
     separator = "=" if node.name.startswith("-") else " "
     return f"--always-fold{separator}{shlex.quote(node.name)}"
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from onnxsim_guard.analysis.dataflow import Node
 from onnxsim_guard.analysis.result import Analysis
 from onnxsim_guard.ir import ops
-from onnxsim_guard.policy.cost_model import CostModel
+from onnxsim_guard.policy.cost_model import REACH, CostModel
 from onnxsim_guard.policy.overrides import Override, Overrides, Priority
 from onnxsim_guard.report import Reason
 from onnxsim_guard.sizes import GIB, MIB, format_size
@@ -47,7 +47,7 @@ def clear(analysis: Analysis, costs: CostModel, overrides: Overrides | None, *, 
         override = None
         if overrides is not None:
             if all(obstacle.priority < Priority.CALLBACK for obstacle in found):
-                overrides.ask(node, costs)
+                overrides.ask(node, lambda node=node: costs.cost_of([node], REACH).added)  # type: ignore[misc]
             override = overrides.given(node) or (_BLOAT if allow_bloat else None)
         if override and not override.fold:
             said = "should_fold returned False" if override.reason is Reason.SHOULD_FOLD else "--never-fold names it"

@@ -1,6 +1,6 @@
 """What the user has said about particular nodes: --never-fold, --always-fold and should_fold."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -10,7 +10,6 @@ from onnxsim_guard.analysis.dataflow import Node
 from onnxsim_guard.errors import nearest
 from onnxsim_guard.ir import scopes
 from onnxsim_guard.options import Fold, Options
-from onnxsim_guard.policy.cost_model import REACH, CostModel
 from onnxsim_guard.report import Reason
 
 
@@ -39,6 +38,8 @@ class Overrides:
         self._any_listed = bool(options.never_fold or options.always_fold)
         # Nodes are made during a run too, and a remedy may name one.
         self._names_met: set[str] = set()
+        # By the name of a node of an unrolled body, the names of the node that it is a copy of.
+        self._inherited: dict[str, set[str]] = {}
         # Outputs of the Casts that undo --downcast-float64; folding one would undo the saving too.
         self.cast_backs: set[str] = set()
 
@@ -49,8 +50,7 @@ class Overrides:
             return Override(answer, Priority.CALLBACK, Reason.SHOULD_FOLD)
         if not self._any_listed:
             return None
-        name = node.proto.name
-        names = {name, self._former_names.get(name, name), *(value.name for value in node.outputs)}
+        names = self._names_of(node.proto)
         self._names_met |= names
         for words, priority in ((names, Priority.NAME), ({node.op, node.proto.op_type}, Priority.OP_TYPE)):
             if words & self.options.never_fold:
@@ -59,18 +59,26 @@ class Overrides:
                 return Override(True, priority, Reason.ALWAYS_FOLD)
         return None
 
+    def inherit(self, name: str, original: NodeProto) -> None:
+        """Let what the user says of `original` hold for its copy too."""
+        if self._any_listed:
+            self._inherited[name] = self._names_of(original)
+
+    def _names_of(self, proto: NodeProto) -> set[str]:
+        name = proto.name
+        return {name, self._former_names.get(name, name), *filter(None, proto.output), *self._inherited.get(name, ())}
+
     def forbids(self, node: Node) -> bool:
         order = self.given(node)
         return order is not None and not order.fold
 
-    def ask(self, node: Node, costs: CostModel) -> None:
+    def ask(self, node: Node, added_bytes: Callable[[], int]) -> None:
         """Put the node to `should_fold`, once however often it is planned."""
         should_fold = self.options.should_fold
         if should_fold is None or node.output.name in self._answers:
             return
         readers = dict.fromkeys(reader for value in node.outputs for reader in value.consumers)
-        added = costs.cost_of([node], REACH).added
-        answer = should_fold(Fold(_copy(node), tuple(map(_copy, readers)), node.output_bytes, added))
+        answer = should_fold(Fold(_copy(node), tuple(map(_copy, readers)), node.output_bytes, added_bytes()))
         self._answers[node.output.name] = None if answer is None else bool(answer)
 
     def unmatched(self, *models: ModelProto) -> list[str]:

@@ -11,6 +11,7 @@ from onnxsim_guard.options.switches import ONNXSIM, ONNXSIM_FOLDING, ONNXSIM_INF
 from onnxsim_guard.passes.context import Context
 from onnxsim_guard.passes.dead_code import remove_dead_code
 from onnxsim_guard.passes.manager import UNCHANGED, Pass, PassResult, Step, bookkeeping
+from onnxsim_guard.passes.unroll import loop_plan
 from onnxsim_guard.policy.explanation import explain_named
 from onnxsim_guard.report import Action
 from onnxsim_guard.upstream import fusions, internals, set_aside, simplifier
@@ -24,8 +25,8 @@ from onnxsim_guard.verify.rewrites.checked import Checked
 # onnxsim and our passes each uncover work for the other. Real models need two or three rounds.
 _MOST_ROUNDS = 8
 _MOST_FAILURES = 8
-# These copy a body's nodes into the outer graph, and lose the nodes' domains on the way.
-_FLATTENING_PASSES = {"If": "eliminate_if_with_const_cond", "Loop": "eliminate_loop_with_const_trip_count"}
+# It copies a body's nodes into the outer graph, and loses the nodes' domains on the way.
+_FLATTENING_PASSES = {"If": "eliminate_if_with_const_cond"}
 
 
 class RunOnnxsim:
@@ -136,9 +137,11 @@ def checked_onnxsim() -> Pass:
 
 @bookkeeping
 def explain_held(context: Context) -> PassResult:
-    """Why each constant node that is still there stays, and each fusion that was kept from onnxsim."""
-    plan = context.plan
-    held = [*context.kept.values(), *fusions.shields(plan).values(), *explain_named(plan, context.overrides)]
+    """Why each constant node or Loop that is still there stays, and each fusion that was kept from onnxsim."""
+    plan, kept = context.plan, context.kept
+    if loops := loop_plan(context):
+        kept, context.findings.held_loop_bytes = kept | loops.kept, loops.unguarded_bytes
+    held = [*kept.values(), *fusions.shields(plan).values(), *explain_named(plan, context.overrides)]
     context.findings.decisions[:0] = held
     return UNCHANGED
 

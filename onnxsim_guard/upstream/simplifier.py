@@ -9,7 +9,7 @@ from onnx import ModelProto
 
 from onnxsim_guard.errors import GuardError, first_line, nearest
 from onnxsim_guard.options import Options
-from onnxsim_guard.options.switches import ONNXSIM_FOLDING, ONNXSIM_INFERENCE, Switches
+from onnxsim_guard.options.switches import ONNXSIM_FOLDING, ONNXSIM_INFERENCE, ONNXSIM_UNROLLING, Switches
 from onnxsim_guard.upstream import internals, tripwire
 
 # Taken now, because `patch` replaces the one in the package.
@@ -40,14 +40,17 @@ def known_passes() -> list[str]:
 
 
 def active_passes(switches: Switches) -> list[str]:
-    return list(filter(switches.runs, dict.fromkeys([*internals.default_passes(), *switches.options.extra_optimizers])))
+    wanted = dict.fromkeys([*internals.default_passes(), *switches.options.extra_optimizers])
+    return [name for name in wanted if switches.runs(name) and name != ONNXSIM_UNROLLING]
 
 
 def arguments_for(switches: Switches, also_skipped: Iterable[str], profiled: bool) -> dict[str, Any]:
     options = switches.options
     arguments = {
         "perform_optimization": options.perform_optimization,
-        "skipped_optimizers": sorted({*options.skipped_optimizers, *switches.left_out, *also_skipped}),
+        "skipped_optimizers": sorted(
+            {*options.skipped_optimizers, *switches.left_out, *also_skipped, ONNXSIM_UNROLLING}
+        ),
         "extra_optimizers": list(options.extra_optimizers) or None,
         "skip_constant_folding": not switches.folds or ONNXSIM_FOLDING in switches.left_out,
         "skip_shape_inference": options.skip_shape_inference or ONNXSIM_INFERENCE in switches.left_out,

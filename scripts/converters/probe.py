@@ -1,6 +1,6 @@
 """Work out each tool's profile by running it, and say where that differs from options/targets.py.
 
-    python -m scripts.converters.probe ENVIRONMENTS [TOOL...] [--verbose]
+    python -m scripts.converters.probe ENVIRONMENTS [TOOL...] [--lacks] [--verbose]
 
 ENVIRONMENTS is the folder given to `setup`. The exit status is 1 if anything differs.
 """
@@ -14,7 +14,7 @@ from pathlib import Path
 
 from onnxsim_guard.options.targets import PROFILES
 from onnxsim_guard.sizes import MIB
-from scripts.converters import samples
+from scripts.converters import run_time_ops, samples
 from scripts.converters.running import TOOLS, convert
 from scripts.converters.samples import CHANNELS, HEIGHT, WIDTH, Held
 
@@ -147,10 +147,18 @@ def stored_bytes(bench, reader, dtype):
     return outcome.bytes // (CHANNELS * HEIGHT * WIDTH) if outcome.bytes else samples.values(dtype, 1).itemsize
 
 
+def lacks(bench):
+    """The ops that are in no sample that works. A sample that onnxruntime cannot run proves nothing."""
+    outcomes = {ops: got for ops, got in bench.run(run_time_ops.models()).items() if got.stage != "reference"}
+    tried = {op for ops in outcomes for op in ops.split()}
+    return tried - {op for ops, got in outcomes.items() if got.ok for op in ops.split()}
+
+
 def measured(bench):
     taken, refolded = held_nodes(bench)
     refolds_up_to, always_refolds = refolding(bench, refolded)
     return {
+        "lacks": lacks(bench),
         "held": taken,
         "refolds_up_to": refolds_up_to,
         "always_refolds": always_refolds,
@@ -174,7 +182,7 @@ def differences(profile, facts):
             if listed - found:
                 yield f"{name} lists, but the tool does not bear out: {sorted(listed - found)}"
             if found - listed:
-                yield f"{name} lacks: {sorted(found - listed)}"
+                yield f"{name} omits: {sorted(found - listed)}"
         elif found != listed:
             yield f"{name} is {listed}, but measures {found}"
 
@@ -184,12 +192,14 @@ def main():
     parser.add_argument("environments", type=Path)
     parser.add_argument("tools", nargs="*", metavar="TOOL", help=f"any of {', '.join(TOOLS)}; all by default")
     parser.add_argument("--verbose", action="store_true", help="print the outcome for every model")
+    parser.add_argument("--lacks", action="store_true", help="check only the run-time ops that each tool lacks")
     arguments = parser.parse_args()
     if unknown := set(arguments.tools) - set(TOOLS):
         parser.error(f"cannot run {', '.join(sorted(unknown))}")
     differs = False
     for tool in arguments.tools or TOOLS:
-        lines = list(differences(PROFILES[tool], measured(Bench(arguments.environments, tool, arguments.verbose))))
+        bench = Bench(arguments.environments, tool, arguments.verbose)
+        lines = list(differences(PROFILES[tool], {"lacks": lacks(bench)} if arguments.lacks else measured(bench)))
         differs |= bool(lines)
         print("\n".join(f"{tool}: {line}" for line in lines or ["as listed"]), flush=True)
     return int(differs)

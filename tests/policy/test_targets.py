@@ -10,6 +10,7 @@ from onnxruntime.quantization import QuantType, quantize_dynamic
 from models.cases import parse, random
 from models.held import cost_volume, expanded_rows, half_kernel, tied_head, triangle, window_positions
 from onnxsim_guard import GuardError, plan, simplify_safe
+from onnxsim_guard.options.targets import combine
 from tests.helpers import KIB, MIB, guard, ops, reasons, saved, stored
 
 
@@ -65,28 +66,39 @@ def test_quantizers_take_ops_that_no_converter_was_tried_on():
     assert "Pow" not in ops(guard(model, target="tract").model)
 
 
-def test_attention_is_fused_into_onnxruntimes_own_op_only_for_it():
-    heads = " ".join(
-        f"{p}0 = MatMul(x, w{p})  {p}1 = Add({p}0, b{p})  "
-        f"{p}2 = Reshape({p}1, split)  {p} = Transpose <perm = {perm}> ({p}2)"
-        for p, perm in (("q", [0, 2, 1, 3]), ("k", [0, 2, 3, 1]), ("v", [0, 2, 1, 3]))
-    )
+def test_tools_together_lack_what_either_does():
+    assert {"Mish", "Loop"} <= combine(("mnn", "ncnn")).lacks
+    assert "Mish" not in combine(("ncnn",)).lacks
+
+
+@pytest.mark.parametrize("run", [lambda *given, **named: simplify_safe(*given, **named).report, plan])
+def test_op_that_the_tool_lacks_gets_a_warning(run):
+    model = parse("g (float[4, 4] x) => (float[4, 4] y) { a = Trilu(x)  y = Trilu <upper = 0> (a) }")
+
+    [warning] = run(model, target=["mnn", "ncnn"]).warnings
+
+    assert "ncnn lacks: 2 Trilu" in warning
+    assert not run(model, target="mnn").warnings
+
+
+def test_held_node_is_not_an_op_that_the_tool_must_run():
+    result = guard(triangle(), target="ncnn", tensor_size_threshold=KIB)
+
+    assert "Trilu" in ops(result.model)
+    assert not result.report.warnings
+
+
+def test_onnxsim_fuses_no_op_that_the_tool_lacks():
     model = parse(
-        f"""g (float[2, 5, 32] x) => (float[2, 5, 32] y) {{
-            {heads}  scores = MatMul(q, k)  scaled = Div(scores, root)  shares = Softmax <axis = -1> (scaled)
-            mix = MatMul(shares, v)  moved = Transpose <perm = [0, 2, 1, 3]> (mix)  joined = Reshape(moved, whole)
-            y = MatMul(joined, out)
-        }}""",
-        **{f"w{p}": random(32, 32, seed=ord(p), scale=0.1) for p in "qkv"},
-        **{f"b{p}": random(32, seed=ord(p)) for p in "qkv"},
-        out=random(32, 32),
-        split=[2, 5, 4, 8],
-        whole=[2, 5, 32],
-        root=np.float32(8**0.5),
+        """g (float[2, 8] x) => (float[2, 8] y) <float root = {1.4142135}, float one = {1}, float half = {0.5}> {
+            a = Div(x, root)  b = Erf(a)  c = Add(b, one)  d = Mul(x, c)  y = Mul(d, half)
+        }""",
+        opset=20,
+        ir=9,
     )
 
-    assert "Attention" in ops(guard(model).model)
-    assert "Attention" not in ops(guard(model, target="tract").model)
+    assert ops(guard(model, target="mnn").model) == ["Gelu"]
+    assert "Gelu" not in ops(guard(model, target="tract").model)
 
 
 def test_no_narrowing_for_a_tool_that_it_hurts():
