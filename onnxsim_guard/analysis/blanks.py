@@ -4,7 +4,7 @@ from onnxsim_guard.analysis.dataflow import Node, Value
 from onnxsim_guard.analysis.result import Analysis
 from onnxsim_guard.report import BlankStart
 from onnxsim_guard.symbolic import dispatch
-from onnxsim_guard.symbolic.expressions import symbols
+from onnxsim_guard.symbolic.expressions import is_too_long_to_save, symbols
 from onnxsim_guard.symbolic.fresh import Reason
 
 _WHY = {
@@ -32,8 +32,10 @@ def find_blanks(analysis: Analysis) -> tuple[list[str], list[BlankStart]]:
             unnamed = {
                 name for size in value.sizes or () for name in symbols(size) if name not in analysis.symbols.named
             }
-            if unnamed or _lacks_rank(value):
+            if unnamed or _lacks_rank(value) or _is_too_long(value):
                 blank.append(value.name)
+            if _is_too_long(value) and not any(map(_is_too_long, node.reads)):
+                starts.append(BlankStart(node.name, node.op, _WHY[Reason.TOO_LARGE]))
             if _lacks_rank(value) and not any(map(_lacks_rank, node.reads)):
                 starts.append(BlankStart(node.name, node.op, _why(node, analysis, Reason.NO_RULE)))
             starts += (_start_of(name, node, analysis) for name in sorted(unnamed - seen))
@@ -43,6 +45,10 @@ def find_blanks(analysis: Analysis) -> tuple[list[str], list[BlankStart]]:
 
 def _lacks_rank(value: Value | None) -> bool:
     return value is not None and value.type.shape is None and not value.type.other
+
+
+def _is_too_long(value: Value) -> bool:
+    return any(map(is_too_long_to_save, value.sizes or ()))
 
 
 def _start_of(name: str, node: Node, analysis: Analysis) -> BlankStart:

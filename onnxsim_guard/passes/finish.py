@@ -10,7 +10,7 @@ from onnxsim_guard.passes import annotations, constants
 from onnxsim_guard.passes.context import Context
 from onnxsim_guard.passes.manager import PassResult, bookkeeping
 from onnxsim_guard.passes.save_shapes import save_shapes, speller
-from onnxsim_guard.symbolic.expressions import Expr
+from onnxsim_guard.symbolic.expressions import Expr, is_too_long_to_save
 
 
 @bookkeeping
@@ -45,7 +45,10 @@ def finish(context: Context) -> PassResult:
 
 
 def _in_inputs_terms(context: Context, found: Type) -> list[bool]:
-    return [isinstance(dim, Expr) and context.symbols.are_named(dim.symbols) for dim in found.shape or ()]
+    return [
+        isinstance(dim, Expr) and context.symbols.are_named(dim.symbols) and not is_too_long_to_save(dim)
+        for dim in found.shape or ()
+    ]
 
 
 def _sharpen(output: ValueInfoProto, found: Type, overridden: bool, is_expressed: list[bool]) -> bool:

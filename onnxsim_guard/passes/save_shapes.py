@@ -11,7 +11,8 @@ from onnxsim_guard.ir import scopes
 from onnxsim_guard.ir.types import Dim, Type
 from onnxsim_guard.passes.context import Context
 from onnxsim_guard.passes.repair import first_ir_with
-from onnxsim_guard.symbolic.expressions import Expr, symbol
+from onnxsim_guard.symbolic.expressions import Expr, is_too_long_to_save, symbol
+from onnxsim_guard.symbolic.fresh import Reason
 
 
 def save_shapes(context: Context, only: Collection[str] | None = None) -> None:
@@ -47,11 +48,14 @@ def save_shapes(context: Context, only: Collection[str] | None = None) -> None:
 
 def speller(context: Context) -> Callable[[Type], Type]:
     """Writes sizes out as text. An input may be named like an expression, such as `past + 1`, and need not equal it."""
-    taken = context.symbols.declared
+    symbols = context.symbols
+    taken = symbols.declared
 
     def spelt(dim: Dim) -> Dim:
         if not isinstance(dim, Expr):
             return dim
+        if is_too_long_to_save(dim):
+            return str(symbols.facts.fresh(dim, Reason.TOO_LARGE))
         text = str(dim)
         return f"({text})" if text in taken and dim != symbol(text) else text
 

@@ -15,7 +15,10 @@ from typing import Any, TypeAlias
 from weakref import WeakValueDictionary
 
 # The most terms and atoms, nested ones included, in a size that the analysis keeps. A larger one gets a fresh name.
+# That bounds its depth too, and with it every recursion here.
 WEIGHT_LIMIT = 96
+# The most characters in a size that is saved in a model.
+LONGEST_TEXT = 200
 _MOST_PRODUCT_TERMS = 1024
 _cached = lru_cache(maxsize=1 << 14)
 
@@ -164,6 +167,11 @@ def symbols(size: Size) -> frozenset[str]:
 
 def weight(size: Size) -> int:
     return size.weight if isinstance(size, Expr) else 1
+
+
+def is_too_long_to_save(size: Size) -> bool:
+    """A lone name never is, since the user chose it."""
+    return weight(size) > 2 and len(str(size)) > LONGEST_TEXT
 
 
 def constant_of(size: Size) -> int:

@@ -53,7 +53,7 @@ class Simplifier:
 
     def _atom(self, atom: Atom) -> Size:
         if atom in self.equals:
-            return self.simplify(self.equals[atom])
+            return self.simplify(self._last_equal(atom))
         if atom.kind is Kind.SYMBOL:
             return ex.from_atom(atom)
         operands = [self.simplify(operand) for operand in atom.operands]
@@ -69,6 +69,15 @@ class Simplifier:
                 return ex.extremum(Kind.MAX, operands, is_nonnegative)
             operands = [operand for operand in operands if self.is_never_one(operand)][:1] or operands
         return ex.BUILDERS[atom.kind](*operands)
+
+    def _last_equal(self, atom: Atom) -> Size:
+        """Hundreds of inputs may each equal the next, which is too deep for recursion."""
+        chain = {atom: None}
+        while (following := ex.as_atom(self.equals[atom])) in self.equals and following not in chain:
+            assert following is not None
+            atom, chain[following] = following, None
+        self.equals.update(dict.fromkeys(chain, self.equals[atom]))
+        return self.equals[atom]
 
     def is_never_one(self, size: Size) -> bool:
         if isinstance(size, int):

@@ -9,6 +9,7 @@ from onnxsim_guard.symbolic import expressions as ex
 from onnxsim_guard.symbolic.expressions import Size
 from onnxsim_guard.symbolic.facts import Facts
 from onnxsim_guard.symbolic.fresh import Reason
+from onnxsim_guard.symbolic.solving import Relation
 from onnxsim_guard.symbolic.tensors import MOST_ELEMENTS, Shape, Tensor
 
 _UNKNOWN = Tensor()
@@ -87,6 +88,12 @@ class Call:
         # An output without a name borrows a sibling's, and must not take the sibling's symbols with it.
         key = (name, axis) if output < len(names) and names[output] else (name, axis, output)
         return self.facts.fresh(key, reason, self.node.op_type.lower())
+
+    def named(self, likely: Size, axis: int, output: int = 0) -> Size:
+        """A short name for a size whose expression has grown too large."""
+        name = self.fresh(axis, Reason.TOO_LARGE, output)
+        self.facts.prefer(name, Relation.EQUAL, likely)
+        return name
 
     def dispute(self) -> None:
         for name in filter(None, self.node.output):

@@ -6,7 +6,6 @@ import numpy as np
 
 from onnxsim_guard.symbolic import expressions as ex
 from onnxsim_guard.symbolic.expressions import Size
-from onnxsim_guard.symbolic.facts import Facts
 from onnxsim_guard.symbolic.fresh import Reason
 from onnxsim_guard.symbolic.rules import contents
 from onnxsim_guard.symbolic.rules.call import Call, UnknownError, normalized, replaced, rule
@@ -101,24 +100,24 @@ def _concat(call: Call) -> Tensor:
         result = Tensor(0, (sum(size for (size,) in shapes),))
         content = [size for part in parts for size in part.elements or ()]
         return contents.holding(result, parts[0].dtype, content) if result.is_small else result
-    result = Tensor(0, concatenated(call.facts, shapes, axis))
+    result = Tensor(0, concatenated(call, shapes, axis))
     return contents.rearranged(result, parts, lambda *grids: np.concatenate(grids, axis))
 
 
 @rule(contrib="QLinearConcat")
 def _quantized_concat(call: Call) -> Tensor:
     shapes = [call.shape(position) for position in range(2, len(call.inputs), 3)]
-    return Tensor(call.input(1).dtype, concatenated(call.facts, shapes, call.axis(None, len(shapes[0]))))
+    return Tensor(call.input(1).dtype, concatenated(call, shapes, call.axis(None, len(shapes[0]))))
 
 
-def concatenated(facts: Facts, shapes: Sequence[Shape], axis: int) -> Shape:
+def concatenated(call: Call, shapes: Sequence[Shape], axis: int) -> Shape:
     columns = list(zip(*shapes, strict=True))
-    return tuple(sum(sizes) if at == axis else shared_size(facts, shapes, at) for at, sizes in enumerate(columns))
+    return tuple(sum(sizes) if at == axis else _shared_size(call, shapes, at) for at, sizes in enumerate(columns))
 
 
-def shared_size(facts: Facts, shapes: Sequence[Shape], axis: int) -> Size:
+def _shared_size(call: Call, shapes: Sequence[Shape], axis: int) -> Size:
     """onnxruntime compares only the parts that hold something. It takes the first of those, or else the first part."""
-    sizes = [shape[axis] for shape in shapes]
+    facts, sizes = call.facts, [shape[axis] for shape in shapes]
     if len(set(sizes)) == 1:
         return sizes[0]
     for size in sizes[1:]:
@@ -134,6 +133,8 @@ def shared_size(facts: Facts, shapes: Sequence[Shape], axis: int) -> Size:
         # Either is 0 just where the part is empty. The product splits into cases; the minimum stays short.
         filling = ex.product(free) if sum(map(ex.weight, free)) <= ex.WEIGHT_LIMIT // 4 else ex.minimum(*free)
         result = facts.select(filling, shape[axis], result, lambda case: None)
+        if ex.weight(result) > ex.WEIGHT_LIMIT:  # Each part nests it one level deeper.
+            return call.named(sizes[0], axis)
     return result
 
 

@@ -92,4 +92,4 @@ def _concat(call: Call) -> Tensor:
     stacks = call.number("new_axis", 0)
     axis = normalized(call.number("axis"), len(shapes[0]) + stacks)
     shapes = [shape[:axis] + (1,) * stacks + shape[axis:] for shape in shapes]
-    return Tensor(items[0].dtype, concatenated(call.facts, shapes, axis))
+    return Tensor(items[0].dtype, concatenated(call, shapes, axis))
