@@ -1,6 +1,7 @@
 """The shapes that do not follow from the named dimensions of the inputs, and where that starts."""
 
 from onnxsim_guard.analysis.dataflow import Node, Value
+from onnxsim_guard.analysis.hints import hinted
 from onnxsim_guard.analysis.result import Analysis
 from onnxsim_guard.report import BlankStart
 from onnxsim_guard.symbolic import dispatch
@@ -17,7 +18,8 @@ _WHY = {
 }
 
 
-def find_blanks(analysis: Analysis) -> tuple[list[str], list[BlankStart]]:
+def find_blanks(proved: Analysis) -> tuple[list[str], list[BlankStart]]:
+    analysis = hinted(proved)
     blank: list[str] = []
     starts = [
         BlankStart(name, "input", "it has no rank")

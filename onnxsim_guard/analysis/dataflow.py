@@ -74,6 +74,12 @@ class Node:
     from_shape: bool = False
     # ONNX's inference may give a size that onnxruntime does not.
     disputed: bool = False
+    # ONNX's inference may say more about the result than is proved.
+    unproved: bool = False
+    # Neither our rules nor onnxruntime know the op, or one in the function that it calls.
+    foreign: bool = False
+    # What its bodies declare decides how it runs, so no shape may be saved in them.
+    sealed: bool = False
 
     @property
     def name(self) -> str:

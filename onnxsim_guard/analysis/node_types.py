@@ -1,4 +1,4 @@
-"""The types of one node's outputs: by the symbolic rules, and by ONNX's inference where they have no answer."""
+"""The types of one node's outputs: by the symbolic rules. Where they have no answer, ONNX's inference is a hint."""
 
 from onnx import TensorProto
 
@@ -34,7 +34,7 @@ class NodeTypes:
             return
         learnt = node.facts.learnt
         self._work_out(node)
-        if node.facts.learnt == learnt and not node.disputed and not _makes_a_symbol(node):
+        if node.facts.learnt == learnt and not node.disputed and not node.unproved and not _makes_a_symbol(node):
             node.facts.memo[key] = [(value.type, value.symbolic) for value in node.outputs]
 
     def _key(self, value: Value) -> object:
@@ -44,7 +44,7 @@ class NodeTypes:
         known = value.symbolic
         if content is not None:
             value.key = value.type, value.constant, fingerprint(content)
-        elif known and known.items is not None:
+        elif known and known.is_container:
             value.key = object()
         else:
             held = (known.elements, known.ratios, known.reach) if known else ()
@@ -57,7 +57,9 @@ class NodeTypes:
         signature = node.signature
         is_static = all(value.type.static is not None and not _holds_sizes(value) for value in node.reads)
         inferred = self._inferred(node, signature) if is_static else None
-        if inferred and node.op not in _ALWAYS_BY_RULE and all(type_.static is not None for type_ in inferred):
+        # On static shapes, a test holds inference to the same answers as these ops' rules, and it is faster.
+        is_as_rule = node.op in dispatch.OPS and node.op not in _ALWAYS_BY_RULE
+        if inferred and is_as_rule and all(type_.static is not None for type_ in inferred):
             for value, type_ in zip(node.outputs, inferred, strict=True):
                 value.type = type_
             return
@@ -67,6 +69,9 @@ class NodeTypes:
             inferred = (self._dtypes(node, signature) if is_complete else None) or self._inferred(node, signature)
         for value, tensor, type_ in zip(node.outputs, tensors, inferred or [UNKNOWN] * len(tensors), strict=True):
             _combine(node, value, tensor, type_)
+        # onnxsim has inference of its own for onnxruntime's ops, and knows the shapes in a sequence.
+        if node.proto.domain == "com.microsoft" or any(value.type.other for value in node.reads):
+            node.unproved |= any(value.type.shape is None and not value.type.other for value in node.outputs)
 
     def _by_rule(self, node: Node) -> list[Tensor]:
         found = None
@@ -128,7 +133,7 @@ def _pairs_data_with_weight(node: Node) -> bool:
 def _makes_a_symbol(node: Node) -> bool:
     """Such a symbol belongs to this node alone, so no other node can share its result."""
     made = {name for value in node.outputs for name in _symbols_in(value) if node.facts.is_fresh(name)}
-    is_sequence = any(value.symbolic and value.symbolic.items for value in node.outputs)
+    is_sequence = any(value.symbolic and value.symbolic.is_container for value in node.outputs)
     return is_sequence or (bool(made) and not made <= {name for value in node.reads for name in _symbols_in(value)})
 
 
@@ -146,8 +151,10 @@ def _combine(node: Node, value: Value, tensor: Tensor, inferred: Type) -> None:
     """The rule's shape stands. Where inference gives another number, neither can be saved."""
     shape, dtype = tensor.shape, inferred.dtype or tensor.dtype
     if inferred.other or shape is None:
-        value.type = inferred if inferred.other else Type(dtype, None if node.disputed else inferred.shape)
-        value.symbolic = tensor if tensor.items is not None else None
+        hint = inferred if inferred.other else Type(dtype, inferred.shape)
+        node.unproved |= hint.shape is not None
+        value.type = hint if node.facts.takes_hints and not node.disputed else hint.without_shape()
+        value.symbolic = tensor if tensor.is_container else None
         return
     value.type, value.symbolic = Type(dtype, shape), tensor if tensor.dtype == dtype else tensor._replace(dtype=dtype)
     if inferred.shape is None or inferred.shape == shape or node.disputed:
@@ -159,4 +166,6 @@ def _combine(node: Node, value: Value, tensor: Tensor, inferred: Type) -> None:
         agreed = tuple(a if a == b else None for a, b in pairs)
         node.disputed, value.type, value.symbolic = True, Type(dtype, agreed), None
     elif any(isinstance(b, int) and node.facts.has_fresh(a) for a, b in pairs):
-        value.type, value.symbolic = Type(dtype, tuple(b if isinstance(b, int) else a for a, b in pairs)), None
+        node.unproved = True
+        if node.facts.takes_hints:
+            value.type, value.symbolic = Type(dtype, tuple(b if isinstance(b, int) else a for a, b in pairs)), None

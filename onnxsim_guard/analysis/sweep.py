@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import cast
 
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto
 
@@ -15,10 +16,10 @@ from onnxsim_guard.analysis.symbols import Symbols
 from onnxsim_guard.ir import naming, ops, scopes
 from onnxsim_guard.ir.outlines import outline_of
 from onnxsim_guard.ir.types import UNKNOWN, Type
-from onnxsim_guard.symbolic import dispatch
 from onnxsim_guard.symbolic.expressions import Expr
 from onnxsim_guard.symbolic.facts import Facts
 from onnxsim_guard.symbolic.fresh import Reason
+from onnxsim_guard.symbolic.tensors import Shape, Tensor
 
 _STRING_HEADER_BYTES = 4
 # What a late node requires can simplify an early value's shape, which takes another sweep.
@@ -26,21 +27,13 @@ _MOST_SWEEPS = 3
 
 
 def analyse(model: ModelProto, evaluator: Evaluator, symbols: Symbols, premises: Premises) -> Analysis:
-    """Sizes saved in the model fill what the rules leave open, unless one of them proves stale."""
+    """What it finds is proved, unless the symbols take hints."""
     if symbols.names_have_moved:
         symbols.forget_values()
-    try:
-        return _until_nothing_is_learnt(model, evaluator, symbols, premises)
-    except saved_shapes.StaleShapeError:
-        symbols.forget_values()
-        return _until_nothing_is_learnt(model, evaluator, symbols, replace(premises, trusts_shapes=False))
-
-
-def _until_nothing_is_learnt(model: ModelProto, evaluator: Evaluator, symbols: Symbols, premises: Premises) -> Analysis:
     inference = Inference(model)
     for sweeps_left in reversed(range(_MOST_SWEEPS)):
         learnt = symbols.facts.learnt
-        analysis = Analysis(model, evaluator, symbols, inference, [], {}, [], is_saved=False)
+        analysis = Analysis(model, evaluator, symbols, inference, [], {}, [], is_saved=False, premises=premises)
         sweep = _Sweep(analysis, premises)
         given = [symbols.inputs.get(value.name, UNKNOWN) for value in model.graph.input]
         sweep.graph(model.graph, given, symbols.facts, depth=0, trusted=premises.trusts_shapes)
@@ -66,18 +59,12 @@ class _Sweep:
     def graph(self, graph: GraphProto, given: Sequence[Type], facts: Facts, depth: int, trusted: bool) -> list[Value]:
         self.analysis.graphs.append(graph)
         self.define_given(graph, given, facts)
-        saved = {value.name: value for value in graph.value_info}
-        declared = {value.name: value for value in graph.output}
+        saved = {value.name: value for value in (*graph.output, *graph.value_info)}
         for proto in graph.node:
             node = self.node(proto, graph, facts, depth, trusted)
-            is_understood = self.is_understood(node)
             for value in node.outputs:
-                # An output's declared sizes are often those of the one run that the exporter traced.
-                is_open = value.type.shape is None or not value.type.dtype
-                if trusted or is_open or not is_understood:
-                    entry = saved.get(value.name) or (declared.get(value.name) if is_open else None)
-                    if entry is not None:
-                        self.complete(node, value, Type.from_proto(entry.type), is_understood, trusted)
+                if value.type.shape is None or node.unproved:
+                    self.complete(node, value, saved.get(value.name), trusted)
                 self.define(value, facts, node)
             constness.propagate(node, self.inference, self.analysis.evaluator)
             self.nodes.append(node)
@@ -90,9 +77,11 @@ class _Sweep:
         inputs = set()
         for position, declared in enumerate(graph.input):
             type_ = given[position] if position < len(given) else UNKNOWN
-            if not type_.dtype:
-                type_ = Type.from_proto(declared.type).keeping_dims(lambda dim: isinstance(dim, int))
-            self.define(Value(declared.name, type_, graph), facts, None)
+            value = Value(declared.name, saved_shapes.with_kind(type_, Type.from_proto(declared.type)), graph)
+            if type_.other and graph is self.analysis.model.graph:
+                held = self.analysis.symbols.if_present[declared.name]
+                value.symbolic = Tensor(if_present=Tensor(held.dtype, cast("Shape | None", held.shape)))
+            self.define(value, facts, None)
             inputs.add(declared.name)
         for tensor in graph.initializer:
             name = tensor.name
@@ -118,17 +107,28 @@ class _Sweep:
                 for axis, dim in enumerate(shape)
             )
             value.type, value.symbolic = value.type._replace(shape=tuple(sizes)), None
+        if shape:
+            facts.floats.note_tensor(value.type.shape or ())
 
-    def complete(self, node: Node, value: Value, saved: Type, is_understood: bool, trusted: bool) -> None:
-        type_ = saved_shapes.completed(node, value.type, saved, is_understood=is_understood, is_trusted=trusted)
+    def complete(self, node: Node, value: Value, entry: ValueInfoProto | None, trusted: bool) -> None:
+        """What the rules leave open is filled from the saved shapes, as far as those can be believed."""
+        saved = Type.from_proto(entry.type) if entry else UNKNOWN
+        type_ = saved_shapes.with_kind(value.type, saved)
+        if node.foreign and trusted and not saved_shapes.depend_on_data(node.reads, node.facts):
+            type_ = type_ if type_.other else saved_shapes.with_sizes(type_, saved)
+        if node.facts.takes_hints and (hint := self.hint(node, value, trusted)):
+            type_ = saved_shapes.with_sizes(type_, hint)
         if type_ != value.type:
             value.type, value.symbolic = type_, None
 
-    def is_understood(self, node: Node) -> bool:
-        if self.inference.is_standard(node.proto, node.op):
-            return True
-        is_known = node.op in dispatch.OPS or node.op in self.functions
-        return is_known and all(value.type.dtype and value.type.shape is not None for value in node.outputs)
+    def hint(self, node: Node, value: Value, trusted: bool) -> Type | None:
+        hint = saved_shapes.hint_for(value, node, self.premises.hints)
+        is_standard = self.inference.is_standard(node.proto, node.op)
+        if hint is None or node.disputed or (is_standard and (node.has_bodies or value.type.other or not trusted)):
+            return None
+        # In a model with free inputs, a shape with no free size was saved before they were freed.
+        is_stale = not self.premises.trusts_shapes and not node.foreign and hint.static is not None
+        return hint.keeping_dims(lambda dim: False) if is_stale else hint
 
     def node(self, proto: NodeProto, graph: GraphProto, facts: Facts, depth: int, trusted: bool) -> Node:
         op, input_names, output_names, has_bodies, signature = outline_of(proto)
@@ -142,6 +142,7 @@ class _Sweep:
             self.enter_function(node)
         else:
             node.random = node.op in ops.RANDOM or (node.op == "Dropout" and self.may_be_training(node))
+            node.foreign = saved_shapes.is_foreign(op)
             self.types.assign(node)
         return node
 
@@ -155,7 +156,7 @@ class _Sweep:
             del self.nodes[nodes_before:], graphs[graphs_before:]
             learnt = facts.learnt
             # Exporters save a loop's shapes as they were on the first turn.
-            results = self.graph(body, given, facts, node.depth + 1, trusted and node.op != "Loop")
+            results = self.graph(body, given, facts, node.depth + 1, trusted and node.op == "If")
             self.branch_learnt |= node.op == "If" and facts.learnt != learnt
             return results
 
@@ -163,11 +164,15 @@ class _Sweep:
         node.has_bodies = True
         node.random = any(inner.random for inner in self.nodes[first:])
         node.reads = [self.values[name] for name in dict.fromkeys(scopes.reads(node.proto)) if name]
+        if node.sealed:
+            for inner in self.nodes[first:]:
+                inner.disputed = True
         if not is_assigned:
+            node.unproved, node.foreign = True, saved_shapes.is_foreign(node.op)
             types = self.inference.outputs(node.proto, node.op, {value.name: value.type for value in node.reads}, {})
-            is_disputed = any(inner.disputed for inner in self.nodes[first:])
+            is_hint = node.facts.takes_hints and not any(inner.disputed for inner in self.nodes[first:])
             for value, type_ in zip(node.outputs, types or (), strict=False):
-                value.type = type_.keeping_dims(lambda dim: not is_disputed)
+                value.type = type_ if is_hint else type_.without_shape()
 
     def enter_function(self, node: Node) -> None:
         """The body is swept apart, with the call's arguments for its inputs."""
@@ -186,6 +191,9 @@ class _Sweep:
             return
         node.random = any(member.random for member in inner.nodes)
         node.disputed = any(member.disputed for member in inner.nodes)
+        node.unproved = any(member.unproved for member in inner.nodes)
+        is_by_data = saved_shapes.depend_on_data(values.values(), node.facts)
+        node.foreign = not is_by_data and any(member.foreign for member in inner.nodes)
         returned = [result for name, result in zip(node.proto.output, results, strict=False) if name]
         for value, result in zip(node.outputs, returned, strict=False):
             value.type, value.symbolic = result.type, result.symbolic

@@ -10,6 +10,7 @@ from onnxsim_guard.ir import scopes
 from onnxsim_guard.ir.types import Dim, Type
 from onnxsim_guard.symbolic.expressions import symbol
 from onnxsim_guard.symbolic.facts import Facts
+from onnxsim_guard.symbolic.solving import substituted
 
 # Exporters and inference write these for "any size". Two of them promise nothing, even if they are equal.
 _PLACEHOLDER = re.compile(r"None|-1|unk__\d+")
@@ -25,32 +26,48 @@ def is_made_up(dim: Dim, output: str, axis: int) -> bool:
 
 
 class Symbols:
-    """It outlives the analyses of a run, so that a fact stays known after the node that taught it has gone."""
+    """Each free axis of an input has a symbol of its own, since people give one name to sizes that differ.
 
-    def __init__(self, main: GraphProto) -> None:
+    It outlives the analyses of a run, so that a fact stays known after the node that taught it has gone.
+    """
+
+    def __init__(self, main: GraphProto, *, takes_hints: bool = False) -> None:
+        self._main = GraphProto(input=main.input)
         declared = {value.name: Type.from_proto(value.type) for value in main.input}
-        shapes = [type_.shape or () for type_ in declared.values()]
-        uses = Counter(dim for shape in shapes for dim in shape if isinstance(dim, str))
-        repeated = {dim for shape in shapes for dim in shape if shape.count(dim) > 1}
-        # The names on the inputs, and those of them that each stand for one size.
-        self.declared = frozenset(uses)
-        self.named = {
-            name: None
-            for name, count in uses.items()
-            if name not in repeated and (not is_placeholder(name) or (count == 1 and name.startswith("unk__")))
-        }
-        # The symbols that are made up for the other free dimensions, with the input and the axis of each.
+        shapes = [type_.shape or type_.if_present().shape or () for type_ in declared.values()]
+        self._uses = Counter(dim for shape in shapes for dim in shape if isinstance(dim, str))
+        # Every name on the inputs.
+        self.declared = frozenset(self._uses)
+        # The symbols that are the user's names. Each stands for the first axis that has it.
+        self.named: dict[str, None] = {}
+        # The symbols that are made up for the other free axes, with the input and the axis of each.
         self.made_up: dict[str, tuple[str, int]] = {}
-        self._names = scopes.Names(uses)
+        # Those of them whose axis has the name of an earlier one, with that name. It is a hint that they are equal.
+        self.namesakes: dict[str, str] = {}
+        self._names, self._takes_hints = scopes.Names(self._uses), takes_hints
         self.inputs = {name: self._with_symbols(name, type_) for name, type_ in declared.items()}
-        self.facts = Facts([*self.named, *self.made_up, *uses])
+        # What each optional input holds, if it is given.
+        self.if_present = {name: self._with_symbols(name, t.if_present()) for name, t in declared.items() if t.other}
+        self.free = [*self.named, *self.made_up]
+        self.facts = Facts([*self.free, *self._uses], takes_hints=takes_hints)
+        self.facts.namesakes = self.namesakes
+        for type_ in self.inputs.values():
+            self.facts.floats.note_input(type_.shape or ())
         self._bodies: dict[Hashable, Facts] = {}
         # After onnxsim, a value's name may stand for something else, so the next analysis forgets what is tied to it.
         self.names_have_moved = False
 
+    def by_name(self) -> "Symbols":
+        """Symbols that take hints, with one for each name, and with what is known of these."""
+        merged = Symbols(self._main, takes_hints=True)
+        renames = {name: symbol(label) for name, label in self.namesakes.items()}
+        merged.facts.learn(substituted((each for each in self.facts.about_inputs() if not each.is_soft), renames))
+        return merged
+
     def facts_in(self, body: Hashable, outer: Facts) -> Facts:
         """For a body, starting with what the last sweep learnt there."""
-        facts = self._bodies[body] = outer.child(earlier=self._bodies.get(body))
+        key = body, outer.scope
+        facts = self._bodies[key] = outer.child(earlier=self._bodies.get(key))
         return facts
 
     def forget_values(self) -> None:
@@ -65,9 +82,19 @@ class Symbols:
         def size(axis: int, dim: Dim) -> Dim:
             if isinstance(dim, int):
                 return dim
-            if dim not in self.named:
-                dim = self._names.fresh(re.sub(r"\W|^(?=\d)", "_", f"{name}_{axis}"))
-                self.made_up[dim] = name, axis
-            return symbol(str(dim))
+            label = str(dim)
+            is_name = not is_placeholder(dim) or (self._uses[label] == 1 and label.startswith("unk__"))
+            if is_name and label not in self.named:
+                self.named[label] = None
+                return symbol(label)
+            own = self._names.fresh(re.sub(r"\W|^(?=\d)", "_", f"{name}_{axis}"))
+            if is_name and self._takes_hints:
+                return symbol(label)
+            self.made_up[own] = name, axis
+            if is_name:
+                self.namesakes[own] = label
+            return symbol(own)
 
+        if type_.other:
+            return type_ if self._takes_hints else type_.without_shape()
         return type_._replace(shape=type_.shape and tuple(size(*pair) for pair in enumerate(type_.shape)))

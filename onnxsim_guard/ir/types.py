@@ -98,8 +98,26 @@ class Type(NamedTuple):
             return self
         return Type(self.dtype, tuple(dim if keep(dim) else None for dim in self.shape))
 
+    def without_shape(self) -> "Type":
+        """Only the kind of value, with no shape for the members of a sequence, map or optional either."""
+        return Type(other=_without_shapes(self.other)) if self.other else Type(self.dtype)
+
+    def if_present(self) -> "Type":
+        """What an optional holds. Unknown for any other kind of value."""
+        return Type.from_proto(self.to_proto().optional_type.elem_type) if self.other else UNKNOWN
+
 
 UNKNOWN = Type()
+
+
+@lru_cache(maxsize=8192)
+def _without_shapes(data: bytes) -> bytes:
+    inner = outer = TypeProto.FromString(data)
+    while (kind := inner.WhichOneof("value")) in ("sequence_type", "optional_type", "map_type"):
+        inner = inner.map_type.value_type if kind == "map_type" else getattr(inner, kind).elem_type
+    if kind == "tensor_type":
+        inner.tensor_type.ClearField("shape")
+    return outer.SerializeToString()
 
 
 @lru_cache(maxsize=8192)

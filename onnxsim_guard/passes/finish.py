@@ -1,15 +1,20 @@
 """From the model under work to the one that the user gets: declared as the input was, in a canonical order."""
 
+from collections.abc import Mapping
+
 from onnx import ValueInfoProto
 
+from onnxsim_guard.analysis.hints import hinted
 from onnxsim_guard.analysis.result import Analysis
+from onnxsim_guard.analysis.spelling import types_to_save
 from onnxsim_guard.analysis.symbols import is_made_up, is_placeholder
 from onnxsim_guard.ir import naming, scopes
 from onnxsim_guard.ir.types import Type
 from onnxsim_guard.passes import annotations, constants
 from onnxsim_guard.passes.context import Context
 from onnxsim_guard.passes.manager import PassResult, bookkeeping
-from onnxsim_guard.passes.save_shapes import save_shapes, speller
+from onnxsim_guard.passes.old_ifs import hide_branch_shapes
+from onnxsim_guard.passes.save_shapes import save_types
 from onnxsim_guard.symbolic.expressions import Expr, is_too_long_to_save
 
 
@@ -19,17 +24,17 @@ def finish(context: Context) -> PassResult:
     analysis, original = context.analysis, context.declared.model
     main = context.model.graph
     given = {value.name for graph in scopes.graphs(original.graph) for value in graph.value_info}
-    save_shapes(context, only=given if context.options.skip_shape_inference else None)
-    _restore_labels(context)
+    types = types_to_save(analysis)
+    save_types(context, types, only=given if context.options.skip_shape_inference else None)
+    _restore_labels(context, types)
     contradicted = []
     if not context.findings.redeclared:
-        spell = speller(context)
         overridden = context.options.changes_inputs
         for output, declared in zip(main.output, context.declared.outputs, strict=True):
-            found = analysis.values[output.name].type
             output.CopyFrom(declared)
-            if not _sharpen(output, spell(found), overridden, _in_inputs_terms(context, found)):
+            if not _sharpen(output, analysis, types[output.name], overridden):
                 contradicted.append(output.name)
+    hide_branch_shapes(context)
     _order_initializers(analysis)
     # Up to IR 3 every initializer is an input, and with --initializers-as-non-constants every
     # initializer is a variable. There, and as a body's output, a constant needs a node.
@@ -44,51 +49,48 @@ def finish(context: Context) -> PassResult:
     return PassResult(modified=True, summary="shapes saved")
 
 
-def _in_inputs_terms(context: Context, found: Type) -> list[bool]:
-    return [
-        isinstance(dim, Expr) and context.symbols.are_named(dim.symbols) and not is_too_long_to_save(dim)
-        for dim in found.shape or ()
-    ]
-
-
-def _sharpen(output: ValueInfoProto, found: Type, overridden: bool, is_expressed: list[bool]) -> bool:
-    """Give free dimensions their proven sizes. Returns False if a declared size is not the real one."""
-    declared = Type.from_proto(output.type)
+def _sharpen(output: ValueInfoProto, analysis: Analysis, spelt: Type, overridden: bool) -> bool:
+    """Give free dimensions their sizes: a number only if it is proved. Returns False if a declared size is false."""
+    declared, found = Type.from_proto(output.type), analysis.values[output.name].type
     if declared.other or not found.dtype:
         return True
     if declared.shape is None or not declared.dtype:
-        output.type.tensor_type.CopyFrom(found.to_proto().tensor_type)
+        output.type.tensor_type.CopyFrom(spelt.to_proto().tensor_type)
         return True
     if found.shape is None:
         return True
     if len(found.shape) != len(declared.shape):
         return False
     agrees = True
-    dims = zip(output.type.tensor_type.shape.dim, declared.shape, found.shape, strict=True)
-    for axis, (dim, old, new) in enumerate(dims):
+    dims = zip(output.type.tensor_type.shape.dim, declared.shape, found.shape, spelt.shape or (), strict=True)
+    for axis, (dim, old, new, text) in enumerate(dims):
         if isinstance(new, int) and (overridden or not isinstance(old, int)):
             dim.dim_value = new
         elif isinstance(new, int):
             agrees &= old == new
-        elif is_expressed[axis] and is_made_up(old, output.name, axis):
-            dim.dim_param = str(new)
+        elif isinstance(text, str) and is_made_up(old, output.name, axis) and _is_expressed(analysis, output, axis):
+            dim.dim_param = text
     return agrees
 
 
-def _restore_labels(context: Context) -> None:
+def _is_expressed(proved: Analysis, output: ValueInfoProto, axis: int) -> bool:
+    """Whether the size is saved in terms of the inputs' names."""
+    analysis = hinted(proved)
+    sizes = (analysis.values[output.name].sizes or ())[axis : axis + 1]
+    return any(
+        isinstance(size, Expr) and analysis.symbols.are_named(size.symbols) and not is_too_long_to_save(size)
+        for size in sizes
+    )
+
+
+def _restore_labels(context: Context, types: Mapping[str, Type]) -> None:
     """A custom op's sizes go by the names that the user saved for them. Nothing was proved from those."""
-    facts, graphs = context.symbols.facts, scopes.graphs(context.declared.model.graph)
-    custom = context.findings.custom_outputs
-    given = {
-        v.name: Type.from_proto(v.type).shape or ()
-        for g in graphs
-        for v in (*g.value_info, *g.output)
-        if v.name in custom
-    }
+    facts, hints = hinted(context.analysis).symbols.facts, context.premises.hints
     labels = {
-        str(size): label
-        for name, shape in given.items()
-        for size, label in zip(context.analysis.values[name].sizes or (), shape, strict=False)
+        size: label
+        for name in sorted(context.findings.custom_outputs & types.keys())
+        if name in hints
+        for size, label in zip(types[name].shape or (), hints[name].shape or (), strict=False)
         if isinstance(label, str) and not is_placeholder(label) and facts.is_fresh(str(size))
     }
     for graph in context.analysis.graphs if labels else ():

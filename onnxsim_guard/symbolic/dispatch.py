@@ -6,14 +6,15 @@ from onnx import NodeProto
 
 from onnxsim_guard.symbolic import expressions as ex
 from onnxsim_guard.symbolic.facts import Facts
-from onnxsim_guard.symbolic.fresh import Reason
 from onnxsim_guard.symbolic.rules import (  # noqa: F401  (importing a module registers its rules)
     attention,
+    classical,
     creation,
     elementwise,
     indexing,
     layout,
     linear,
+    optionals,
     reductions,
     resampling,
     reshape,
@@ -72,6 +73,6 @@ def _finished(call: Call, tensor: Tensor, position: int) -> Tensor:
     if (shape, elements) == key[1:]:
         call.facts.memo[key] = True
         return tensor
-    return tensor._replace(
-        shape=None if shape is None else call.filled(shape, Reason.TOO_LARGE, position), elements=elements
-    )
+    pairs = enumerate(zip(shape or (), simplest.shape or (), strict=True))
+    named = tuple(call.named(whole, axis, position) if size is None else size for axis, (size, whole) in pairs)
+    return tensor._replace(shape=None if shape is None else named, elements=elements)

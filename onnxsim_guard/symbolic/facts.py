@@ -8,13 +8,15 @@ import contextlib
 import copy
 import math
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from itertools import chain
 from typing import Any
 
 from onnxsim_guard.symbolic import expressions as ex
-from onnxsim_guard.symbolic import solving
+from onnxsim_guard.symbolic import namesakes, solving
 from onnxsim_guard.symbolic.bounds import Bounds
 from onnxsim_guard.symbolic.consequences import consequences, is_one_together, nested_atoms, zero_cases
 from onnxsim_guard.symbolic.expressions import Atom, Expr, Kind, Size
+from onnxsim_guard.symbolic.floats import FloatLimits
 from onnxsim_guard.symbolic.fresh import FreshNames, Origin, Reason
 from onnxsim_guard.symbolic.simplifier import Simplifier
 from onnxsim_guard.symbolic.solving import Relation, Requirement
@@ -30,12 +32,19 @@ class ContradictionError(ValueError):
 
 
 class Facts:
-    """`names` are the inputs' symbols, then any other name to keep clear of. Of two equal symbols, the first stays."""
+    """`names` are the inputs' symbols, then any other name to keep clear of. Of two equal symbols, the first stays.
 
-    def __init__(self, names: Iterable[str] = ()) -> None:
+    Facts that take hints are for saving shapes, and prove nothing.
+    """
+
+    def __init__(self, names: Iterable[str] = (), *, takes_hints: bool = False) -> None:
+        self.takes_hints = takes_hints
+        self.floats = FloatLimits()
+        # For a symbol, an earlier one that is likely to equal it. It steers `solve`, and nothing else.
+        self.namesakes: Mapping[str, str] = {}
         self._positions = {name: position for position, name in enumerate(dict.fromkeys(names))}
         self._fresh = FreshNames(self._positions)
-        self._scope: Hashable = None
+        self.scope: Hashable = None
         self._is_hypothesis = False
         self._cases_left = [_MOST_CASES]  # Shared with the children.
         self._disputed_values: set[str] = set()
@@ -60,16 +69,25 @@ class Facts:
         """
         child = copy.copy(self)
         child._start(dict(self._bounds.floors), dict(self._simplifier.equals), dict(self._simplifier.multiples))
-        child._scope = self._scope if scope is None else (self._scope, scope)
-        with contextlib.suppress(ContradictionError):
-            for left, relation, right, is_soft in earlier.requirements if earlier else ():
-                if not is_soft:
-                    _TEACHERS[relation](child, left, right)
+        child.scope = self.scope if scope is None else (self.scope, scope)
+        child.floats = FloatLimits(self.floats)
+        child.learn(earlier.requirements if earlier else ())
         return child
+
+    def learn(self, requirements: Iterable[Requirement]) -> None:
+        with contextlib.suppress(ContradictionError):
+            for left, relation, right, is_soft in requirements:
+                if not is_soft:
+                    _TEACHERS[relation](self, left, right)
+
+    def about_inputs(self) -> list[Requirement]:
+        """A bound on an input may have been learnt by way of a fresh symbol, so that no requirement states it."""
+        bounds = [Requirement(floor, Relation.AT_MOST, size) for size, floor in self._bounds.floors.items()]
+        return [each for each in (*self.requirements, *bounds) if not any(map(self.is_fresh, each.symbols))]
 
     def fresh(self, key: Hashable, reason: Reason = Reason.DATA, stem: str = "size") -> Expr:
         """The symbol for a size that no expression gives. `key` is the value's name and the axis."""
-        return ex.symbol(self._fresh.name_for(key, self._scope, reason, stem))
+        return ex.symbol(self._fresh.name_for(key, self.scope, reason, stem))
 
     def is_fresh(self, name: str) -> bool:
         return name in self._fresh.origins
@@ -97,6 +115,7 @@ class Facts:
             {atom: pair for atom, pair in multiples.items() if not self.has_fresh(ex.from_atom(atom))},
         )
         self.requirements = dict.fromkeys(requirements)
+        self.floats.forget_tensors()
         self._fresh, self._disputed_values, self._cases_left = FreshNames(self._positions), set(), [_MOST_CASES]
 
     def simplify(self, size: Size) -> Size:
@@ -179,19 +198,18 @@ class Facts:
         """Sizes near the wishes that meet every requirement on the inputs, or None if none were found.
 
         Earlier wishes give way later. The result also has the symbols that only a requirement names.
+        Namesakes come out equal, unless they are wished or fixed apart, or the model needs them apart.
         """
-        # A bound on an input may have been learnt by way of a fresh symbol, so that no requirement states it.
-        bounds = [Requirement(floor, Relation.AT_MOST, size) for size, floor in self._bounds.floors.items()]
-        usable = tuple(each for each in (*self.requirements, *bounds) if not any(map(self.is_fresh, each.symbols)))
+        usable = tuple(self.about_inputs())
         names = {name for requirement in usable for name in requirement.symbols}
         least = {name: int(self._bounds.interval(ex.symbol(name))[0]) for name in names}
         formulas = {name: size for name in names if (size := self.simplify(ex.symbol(name))) != ex.symbol(name)}
         needed = tuple(requirement for requirement in usable if not requirement.is_soft)
         # A size of 0 is the last resort, since a run on empty tensors says little.
-        for requirements, allow_zero in dict.fromkeys([(usable, False), (needed, False), (needed, True)]):
-            if (sizes := solving.solve(requirements, wishes, fixed, least, formulas, allow_zero)) is not None:
-                return sizes
-        return None
+        attempts = dict.fromkeys([(usable, False), (needed, False), (needed, True)])
+        problems = [solving.Problem(each, wishes, fixed, least, formulas, allow_zero) for each, allow_zero in attempts]
+        tied = (namesakes.solve(problem, self.namesakes) for problem in problems if self.namesakes)
+        return next((sizes for sizes in chain(tied, map(solving.solve, problems)) if sizes is not None), None)
 
     def admits(self, sizes: Mapping[str, int]) -> bool:
         """Whether these sizes meet every requirement that is about them alone."""

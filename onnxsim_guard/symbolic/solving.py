@@ -1,6 +1,7 @@
 """A search for small concrete sizes at which a model can run."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from enum import Enum
 from itertools import chain
 from typing import NamedTuple
@@ -8,8 +9,10 @@ from typing import NamedTuple
 from onnxsim_guard.symbolic import expressions as ex
 from onnxsim_guard.symbolic.expressions import Size
 
-_MOST_TRIES = 50_000
-_DEFAULT_SIZE = 2
+# In terms and atoms evaluated: 50,000 steps on short requirements, and fewer on long ones.
+_MOST_WORK = 1_000_000
+_COST_OF_A_STEP = 16
+DEFAULT_SIZE = 2
 _NEARBY = 64
 _FAR = 1024
 
@@ -45,16 +48,28 @@ class Requirement(NamedTuple):
             return False
 
 
-def solve(
-    requirements: Iterable[Requirement],
-    wishes: Mapping[str, int],
-    fixed: Mapping[str, int],
-    least: Mapping[str, int],
-    formulas: Mapping[str, Size],
-    allow_zero: bool,
-) -> dict[str, int] | None:
+def substituted(requirements: Iterable[Requirement], values: Mapping[str, Size]) -> Iterator[Requirement]:
+    """Without those in which a divisor becomes 0."""
+    for each in requirements:
+        with suppress(ArithmeticError):
+            is_affected = not each.symbols.isdisjoint(values)
+            left, right = (ex.substitute(side, values) if is_affected else side for side in (each.left, each.right))
+            yield each._replace(left=left, right=right)
+
+
+class Problem(NamedTuple):
+    requirements: Sequence[Requirement]
+    wishes: Mapping[str, int]
+    fixed: Mapping[str, int]
+    least: Mapping[str, int]
+    # The symbols that follow from others.
+    formulas: Mapping[str, Size]
+    allow_zero: bool
+
+
+def solve(problem: Problem) -> dict[str, int] | None:
     """Depth first, one symbol a level. A dead end jumps back to the latest symbol that had a part in it."""
-    requirements = list(requirements)
+    requirements, wishes, fixed, least, formulas, allow_zero = problem
     mentioned = sorted({name for requirement in requirements for name in requirement.symbols})
     names = [name for name in mentioned if name not in fixed]
     wished = {name: position for position, name in enumerate(wishes)}
@@ -65,6 +80,7 @@ def solve(
         due.setdefault(max((level_of.get(name, -1) for name in requirement.symbols), default=-1), []).append(
             requirement
         )
+    costs = {level: max(ex.weight(r.left) + ex.weight(r.right) for r in each) for level, each in due.items()}
     sizes = {**wishes, **fixed}
     if not all(requirement.holds(sizes) for requirement in due.get(-1, ())):
         return None
@@ -72,11 +88,13 @@ def solve(
     def candidates(name: str) -> Iterator[int]:
         if name in formulas and all(level_of.get(other, -1) < level_of[name] for other in ex.symbols(formulas[name])):
             return _only(formulas[name], sizes)
-        return chain(_near(max(wishes.get(name, _DEFAULT_SIZE), least.get(name, 0))), [0] if allow_zero else [])
+        return chain(_near(max(wishes.get(name, DEFAULT_SIZE), least.get(name, 0))), [0] if allow_zero else [])
 
     levels: list[tuple[Iterator[int], set[int]]] = []
     is_consistent = True
-    for _ in range(_MOST_TRIES):
+    work = 0
+    while work < _MOST_WORK:
+        work += _COST_OF_A_STEP
         if is_consistent:
             if len(levels) == len(names):
                 return sizes
@@ -93,6 +111,7 @@ def solve(
             is_consistent = False
             continue
         sizes[names[level]] = size
+        work += costs.get(level, 0)
         broken = next((requirement for requirement in due.get(level, ()) if not requirement.holds(sizes)), None)
         culprits.update(level_of.get(name, -1) for name in (broken.symbols if broken else ()))
         is_consistent = broken is None

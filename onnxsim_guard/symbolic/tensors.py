@@ -42,6 +42,8 @@ class Tensor(NamedTuple):
     ratios: tuple[Ratio | None, ...] | None = None
     # The members of a sequence whose length is known.
     items: "tuple[Tensor, ...] | None" = None
+    # What an optional holds, if it holds anything.
+    if_present: "Tensor | None" = None
     # An estimate of the largest index in the tensor, or in each of its columns.
     reach: tuple[Size, ...] | None = None
 
@@ -56,6 +58,10 @@ class Tensor(NamedTuple):
     def static_shape(self) -> tuple[int, ...] | None:
         numbers = tuple(size for size in self.shape or () if isinstance(size, int))
         return numbers if self.shape is not None and len(numbers) == len(self.shape) else None
+
+    @property
+    def is_container(self) -> bool:
+        return self.items is not None or self.if_present is not None
 
     @property
     def is_small(self) -> bool:
@@ -85,6 +91,8 @@ def common(
     if first.items is not None and second.items is not None and len(first.items) == len(second.items):
         pairs = enumerate(zip(first.items, second.items, strict=True))
         return Tensor(dtype, items=tuple(common(a, b, facts, (key, index), inside) for index, (a, b) in pairs))
+    if first.if_present is not None and second.if_present is not None:
+        return Tensor(if_present=common(first.if_present, second.if_present, facts, key, inside))
     if first.shape is None or second.shape is None or len(first.shape) != len(second.shape):
         return Tensor(dtype)
     in_first, in_second = inside or (facts, facts)

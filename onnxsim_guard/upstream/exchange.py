@@ -8,13 +8,14 @@ from typing import Any, NamedTuple
 from onnx import GraphProto, ModelProto, helper
 
 from onnxsim_guard.analysis.dataflow import Node
+from onnxsim_guard.analysis.spelling import speller
 from onnxsim_guard.errors import GuardError, WorkError
 from onnxsim_guard.ir import scopes
 from onnxsim_guard.ir.scopes import copy_of
 from onnxsim_guard.options import Options
 from onnxsim_guard.passes import constants
 from onnxsim_guard.passes.context import Context
-from onnxsim_guard.passes.save_shapes import save_shapes, speller
+from onnxsim_guard.passes.save_shapes import save_shapes
 from onnxsim_guard.sizes import MIB, PROTOBUF_LIMIT
 from onnxsim_guard.storage.decoding import decode_copy
 from onnxsim_guard.storage.spans import Span
@@ -145,7 +146,7 @@ def _is_same(sent: GraphProto, result: GraphProto) -> bool:
 
 def _acceptable_copy(context: Context, *, with_functions: bool) -> ModelProto:
     """Smooth over what runtimes accept and onnxsim does not."""
-    model, spell = context.model, speller(context)
+    model, spell = context.model, speller(context.symbols)
     view = copy_of(model)
     view.ir_version = max(view.ir_version, 4)
     for name in ("training_info", "opset_import", "metadata_props", *(() if with_functions else ("functions",))):

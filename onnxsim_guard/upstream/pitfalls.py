@@ -23,6 +23,8 @@ LONGEST_STORED_VECTOR = 1 << 18
 def misleads_onnxsim(analysis: Analysis, node: Node) -> bool:
     return (
         node.disputed
+        or node.unproved
+        or any(map(_has_declared_rank, node.reads))
         or would_be_damaged(analysis, node)
         or _is_deprecated(analysis, node)
         or (node.op == "Loop" and _may_break_on_data(analysis, node))
@@ -43,6 +45,11 @@ def would_be_damaged(analysis: Analysis, node: Node) -> bool:
     is_early = analysis.inference.schema(proto, node.op) is None and defs.has(proto.op_type, proto.domain)
     is_early = is_early or (node.op in analysis.inference.functions and "." not in node.op)
     return bool((is_exotic or is_namesake or is_early) and node.outputs and not node.has_bodies)
+
+
+def _has_declared_rank(value: Value) -> bool:
+    """onnxsim insists on a rank for each output, so there it is shown one that is not proved."""
+    return value.exported and value.type.shape is None and not value.type.other
 
 
 def _is_deprecated(analysis: Analysis, node: Node) -> bool:

@@ -91,9 +91,10 @@ class Draw:
         return case(*inputs, None if value is None else (ints if name == "axes" else sizes)(value), **attributes)
 
 
-def generates(ops="", contrib=""):
+def generates(ops="", contrib="", ml=""):
     def register(generator):
         GENERATORS.update(dict.fromkeys([*ops.split(), *(f"com.microsoft.{op}" for op in contrib.split())], generator))
+        GENERATORS.update({f"ai.onnx.ml.{op}": generator for op in ml.split()})
         return generator
 
     return register
@@ -495,6 +496,76 @@ def channels_last_pool(d):
 def expand_dims(d):
     shape = d.shape()
     return case(Data(shape), np.array(d.axis(len(shape) + 1), np.int32))
+
+
+def features(d):
+    return Data(d.pick((d.size(), 3), (d.size(), 3), (d.size(), 3), (3,)))
+
+
+@generates(ml="LinearClassifier")
+def linear_classifier(d):
+    planes, classes = d.pick((1, 2), (2, 2), (3, 3))
+    weights = {"coefficients": [0.5] * 3 * planes, "intercepts": [0.0] * planes}
+    return case(features(d), classlabels_ints=list(range(classes)), outputs=2, **weights)
+
+
+@generates(ml="LinearRegressor")
+def linear_regressor(d):
+    targets = d.maybe(d.int(1, 3))
+    return case(features(d), coefficients=[0.5] * 3 * (targets or 1), targets=targets or 1)
+
+
+@generates(ml="SVMClassifier")
+def support_vector_classifier(d):
+    classes = d.int(2, 4)
+    settings = {"classlabels_ints": list(range(classes)), "kernel_params": [0.1, 0.0, 3.0], "outputs": 2}
+    if not d.int(0, 2):
+        return case(features(d), coefficients=[0.5] * 3 * classes, rho=[0.0], **settings)
+    pairs = [0.5] * (classes * (classes - 1) // 2)
+    settings |= d.pick({}, {"prob_a": pairs, "prob_b": pairs})
+    vectors = {"vectors_per_class": [1] * classes, "support_vectors": [0.5] * 3 * classes}
+    return case(features(d), coefficients=[0.5] * classes * (classes - 1), rho=pairs, **vectors, **settings)
+
+
+@generates(ml="SVMRegressor")
+def support_vector_regressor(d):
+    return case(features(d), coefficients=[0.5] * 3, rho=[0.0], kernel_params=[0.1, 0.0, 3.0], n_supports=0)
+
+
+@generates(ml="TreeEnsembleClassifier TreeEnsembleRegressor")
+def stump(d):
+    count, is_classifier = d.int(2, 4), d.op.endswith("Classifier")
+    nodes = {"treeids": [0] * 3, "nodeids": [0, 1, 2], "featureids": [0] * 3, "values": [0.5] * 3}
+    nodes |= {"modes": ["BRANCH_LEQ", "LEAF", "LEAF"], "truenodeids": [1, 0, 0], "falsenodeids": [2, 0, 0]}
+    leaves = {"treeids": [0, 0], "nodeids": [1, 2], "ids": [0, d.int(0, 1)], "weights": [0.3, 0.7]}
+    settings = {f"nodes_{name}": value for name, value in nodes.items()}
+    settings |= {f"{'class' if is_classifier else 'target'}_{name}": value for name, value in leaves.items()}
+    settings |= {"classlabels_int64s": list(range(count)), "outputs": 2} if is_classifier else {"n_targets": count}
+    return case(features(d), **settings)
+
+
+@generates(ml="TreeEnsemble")
+def newer_stump(d):
+    nodes = {"featureids": [0], "truenodeids": [0], "falsenodeids": [1], "trueleafs": [1], "falseleafs": [1]}
+    nodes |= {"modes": numpy_helper.from_array(U8([0])), "splits": numpy_helper.from_array(F([0.5]))}
+    leaves = {"leaf_targetids": [0, 0], "leaf_weights": numpy_helper.from_array(F([1, 2]))}
+    settings = {f"nodes_{name}": value for name, value in nodes.items()}
+    return case(features(d), tree_roots=[0], n_targets=d.int(1, 3), **leaves, **settings)
+
+
+@generates(ml="ArrayFeatureExtractor")
+def feature_extractor(d):
+    return case(Data(d.shape(1, 3)), Data(d.shape(0, 2), I64, 0))
+
+
+@generates(ml="FeatureVectorizer")
+def feature_vectorizer(d):
+    return case(*[features(d)] * 2, inputdimensions=d.list(2, 1, 4))
+
+
+@generates(ml="OneHotEncoder")
+def one_hot_encoder(d):
+    return case(Data(d.shape(1), I64), cats_int64s=list(range(d.int(2, 4))))
 
 
 table(

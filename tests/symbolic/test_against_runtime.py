@@ -19,14 +19,14 @@ INTRICATE = {*DISPUTABLE_OPS, "Reshape", "Concat", "Conv", "Split", "Expand", "M
 IS_LAX = bool(lacking(onnxruntime="1.32"))
 WITHOUT_RULE = {
     "If Loop Scan SequenceMap": "the sweep enters their bodies",
-    "Optional OptionalGetElement OptionalHasElement": "optional values are not carried",
+    "ai.onnx.ml.ZipMap": "its result is not a tensor",
     """CausalConvWithState DequantizePacked GeGLU GroupedMatMul LinearAttention Pack SwiGLU
     Unpack""": "onnxruntime does not load their opset, so no rule could be tested",
 }
 
 
 def test_every_standard_op_has_a_rule_or_a_reason():
-    standard = {schema.name for schema in defs.get_all_schemas() if not schema.domain}
+    standard = {f"{s.domain}.{s.name}".lstrip(".") for s in defs.get_all_schemas() if s.domain in ("", "ai.onnx.ml")}
 
     assert standard - OPS - {op for ops in WITHOUT_RULE for op in ops.split()} == set()
 
@@ -83,6 +83,7 @@ def disguised(draw, given, sizes, share):
 def model_of(node, opset, inputs, stored=()):
     outputs = list(map(helper.make_empty_tensor_value_info, node.output))
     imports = [helper.make_opsetid("", opset), helper.make_opsetid("com.microsoft", 1)]
+    imports.append(helper.make_opsetid("ai.onnx.ml", 5 if node.op_type == "TreeEnsemble" else 3))
     return helper.make_model(
         helper.make_graph([node], "g", inputs, outputs, stored), opset_imports=imports, ir_version=10
     )

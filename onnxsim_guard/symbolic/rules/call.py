@@ -141,11 +141,12 @@ RULES: dict[str, Rule] = {}
 DISPUTABLE: set[str] = set()
 
 
-def rule(ops: str = "", contrib: str = "", disputable: bool = False) -> Callable[[AnyRule], AnyRule]:
-    """Register a rule for ONNX's ops and for those of com.microsoft, each given as words."""
+def rule(ops: str = "", contrib: str = "", ml: str = "", disputable: bool = False) -> Callable[[AnyRule], AnyRule]:
+    """Register a rule for ONNX's ops, and for those of com.microsoft and ai.onnx.ml, each given as words."""
 
     def register(function: AnyRule) -> AnyRule:
         names = [*ops.split(), *(f"com.microsoft.{name}" for name in contrib.split())]
+        names += [f"ai.onnx.ml.{name}" for name in ml.split()]
         RULES.update(dict.fromkeys(names, function))
         DISPUTABLE.update(names if disputable else ())
         return function

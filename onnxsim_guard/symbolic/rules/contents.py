@@ -1,8 +1,7 @@
 """Arithmetic on the elements of small tensors.
 
-Two things are assumed of sizes and of what a model computes from them: in a signed integer type of 32 bits or more
-they do not overflow, and in float32 or float64 they stay below 2**24, up to which both count exactly. For a
-fraction, such as 1.5 times a size, that goes for its numerator.
+Sizes, and what a model computes from them, are assumed not to overflow a signed integer type of 32 bits or more.
+`floats` says which of them a float holds exactly.
 """
 
 import math
@@ -16,10 +15,10 @@ from onnx import TensorProto
 from onnxsim_guard.symbolic import expressions as ex
 from onnxsim_guard.symbolic.expressions import Size
 from onnxsim_guard.symbolic.facts import Facts
+from onnxsim_guard.symbolic.floats import EXACT_FLOATS, fits_float64
 from onnxsim_guard.symbolic.tensors import INTEGER_RANGES, MOST_ELEMENTS, Ratio, Tensor
 
 FLOATS = (TensorProto.FLOAT, TensorProto.DOUBLE)
-EXACT_FLOATS = 2**24
 _LARGEST_FACTOR = 2**12
 _FINEST_STEP = 8
 
@@ -163,6 +162,22 @@ def reduced(numerator: Size, denominator: Size) -> Ratio | None:
 
 def is_exact(ratio: Ratio) -> bool:
     return isinstance(ratio.denominator, int) and ratio.denominator.bit_count() == 1
+
+
+def representable(facts: Facts, ratio: Ratio | None, dtype: int) -> Ratio | None:
+    """The element, unless its numerator may have more digits than this type."""
+    size = ratio and facts.simplify(ratio.numerator)
+    if ratio is None or not isinstance(size, ex.Expr) or (dtype == TensorProto.DOUBLE and fits_float64(size)):
+        return ratio
+    shared = math.gcd(ex.stride_of(size), ex.constant_of(size))
+    # A power of two changes only the exponent.
+    options = dict.fromkeys([size, ex.cancel(size, (), shared & -shared) if is_exact(ratio) else size])
+    if any(isinstance(each, ex.Expr) and facts.floats.fits_float32(each, facts.at_most) for each in options):
+        return ratio
+    if not facts.floats.is_likely_to_fit(size):
+        return None
+    facts.floats.doubted.add(size)
+    return ratio if facts.takes_hints else None
 
 
 def _sum(first: Ratio, second: Ratio, sign: int) -> Ratio | None:

@@ -17,7 +17,9 @@ _CONSTANT_FORMS = {"value_int": np.int64, "value_ints": np.int64, "value_float":
 
 @rule("Shape")
 def _shape(call: Call) -> Tensor:
-    shape = call.shape()
+    shape = call.input(0).shape
+    if shape is None:
+        return call.result([None], Reason.NO_RULE, TensorProto.INT64)
     sizes = shape[call.number("start", 0) : call.number("end", len(shape))]
     return Tensor(TensorProto.INT64, (len(sizes),), sizes if len(sizes) <= MOST_ELEMENTS else None)
 

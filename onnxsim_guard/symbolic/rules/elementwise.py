@@ -15,6 +15,8 @@ from onnxsim_guard.symbolic.rules.call import Call, rule
 from onnxsim_guard.symbolic.tensors import INTEGER_RANGES, Ratio, Tensor
 
 _COMPARISONS = frozenset("Equal Less Greater LessOrEqual GreaterOrEqual".split())
+# A float holds their results if it holds their operands.
+_KEEPING_DIGITS = frozenset("Ceil Floor Max Min Neg Where".split())
 
 
 @rule("""Acos Acosh Asin Asinh Atan Atanh Bernoulli BitCast BitwiseNot Celu Cos Cosh CumProd CumSum Elu Erf Exp Expm1
@@ -124,6 +126,8 @@ def _computed(facts: Facts, op: str, operands: Sequence[Tensor], result: Tensor)
     content = [_element(facts, op, dtype, row) for row in zip(*columns, strict=True)]
     if result_dtype in INTEGER_RANGES:
         content = [contents.fitted(facts, size, result_dtype) for size in content]
+    elif op not in _KEEPING_DIGITS:
+        content = [contents.representable(facts, ratio, dtype) for ratio in content]
     return contents.holding(result, result_dtype, content)
 
 
@@ -172,7 +176,7 @@ def _converted(facts: Facts, element: Size | Ratio | None, dtype: int) -> Size |
         return None
     numerator, denominator = element if isinstance(element, Ratio) else (element, 1)
     if dtype in contents.FLOATS:
-        return contents.reduced(numerator, denominator)
+        return contents.representable(facts, contents.reduced(numerator, denominator), dtype)
     if dtype == TensorProto.BOOL:
         return 1 if facts.differ(numerator, 0) else 0 if numerator == 0 else None
     return contents.fitted(

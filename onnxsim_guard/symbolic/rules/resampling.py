@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+from onnx import TensorProto
 
 from onnxsim_guard.symbolic.expressions import Size
 from onnxsim_guard.symbolic.fresh import Reason
@@ -61,7 +62,10 @@ def _scaled_size(call: Call, axis: int, ratio: Ratio | None, scale: float | None
         single = int(np.float32(scale) * np.float32(size))
         return single if single == int(scale * size) else call.fresh(axis, Reason.DISPUTED)
     if ratio is not None and contents.is_exact(ratio):
-        return size * ratio.numerator // ratio.denominator
+        # A whole product is itself an axis. Any other may be rounded up to the next whole number.
+        product = Ratio(size * ratio.numerator, ratio.denominator)
+        if ratio.denominator == 1 or contents.representable(call.facts, product, TensorProto.FLOAT):
+            return product.numerator // product.denominator
     return None if scale is None and ratio is None else call.fresh(axis, Reason.INEXACT)
 
 

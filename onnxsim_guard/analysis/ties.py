@@ -1,0 +1,42 @@
+"""Which symbols of one name the graph ties together, by equating, broadcasting, joining or indexing them.
+
+Those are likely to be equal. The others share nothing but their name.
+"""
+
+from collections.abc import Hashable, Iterable
+
+from onnxsim_guard.analysis.result import Analysis
+from onnxsim_guard.symbolic.expressions import symbols
+
+
+class _Groups:
+    def __init__(self) -> None:
+        self._leaders: dict[Hashable, Hashable] = {}
+
+    def leader(self, member: Hashable) -> Hashable:
+        while (above := self._leaders.setdefault(member, member)) != member:
+            self._leaders[member] = self._leaders[above]
+            member = above
+        return member
+
+    def join(self, members: Iterable[Hashable]) -> None:
+        leaders = list(map(self.leader, members))
+        self._leaders.update({leader: leaders[0] for leader in leaders})
+
+
+def groups(analysis: Analysis) -> dict[str, Hashable]:
+    """For each symbol of the inputs, a key that is equal for those that are tied."""
+    main, namesakes = analysis.symbols.facts, analysis.symbols.namesakes
+    scopes = dict.fromkeys([main, *(node.facts for node in analysis.nodes)])
+    sides = dict.fromkeys((symbols(each.left), symbols(each.right)) for facts in scopes for each in facts.requirements)
+    # A fresh symbol may stand for any of the inputs', and passes a tie on.
+    relays, tied = _Groups(), _Groups()
+    for left, right in sides:
+        relays.join(filter(main.is_fresh, left | right))
+    for left, right in sides:
+        relay = [relays.leader(name) for name in left | right if main.is_fresh(name)][:1]
+        for name in left ^ right:
+            label = namesakes.get(name, name)
+            opposite = [other for other in (right if name in left else left) if namesakes.get(other, other) == label]
+            tied.join([name, *opposite, *((each, label) for each in relay)])
+    return {name: tied.leader(name) for name in analysis.symbols.free}
