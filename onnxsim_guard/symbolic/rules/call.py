@@ -9,6 +9,7 @@ from onnxsim_guard.symbolic import expressions as ex
 from onnxsim_guard.symbolic.expressions import Size
 from onnxsim_guard.symbolic.facts import Facts
 from onnxsim_guard.symbolic.fresh import Reason
+from onnxsim_guard.symbolic.solving import Relation
 from onnxsim_guard.symbolic.tensors import MOST_ELEMENTS, Shape, Tensor
 
 _UNKNOWN = Tensor()
@@ -88,6 +89,12 @@ class Call:
         key = (name, axis) if output < len(names) and names[output] else (name, axis, output)
         return self.facts.fresh(key, reason, self.node.op_type.lower())
 
+    def named(self, likely: Size, axis: int, output: int = 0) -> Size:
+        """A short name for a size whose expression has grown too large."""
+        name = self.fresh(axis, Reason.TOO_LARGE, output)
+        self.facts.prefer(name, Relation.EQUAL, likely)
+        return name
+
     def dispute(self) -> None:
         for name in filter(None, self.node.output):
             self.facts.mark_disputed(name)
@@ -134,11 +141,12 @@ RULES: dict[str, Rule] = {}
 DISPUTABLE: set[str] = set()
 
 
-def rule(ops: str = "", contrib: str = "", disputable: bool = False) -> Callable[[AnyRule], AnyRule]:
-    """Register a rule for ONNX's ops and for those of com.microsoft, each given as words."""
+def rule(ops: str = "", contrib: str = "", ml: str = "", disputable: bool = False) -> Callable[[AnyRule], AnyRule]:
+    """Register a rule for ONNX's ops, and for those of com.microsoft and ai.onnx.ml, each given as words."""
 
     def register(function: AnyRule) -> AnyRule:
         names = [*ops.split(), *(f"com.microsoft.{name}" for name in contrib.split())]
+        names += [f"ai.onnx.ml.{name}" for name in ml.split()]
         RULES.update(dict.fromkeys(names, function))
         DISPUTABLE.update(names if disputable else ())
         return function
