@@ -10,7 +10,7 @@ import sys
 import warnings
 from collections import Counter
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -66,14 +66,15 @@ def frozen(case):
     return model, feeds
 
 
-def gives_expected(case, model, feeds):
-    def compare():
-        results = Session(model.SerializeToString(), session_options()).run(feeds)
-        for result, expected in zip(results, case.data_sets[0][1], strict=True):
-            assert_close(result, as_value(expected), case)
+def compare(case, model, feeds):
+    results = Session(model.SerializeToString(), session_options()).run(feeds)
+    for result, expected in zip(results, case.data_sets[0][1], strict=True):
+        assert_close(result, as_value(expected), case)
 
+
+def gives_expected(case, model, feeds):
     try:
-        run_native("onnxruntime", compare)
+        run_native("onnxruntime", partial(compare, case, model, feeds))
     except WorkError:
         return False
     return True

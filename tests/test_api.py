@@ -15,6 +15,7 @@ from models.cases import broadcast, parse, stereo
 from onnxsim_guard import GuardError, patch, plan, simplify_safe
 from onnxsim_guard.sizes import parse_size
 from tests.helpers import MIB, guard, ops
+from tests.platforms import posix_only
 
 
 def test_public_names():
@@ -32,6 +33,7 @@ def test_takes_onnxsims_arguments_in_their_order():
     assert [name for name in theirs if theirs[name].default != ours[name].default] == ["tensor_size_threshold"]
 
 
+@pytest.mark.real_workers
 def test_model_may_be_a_proto_bytes_or_a_path_and_is_not_changed(bloating):
     model = broadcast(512)
 
@@ -50,6 +52,7 @@ def test_result_unpacks_as_onnxsims_does():
 
 
 @pytest.mark.slow
+@pytest.mark.real_workers
 def test_threads_get_the_same_result_and_nothing_is_printed(capfd):
     model = stereo(64, 96, 24, layers=0)
     expected = simplify_safe(model, 1).model
@@ -61,7 +64,8 @@ def test_threads_get_the_same_result_and_nothing_is_printed(capfd):
     assert capfd.readouterr() == ("", "")
 
 
-@pytest.mark.parametrize("method", ["fork", "spawn"])
+@pytest.mark.parametrize("method", [pytest.param("fork", marks=posix_only("fork")), "spawn"])
+@pytest.mark.real_workers
 def test_results_and_errors_cross_process_pools(method):
     with ProcessPoolExecutor(1, multiprocessing.get_context(method)) as pool:
         result = pool.submit(simplify_safe, broadcast(512)).result()
@@ -71,6 +75,7 @@ def test_results_and_errors_cross_process_pools(method):
     assert isinstance(error, GuardError)
 
 
+@pytest.mark.real_workers
 def test_plan_projects_what_a_run_does():
     model = stereo(layers=0)
 
@@ -81,6 +86,7 @@ def test_plan_projects_what_a_run_does():
     assert projected.after.bytes == pytest.approx(measured.after.bytes, rel=0.01)
 
 
+@pytest.mark.real_workers
 def test_patch_guards_an_exporter_that_imported_onnxsim_earlier(monkeypatch):
     exporter, real = types.ModuleType("exporter"), onnxsim.simplify
     exporter.simplify = real
@@ -93,6 +99,7 @@ def test_patch_guards_an_exporter_that_imported_onnxsim_earlier(monkeypatch):
     assert exporter.simplify is onnxsim.simplify is real
 
 
+@pytest.mark.real_workers
 def test_rewriter_sees_held_nodes_without_their_marks():
     seen = set()
 
@@ -104,6 +111,7 @@ def test_rewriter_sees_held_nodes_without_their_marks():
     assert seen == {("", "Sub"), ("", "Add")}
 
 
+@pytest.mark.real_workers
 def test_exception_of_a_callback_reaches_the_caller():
     for keyword in ("should_fold", "custom_rewriter"):
         with pytest.raises(ZeroDivisionError):
@@ -143,6 +151,7 @@ def test_numpy_scalars_paths_and_bare_names_are_taken(tmp_path):
     assert ops(guard(broadcast(512), check_n=np.int64(1), **options).model) == ["Add"]
 
 
+@pytest.mark.real_workers
 def test_model_comes_back_whole_even_if_it_is_saved_with_a_side_file(tmp_path):
     assert guard(broadcast(512), output_path=tmp_path / "out.onnx", external_data_threshold=0).report.side_file
 

@@ -10,6 +10,7 @@ from onnxsim_guard import GuardError, simplify_safe
 from onnxsim_guard.storage import tuning
 from onnxsim_guard.upstream import simplifier
 from tests.helpers import assert_same_outputs, guard, ops, run, saved, stored
+from tests.platforms import NEEDS_FORK
 from tests.versions import needs
 
 
@@ -47,6 +48,7 @@ def test_limit_that_no_plan_meets_ends(cli, tmp_path, flags, status):
 
 
 @pytest.mark.parametrize("divide", ["Div", "local.Divide"])
+@pytest.mark.real_workers
 def test_fold_that_crashes_onnxruntime_is_left(divide):
     model = parse(
         f"""g (float[512, 512] x) => (float[512, 512] y, float[1] z) {{
@@ -138,6 +140,7 @@ def spoil_range_opt(monkeypatch, op_type):
     return parse("g (float[4] x) => (float[4] y) { y = Sin(x) }")
 
 
+@NEEDS_FORK
 def test_verdict_covers_what_range_opt_rewrites(monkeypatch):
     check = simplify_safe(spoil_range_opt(monkeypatch, "Cos"), 1, range_opt=True).report.check
 
@@ -145,6 +148,7 @@ def test_verdict_covers_what_range_opt_rewrites(monkeypatch):
     assert "before range_opt; after it output 'y' differs" in check.detail
 
 
+@NEEDS_FORK
 def test_invalid_model_from_range_opt_is_not_returned(monkeypatch):
     with pytest.raises(GuardError, match="checker rejects"):
         simplify_safe(spoil_range_opt(monkeypatch, "Add"), range_opt=True)

@@ -6,12 +6,11 @@
 import argparse
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
-from types import SimpleNamespace
+from contextlib import contextmanager
 from typing import Any, NoReturn
 
 import onnxsim
-from onnxsim import backend, model_info, onnx_simplifier, onnxsim_cpp2py_export, rpc
+from onnxsim import backend, model_info, onnx_simplifier, onnxsim_cpp2py_export
 
 # onnxsim runs it by default, but does not list it with the default passes.
 BATCHED_GEMM = "fuse_matmul_add_bias_into_gemm_batched"
@@ -32,9 +31,8 @@ def validate_providers(providers: Sequence[Any] | None) -> None:
     backend.validate_providers(providers)
 
 
-def vetting_folds(
-    vet: Callable[[bytes, list[bytes]], None], providers: Sequence[Any] | None
-) -> AbstractContextManager[Any]:
+@contextmanager
+def vetting_folds(vet: Callable[[bytes, list[bytes]], None], providers: Sequence[Any] | None) -> Iterator[None]:
     """Within this, `vet(model, inputs)` sees each fold before onnxsim makes it, and raises to stop it."""
 
     class Executor(onnx_simplifier.PyModelExecutor):  # type: ignore[misc]
@@ -42,7 +40,12 @@ def vetting_folds(
             vet(model, inputs)
             return super().Run(model, inputs)
 
-    return rpc.remote_executor(SimpleNamespace(executor=Executor), providers)  # type: ignore[no-any-return]
+    # The public way to set this is in `onnxsim.rpc`, which the Windows wheels lack.
+    token = onnx_simplifier._executor_override.set(Executor(providers))
+    try:
+        yield
+    finally:
+        onnx_simplifier._executor_override.reset(token)
 
 
 @contextmanager

@@ -1,7 +1,6 @@
 """--exec puts the guard in the place of another program's onnxsim."""
 
 import os
-import pty
 import signal
 import subprocess
 import sys
@@ -11,6 +10,9 @@ import pytest
 
 from onnxsim_guard.cli import onnxsim_flags, shim
 from tests.helpers import COMMAND, ops, spawn
+from tests.platforms import posix_only
+
+pytestmark = posix_only("shell scripts and signals, as --exec does")
 
 OLD_FLAGS = """--enable-fuse-bn --skip-fuse-bn --skip-constant-folding --skip-shape-inference --dynamic-input-shape
     --enable-onnxruntime-optimization --include-subgraph --mutable-initializer --save-as-external-data
@@ -85,8 +87,9 @@ def test_missing_command_gets_one_line(command, wanted, scratch):
     assert wanted in ran.stderr
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
-def test_signal_reaches_the_command_and_its_death_is_ours(number, scratch):
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGHUP"])
+def test_signal_reaches_the_command_and_its_death_is_ours(name, scratch):
+    number = signal.Signals[name]
     code = f"import signal, time; signal.signal({number}, signal.SIG_DFL); print(flush=True); time.sleep(60)"
     command = [*COMMAND, "--exec", sys.executable, "-c", code]
     with subprocess.Popen(command, stdout=subprocess.PIPE, start_new_session=True) as process:
@@ -105,7 +108,7 @@ print(flush=True)
 signal.sigwait([signal.SIGINT])
 sys.exit(12 if signal.sigtimedwait([signal.SIGINT], 0.5) else 11)"""
     in_terminal = "import os, sys; os.login_tty(0); os.execv(sys.argv[1], sys.argv[1:])"
-    keyboard, terminal = pty.openpty()
+    keyboard, terminal = os.openpty()
     command = [sys.executable, "-c", in_terminal, *COMMAND, "--exec", sys.executable, "-c", counter]
     with subprocess.Popen(command, stdin=terminal) as process, open(keyboard, "r+b", buffering=0) as user:
         os.close(terminal)

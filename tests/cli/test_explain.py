@@ -2,7 +2,6 @@
 
 import json
 import os
-import pty
 import subprocess
 import sys
 from contextlib import suppress
@@ -18,12 +17,15 @@ from models.cases import broadcast, parse, random
 from onnxsim_guard import Decision, Report
 from onnxsim_guard.report import Action, Reason
 from tests.helpers import COMMAND, HOSTILE, hostile, ops, saved
+from tests.platforms import ON_WINDOWS
 
 DOCS = Path(__file__).parents[2] / "docs"
 
 
 def on_a_terminal(*arguments, **environment):
-    ours, theirs = pty.openpty()
+    if ON_WINDOWS:
+        pytest.skip("needs a POSIX pseudo-terminal")
+    ours, theirs = os.openpty()
     environment = {name: value for name, value in os.environ.items() if name != "NO_COLOR"} | environment
     process = subprocess.Popen(
         [*COMMAND, *arguments], stdout=theirs, stderr=theirs, env=environment | {"TERM": "xterm"}

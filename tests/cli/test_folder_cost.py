@@ -11,6 +11,7 @@ from onnxsim_guard.storage import claims
 from onnxsim_guard.storage.staging import Staging
 from onnxsim_guard.workers import calls
 from tests.helpers import assert_same_outputs, saved, saved_with_side_file, spawn
+from tests.platforms import NEEDS_FORK, posix_only
 
 RERUN = ("in", "out", "--save-as-external-data", "--no-check-rewrites")
 
@@ -28,6 +29,7 @@ def folders(root, names):
         saved_with_side_file(layer(99), root / "out" / name)
 
 
+@NEEDS_FORK
 def test_rerun_reads_and_lists_the_output_folder_once_for_all_models(cli, tmp_path, monkeypatch):
     def counted(kind, function, is_counted=lambda path: True):
         def wrapper(path=".", *rest):
@@ -50,7 +52,7 @@ def test_rerun_reads_and_lists_the_output_folder_once_for_all_models(cli, tmp_pa
     assert Counter(Path("work").read_text().split()) == {"read": 2 * 6, "list": 2}
 
 
-@pytest.mark.parametrize("forks", [True, False], ids=["forked", "fresh"])
+@pytest.mark.parametrize("forks", [pytest.param(True, marks=NEEDS_FORK), False], ids=["forked", "fresh"])
 def test_rerun_spares_other_models_and_sweeps_leftovers(cli, tmp_path, monkeypatch, forks):
     monkeypatch.setattr(calls, "can_fork", lambda: forks)
     folders(tmp_path, ["a.onnx"])
@@ -63,6 +65,7 @@ def test_rerun_spares_other_models_and_sweeps_leftovers(cli, tmp_path, monkeypat
     assert_same_outputs(layer(99), Path("out/kept"))
 
 
+@posix_only("names, which may be any bytes")
 def test_claims_follow_the_results_of_the_same_run(tmp_path):
     """The first result lets go of b's side file. The last two have one name for theirs."""
     odd = [os.fsdecode(name) for name in (b"c\xfe.onnx", b"c\xff.onnx")]

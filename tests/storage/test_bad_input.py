@@ -2,7 +2,6 @@
 
 import os
 import pickle
-import resource
 import zipfile
 from pathlib import Path
 
@@ -15,6 +14,7 @@ from models.cases import broadcast, parse
 from onnxsim_guard import GuardError, simplify_safe
 from onnxsim_guard.storage.validation import MAX_NESTING, MAX_RANK
 from tests.helpers import MIB, saved, saved_with_side_file, spawn
+from tests.platforms import NEEDS_LINKS, limited, posix_only
 
 GOOD = broadcast(512).SerializeToString()
 LFS = b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n"
@@ -117,7 +117,11 @@ def test_nesting_up_to_the_limit_works():
         (Path.unlink, "is missing"),
         (lambda side: os.truncate(side, 3000), "too short"),
         (lambda side: side.write_bytes(LFS), "git lfs pull"),
-        (lambda side: side.symlink_to(side.rename(side.parent.parent / "elsewhere")), "outside the model's folder"),
+        pytest.param(
+            lambda side: side.symlink_to(side.rename(side.parent.parent / "elsewhere")),
+            "outside the model's folder",
+            marks=NEEDS_LINKS,
+        ),
     ],
 )
 def test_bad_side_file(cli, tmp_path, damage, cause):
@@ -180,9 +184,7 @@ def test_output_is_checked_before_the_input_is_read(cli, output, cause):
 def test_absurd_dimensions_are_refused_under_a_memory_cap(tmp_path, graph, constants, cause):
     path = saved(parse(f"g (float[1] x) => (float[] y) {{ {graph} }}", **constants), tmp_path / "in.onnx")
 
-    ran = spawn(
-        path, tmp_path / "out.onnx", preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_DATA, (1024 * MIB,) * 2)
-    )
+    ran = spawn(path, tmp_path / "out.onnx", preexec_fn=limited("RLIMIT_DATA", 1024 * MIB))
 
     assert (ran.returncode, len(ran.stderr.splitlines())) == (2, 1)
     assert cause in ran.stderr
@@ -196,12 +198,14 @@ def test_truncated_archive_of_test_data(cli, bloating):
 
 
 @pytest.mark.parametrize("arguments", ["in.onnx loop.onnx", "loop.onnx out.onnx", "in.onnx loop.onnx/out.onnx"])
+@NEEDS_LINKS
 def test_link_that_loops(cli, bloating, arguments):
     Path("loop.onnx").symlink_to("loop.onnx")
 
     assert_refused(cli, "loop.onnx", *arguments.split(), "--report", "report.json")
 
 
+@posix_only("names, in which a backslash is a letter")
 def test_side_file_named_with_a_backslash(cli, tmp_path):
     path = saved_with_side_file(broadcast(512), tmp_path / "in.onnx", location="weights\\in.data")
     Path("weights\\in.data").unlink()

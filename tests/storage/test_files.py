@@ -2,7 +2,6 @@
 
 import itertools
 import os
-import resource
 import signal
 import subprocess
 import time
@@ -26,6 +25,7 @@ from tests.helpers import (
     saved_with_side_file,
     spawn,
 )
+from tests.platforms import NEEDS_FORK, NEEDS_LINKS, ON_WINDOWS, limited, posix_only
 from tests.versions import lacking, needs
 
 EXTERNAL = "--save-as-external-data"
@@ -80,6 +80,7 @@ def test_side_file_of_another_model_is_not_touched(cli, tmp_path):
     assert computes("out.onnx", linear())
 
 
+@NEEDS_LINKS
 def test_download_cache_of_symbolic_links(cli, tmp_path):
     blobs, snapshot = tmp_path / "blobs", tmp_path / "snapshots/main"
     blobs.mkdir()
@@ -95,6 +96,7 @@ def test_download_cache_of_symbolic_links(cli, tmp_path):
     assert computes("out.onnx", linear())
 
 
+@pytest.mark.real_workers
 def test_python_call_streams_from_path_to_path(tmp_path):
     path, output = saved_with_side_file(linear(), tmp_path / "in.onnx"), tmp_path / "out.onnx"
 
@@ -137,6 +139,7 @@ def test_text_as_windows_saves_it(cli, encoding):
     assert ops(onnx.load("out.onnx")) == ["Neg"]
 
 
+@NEEDS_FORK
 def test_kill_at_each_rename_leaves_the_earlier_pair_or_the_new_one(tmp_path):
     old, new, output = linear(1), linear(2), tmp_path / "out.onnx"
     options = {"output_path": output, "external_data_threshold": 0}
@@ -161,7 +164,8 @@ def test_kill_at_each_rename_leaves_the_earlier_pair_or_the_new_one(tmp_path):
     assert sorted(sizes(tmp_path)) == ["out.onnx", "out.onnx.data"]
 
 
-@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM])
+@pytest.mark.parametrize("how", ["SIGKILL", "SIGTERM"])
+@posix_only("signals")
 def test_kill_while_the_command_writes(tmp_path, how):
     old, new = linear(1), linear(2, width=4096)
     source, folder = saved(new, tmp_path / "in.onnx"), tmp_path / "results"
@@ -178,7 +182,7 @@ def test_kill_while_the_command_writes(tmp_path, how):
     with subprocess.Popen([*COMMAND, source, output, EXTERNAL], stderr=subprocess.PIPE, text=True) as process:
         while process.poll() is None and not is_writing():
             time.sleep(0.0005)
-        process.send_signal(how)
+        process.send_signal(signal.Signals[how])
         assert "Traceback" not in process.stderr.read()
 
     assert process.returncode != 0
@@ -191,7 +195,7 @@ def test_full_disk_leaves_the_earlier_output(tmp_path, flags):
     output = saved_with_side_file(linear(1), tmp_path / "out.onnx")
     before = sizes(tmp_path)
 
-    ran = spawn(source, output, *flags, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (MIB, MIB)))
+    ran = spawn(source, output, *flags, preexec_fn=limited("RLIMIT_FSIZE", MIB))
 
     assert (ran.returncode, len(ran.stderr.splitlines())) == (2, 1)
     assert "File too large" in ran.stderr
@@ -199,6 +203,7 @@ def test_full_disk_leaves_the_earlier_output(tmp_path, flags):
     assert computes(output, linear(1))
 
 
+@posix_only("named pipes and signals")
 def test_run_that_the_system_kills_ends_with_a_message(tmp_path):
     os.mkfifo(tmp_path / "in.onnx")
 
@@ -215,6 +220,7 @@ def test_run_that_the_system_kills_ends_with_a_message(tmp_path):
 
 @pytest.mark.parametrize("flags", [[], [EXTERNAL]])
 @pytest.mark.parametrize("exists", [False, True])
+@NEEDS_LINKS
 def test_output_is_written_through_a_link(cli, tmp_path, flags, exists):
     (tmp_path / "store").mkdir()
     if exists:
@@ -230,6 +236,7 @@ def test_output_is_written_through_a_link(cli, tmp_path, flags, exists):
 
 
 @pytest.mark.parametrize("blob", ["blobs/0", "cache/" + "0a" * 20])
+@NEEDS_LINKS
 def test_shared_blob_is_not_rewritten(cli, blob):
     Path(blob).parent.mkdir()
     Path("model.onnx").symlink_to(saved(linear(), Path(blob)))
@@ -241,6 +248,7 @@ def test_shared_blob_is_not_rewritten(cli, blob):
 
 
 @pytest.mark.parametrize("is_pipe", [False, True])
+@posix_only("paths for descriptors")
 def test_link_to_a_descriptor_is_a_stream_that_gets_only_the_model(tmp_path, is_pipe):
     link = tmp_path / "out.onnx"
     link.symlink_to("/proc/self/fd/1")
@@ -265,6 +273,7 @@ def test_model_of_any_name_keeps_its_side_file(cli, tmp_path, name):
 
 
 @pytest.mark.parametrize("flags", [[], [1, EXTERNAL]])
+@posix_only("names, which may be any bytes")
 def test_output_name_need_not_be_utf8(tmp_path, flags):
     output = tmp_path / os.fsdecode(b"caf\xe9.onnx")
 
@@ -281,8 +290,9 @@ def test_extension_in_capitals(tmp_path, save):
 
 def test_path_of_test_data_may_hold_a_drive_letter(cli, tmp_path):
     path = saved(linear(), tmp_path / "in.onnx")
-    arguments = (path, "out.onnx", 1, "--input-data-path", r"x:C:\data\x.npy")
+    arguments = (path, "out.onnx", 1, "--input-data-path")
 
-    assert r"cannot read C:\data\x.npy" in cli(*arguments).err
-    np.save(r"C:\data\x.npy", random(1, 256))
-    assert "Check: the same" in cli(*arguments).out
+    assert r"cannot read C:\data\x.npy" in cli(*arguments, r"x:C:\data\x.npy").err
+    data = tmp_path / "x.npy" if ON_WINDOWS else r"C:\data\x.npy"
+    np.save(data, random(1, 256))
+    assert "Check: the same" in cli(*arguments, f"x:{data}").out

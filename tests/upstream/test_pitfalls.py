@@ -1,13 +1,12 @@
 """Valid models on which shape inference, saved shapes or an onnxsim pass would give a wrong result."""
 
-import resource
-
 import numpy as np
 import onnx
 import pytest
 
 from models.cases import parse, random
 from tests.helpers import MIB, assert_same_outputs, blank_shapes, feeds_for, guard, ops, saved, spawn
+from tests.platforms import limited
 from tests.versions import needs
 
 LOCAL = '<domain: "local", opset_import: ["": 17, "com.microsoft": 1]>'
@@ -138,7 +137,7 @@ def test_long_vector_is_not_taken_for_a_shape(tmp_path):
     text = "g (float[1] x) => (float[?] y) { long = Tile(pair, repeats)  y = Add(long, x) }"
     path = saved(parse(text, pair=random(2), repeats=[50_000_000]), tmp_path / "in.onnx")
 
-    ran = spawn(path, path, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_DATA, (1024 * MIB,) * 2))
+    ran = spawn(path, path, preexec_fn=limited("RLIMIT_DATA", 1024 * MIB))
 
     assert (ran.returncode, ran.stderr) == (0, "")
     assert blank_shapes(onnx.load(path)) == []

@@ -12,6 +12,7 @@ from onnxsim_guard import GuardError, simplify_safe
 from onnxsim_guard.upstream import simplifier
 from onnxsim_guard.verify import contract
 from tests.helpers import assert_same_outputs, ops, saved
+from tests.platforms import NEEDS_FORK
 
 
 def rounding_sensitive():
@@ -124,6 +125,7 @@ def die_in(monkeypatch, optimizer, how):
     monkeypatch.setattr(simplifier, "REAL_SIMPLIFY", simplify)
 
 
+@NEEDS_FORK
 def test_pass_that_crashes_is_left_out(monkeypatch):
     die_in(monkeypatch, "eliminate_nop_pad", signal.SIGSEGV)
 
@@ -133,6 +135,7 @@ def test_pass_that_crashes_is_left_out(monkeypatch):
     assert ops(result.model) == ["Mul", "Sin"]
 
 
+@NEEDS_FORK
 def test_kill_for_memory_is_reported(monkeypatch):
     die_in(monkeypatch, "eliminate_nop_pad", signal.SIGKILL)
 

@@ -12,8 +12,11 @@ from models.cases import parse, random
 from onnxsim_guard import pipeline, simplify_safe
 from onnxsim_guard.passes.rewriting import Rule
 from onnxsim_guard.upstream import simplifier
-from scripts import fuzz
 from tests.helpers import all_ops, assert_right_at_every_size, assert_same_outputs, guard, ops, saved
+from tests.platforms import NEEDS_FORK, ON_WINDOWS, posix_only
+
+if not ON_WINDOWS:
+    from scripts import fuzz
 
 
 def keep_then_drop(declared="[4, 4]", last="Sub(other, means)"):
@@ -159,6 +162,7 @@ def plant(monkeypatch, fault, op_type, reading):
 
 @pytest.mark.parametrize("width", [4, 1200], ids=["small", "weights set aside"])
 @pytest.mark.parametrize("fault", [drop_bias, swap_inputs, change_attribute, change_constant])
+@NEEDS_FORK
 def test_planted_fault_in_a_gemm_is_undone_and_its_twin_stays(monkeypatch, fault, width):
     plant(monkeypatch, fault, "Gemm", "x_a")
 
@@ -168,6 +172,7 @@ def test_planted_fault_in_a_gemm_is_undone_and_its_twin_stays(monkeypatch, fault
     assert len(result.report.rewrites.undone) == 1
 
 
+@NEEDS_FORK
 def test_planted_perm_is_undone_and_its_twin_stays(monkeypatch):
     plant(monkeypatch, wrong_perm, "Transpose", "cube_a")
 
@@ -304,11 +309,13 @@ def test_tolerance_that_was_given_is_held_to():
     assert (result.ok, ops(result.model)) == (True, ["Conv", "BatchNormalization"])
 
 
+@posix_only("forks, as the fuzzer does")
 def test_every_default_pass_has_a_generator():
     assert set(fuzz.default_passes()) == set(fuzz.GENERATORS)
 
 
 @pytest.mark.slow
+@posix_only("forks, as the fuzzer does")
 def test_near_misses_of_each_pass_come_out_right():
     verdicts = {graph.seed: fuzz.judge(graph, "guard") for graph in fuzz.graphs(len(fuzz.GENERATORS))}
 

@@ -16,9 +16,12 @@ from onnxsim_guard import simplify_safe
 from onnxsim_guard.errors import CrashError, WorkError
 from onnxsim_guard.workers.calls import run_job, run_native
 from tests.helpers import ops, spawn
+from tests.platforms import ON_WINDOWS, posix_only
+
+pytestmark = pytest.mark.real_workers
 
 
-@pytest.fixture(params=["alone", "beside a thread"])
+@pytest.fixture(params=["alone"] if ON_WINDOWS else ["alone", "beside a thread"])
 def host(request):
     done = threading.Event()
     thread = threading.Thread(target=done.wait)
@@ -65,17 +68,18 @@ def test_crash_of_native_work_is_a_work_error_and_of_a_job_a_crash_error(host):
 def test_script_needs_no_main_guard_where_nothing_can_fork(tmp_path, bloating):
     (tmp_path / "sitecustomize.py").write_text("import onnxsim_guard.workers.process as p\np.can_fork = lambda: False")
     (tmp_path / "script.py").write_text(
-        "import os, sys, onnxsim_guard\ndel os.fork\nprint('start')\n"
+        "import os, sys, onnxsim_guard\nvars(os).pop('fork', None)\nprint('start')\n"
         "print(onnxsim_guard.simplify_safe(sys.argv[1], 1).report.check.verdict)"
     )
     environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(tmp_path), *sys.path])}
 
     ran = subprocess.run([sys.executable, tmp_path / "script.py", bloating], capture_output=True, env=environment)
 
-    assert (ran.stdout, ran.stderr) == (b"start\nsame\n", b"")
+    assert (ran.stdout.split(), ran.stderr) == ([b"start", b"same"], b"")
     assert "Simplified 1 of 1" in spawn(tmp_path, tmp_path / "results", env=environment).stdout
 
 
+@posix_only("signals")
 def test_command_works_when_its_parent_ignores_sigchld(bloating):
     ran = spawn(bloating, bloating, 1, preexec_fn=lambda: signal.signal(signal.SIGCHLD, signal.SIG_IGN))
 
