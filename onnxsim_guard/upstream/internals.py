@@ -1,7 +1,4 @@
-"""What we use of onnxsim that is not its documented API. A test fails when one of these moves.
-
-`loading` names two of its modules as well, since it must run before this one imports onnxsim.
-"""
+"""What we use of onnxsim that is not its documented API. A test fails when one of these moves."""
 
 import argparse
 import sys

@@ -1,12 +1,13 @@
 """Each private name of onnxsim that we use still does what we need. These fail when one moves."""
 
-import subprocess
-import sys
+import ast
+from pathlib import Path
 
 import onnxsim
 import pytest
 from onnxsim import onnx_simplifier, profile_plot
 
+import onnxsim_guard
 from models.cases import broadcast, parse
 from onnxsim_guard.upstream import internals, tripwire
 from tests.helpers import ops, saved
@@ -49,21 +50,14 @@ def test_optional_helpers_are_where_we_look():
     assert onnx_simplifier._certify_result.__code__.co_argcount == 4
 
 
-def test_simplifier_can_be_imported_alone_and_the_rest_follows_on_demand():
-    script = """
-import sys
-from onnxsim_guard.upstream.loading import import_simplifier_alone
-import_simplifier_alone()
-import onnxsim
-from onnxsim import rpc
-simplify = onnxsim.simplify
-assert not {"onnxsim.qat", "onnxsim.pruning"} & sys.modules.keys()
-taken = {name: value for name, value in vars(onnxsim.onnx_simplifier).items() if "_deferred" in repr(value)}
-assert taken.keys() == {"EmbeddingPruningResult", "_ImportanceNorm"}
-assert taken["EmbeddingPruningResult"](model=None, matched=False).matched is False
-assert "simplify" in onnxsim.__all__ and onnxsim.simplify is simplify
-assert "onnxsim.qat" in sys.modules and not hasattr(onnxsim, "no_such_name")
-"""
-    ran = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=120)
+def test_nothing_is_imported_from_a_subpackage_since_the_windows_wheels_have_none():
+    imported = set()
+    for path in Path(onnxsim_guard.__file__).parent.rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_bytes())):
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+                imported |= {prefix + alias.name for alias in node.names}
+    parts = {name.split(".")[1] for name in imported if name.startswith("onnxsim.")}
 
-    assert (ran.returncode, ran.stderr) == (0, "")
+    assert "onnx_simplifier" in parts
+    assert [part for part in parts if Path(onnxsim.__file__).with_name(part).is_dir()] == []
