@@ -58,7 +58,7 @@ def parse(argv: list[str]) -> tuple[argparse.Namespace, Request, list[str]]:
     flags = _parse_in_any_order(parser, argv)
     if flags.output_model is None and not flags.dry_run:
         raise GuardError("no OUTPUT given; name one, or add --dry-run")
-    if (flags.output_model or "").endswith(os.sep) and Path(flags.input_model).is_file():
+    if (flags.output_model or "").endswith((os.sep, "/")) and Path(flags.input_model).is_file():
         raise GuardError(f"cannot write {flags.output_model}: it names a folder, and INPUT is a file; give a file name")
 
     warnings = [f"{_flag(name)} is no longer needed" for name in OBSOLETE if getattr(flags, name)]

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
 
 from onnxsim_guard import logs
-from onnxsim_guard.storage.links import is_stream
+from onnxsim_guard.storage.links import STANDARD_OUTPUT, is_stream
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -114,6 +114,8 @@ class _Verbose(logging.Handler):
 def leaving_stdout_to(paths: Iterable[Path | None]) -> AbstractContextManager[object]:
     """If one of these files is our standard output, what we have to say goes to standard error."""
     for path in filter(None, paths):
+        if path == STANDARD_OUTPUT:
+            return redirect_stdout(sys.stderr)
         with suppress(OSError):
             if is_stream(path) and os.path.samestat(path.stat(), os.fstat(1)) and not path.is_char_device():
                 return redirect_stdout(sys.stderr)

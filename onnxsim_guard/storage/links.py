@@ -2,10 +2,15 @@
 
 import os
 import re
+import sys
 from pathlib import Path
+from typing import IO, Literal
 
-STANDARD_INPUT, STANDARD_OUTPUT = Path("/dev/stdin"), Path("/dev/stdout")
+# Windows has no path for them, so there they get names that no file can have.
+STANDARD_INPUT = Path("<stdin>" if sys.platform == "win32" else "/dev/stdin")
+STANDARD_OUTPUT = Path("<stdout>" if sys.platform == "win32" else "/dev/stdout")
 
+_DESCRIPTORS = {STANDARD_INPUT: 0, STANDARD_OUTPUT: 1}
 _MOST_HOPS = 40  # The kernel's own limit.
 _DESCRIPTOR_FOLDER = re.compile(r"/dev/fd|/proc/\d+(/task/\d+)?/fd")
 _CONTENT_HASH = re.compile(r"[0-9a-f]{30,}")
@@ -13,9 +18,13 @@ _CONTENT_HASH = re.compile(r"[0-9a-f]{30,}")
 
 def is_stream(path: Path) -> bool:
     """A device, a pipe or an open descriptor is written to and never replaced."""
-    if path.exists() and not path.is_file() and not path.is_dir():
+    if path in _DESCRIPTORS or (path.exists() and not path.is_file() and not path.is_dir()):
         return True
     return any(_DESCRIPTOR_FOLDER.fullmatch(str(hop.parent)) for hop in _hops(path))
+
+
+def open_binary(path: Path, mode: Literal["rb", "wb"]) -> IO[bytes]:
+    return open(_DESCRIPTORS.get(path, path), mode, closefd=path not in _DESCRIPTORS)
 
 
 def is_looping(path: Path) -> bool:

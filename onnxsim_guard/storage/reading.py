@@ -15,7 +15,7 @@ from onnxsim_guard.ir.types import Type
 from onnxsim_guard.storage import formats, tuning, validation
 from onnxsim_guard.storage.decoding import borrow, decode
 from onnxsim_guard.storage.encoding import encode
-from onnxsim_guard.storage.links import is_stream
+from onnxsim_guard.storage.links import is_stream, open_binary
 from onnxsim_guard.storage.side_files import LFS_POINTER, SideFiles, location_of
 from onnxsim_guard.storage.spans import FileSpan, MemorySpan, Span
 from onnxsim_guard.storage.weights import Weights, is_external, set_inline
@@ -70,13 +70,16 @@ def side_files_named_by(path: Path) -> set[Path]:
         model = _parse_file(path, weights)
         external = filter(is_external, [*scopes.tensors(model), *scopes.rare_tensors(model)])
         locations = {location_of(tensor) for tensor in external if not weights.holds(tensor)}
-        return {Path(os.path.normpath(path.absolute().parent / location)) for location in locations}
+        folder = path.absolute().parent
+        # Windows would contact the server in a network path to resolve it.
+        local = (location for location in locations if Path(location).drive in ("", folder.drive))
+        return {Path(os.path.normpath(folder / location)) for location in local}
     except GuardError:
         return set()
 
 
 def _parse_file(path: Path, weights: Weights) -> ModelProto:
-    with explained("read the model", "check the path"), path.open("rb") as file:
+    with explained("read the model", "check the path"), open_binary(path, "rb") as file:
         if text_format := formats.text_format(path):
             return _parse_text(file.read(), text_format)
         # A descriptor's file may have no name to find it by again, and an empty one cannot be mapped.

@@ -7,6 +7,7 @@ from onnx import TensorProto
 
 from onnxsim_guard.errors import GuardError, explained
 from onnxsim_guard.ir.types import Type
+from onnxsim_guard.storage.links import real
 from onnxsim_guard.storage.spans import FileSpan
 
 LFS_POINTER = b"version https://git-lfs"
@@ -61,16 +62,14 @@ class SideFiles:
         if not location or "\0" in location:
             raise GuardError("an external tensor names no usable side file; export the model again")
         written = Path(os.path.normpath(folder / location))
-        path = Path(os.path.realpath(folder / location))
-        # A download cache links the model and its side files into one other folder.
-        beside_real_model = path.parent == self._model_path.resolve().parent
-        inside = path.is_relative_to(folder.resolve()) or beside_real_model
-        if os.path.isabs(location) or not written.is_relative_to(os.path.normpath(folder)) or not inside:
+        # By the name first, since Windows would contact the server in a network path to resolve it.
+        is_named_inside = not Path(location).anchor and written.is_relative_to(os.path.normpath(folder))
+        if not is_named_inside or not self._is_within_reach(path := real(folder / location)):
             raise GuardError(
                 f"side file {location!r} is outside the model's folder; "
                 "copy it beside the model, and refer to it by a relative name"
             )
-        if not path.is_file() and "\\" in location:
+        if not path.is_file() and "\\" in location and os.sep == "/":
             raise GuardError(
                 f"side file {location!r} is named with a backslash, which only Windows takes for a folder; "
                 "save the model again with '/' in its place"
@@ -79,6 +78,11 @@ class SideFiles:
             raise GuardError(f"side file {location!r} is missing; put it beside the model")
         with explained(f"read side file {location!r}", "check its permissions"), path.open("rb") as file:
             return path, file.seek(0, os.SEEK_END)
+
+    def _is_within_reach(self, path: Path) -> bool:
+        """A download cache links the model and its side files into one other folder."""
+        folder = self._model_path.absolute().parent
+        return path.is_relative_to(folder.resolve()) or path.parent == self._model_path.resolve().parent
 
 
 def _way_to_fetch(path: Path) -> str:

@@ -5,6 +5,7 @@ import re
 import secrets
 import shutil
 import stat
+import sys
 import zlib
 from collections import defaultdict
 from collections.abc import Callable
@@ -15,7 +16,8 @@ from types import TracebackType
 from typing import IO, Self
 
 from onnxsim_guard.errors import GuardError, explained
-from onnxsim_guard.storage.links import file_to_replace, is_looping, is_stream
+from onnxsim_guard.storage.links import file_to_replace, is_looping, is_stream, open_binary
+from onnxsim_guard.workers.process import is_running
 
 _WAY_OUT = "check the folder's free space and permissions"
 _MARK = ".guard-"
@@ -39,14 +41,17 @@ def check_writable(path: Path) -> None:
             raise GuardError(f"cannot write {path}: it is read-only; choose another place")
         if is_stream(path):
             return
+    if sys.platform == "win32" and path.exists():
+        with explained(f"replace {path}", "close the program that has it open, or choose another name"):
+            os.rename(path, path)  # Like the replacing, this fails on a file that is open.
     with Staging(path) as staging:
         staging.stage(lambda file: None, file_to_replace(path))
 
 
 def replace_file(path: Path, data: bytes) -> None:
     if is_stream(path):
-        with explained(f"write {path}", _WAY_OUT):
-            path.write_bytes(data)
+        with explained(f"write {path}", _WAY_OUT), open_binary(path, "wb") as file:
+            file.write(data)
         return
     with Staging(path) as staging:
         real = file_to_replace(path)
@@ -99,7 +104,7 @@ class Staging:
         find = shared_lookup.get() or Leftovers().find
         for path in (path for folder in folders for path in find(folder, self._prefix)):
             owner = path.name.removeprefix(self._prefix).partition("-")[0]
-            if owner.isdigit() and not _is_running(int(owner)):
+            if owner.isdigit() and not is_running(int(owner)):
                 with suppress(OSError):
                     path.unlink()
 
@@ -130,16 +135,3 @@ def as_text(name: str) -> str:
 
 def _digest(name: str) -> str:
     return f"{zlib.crc32(os.fsencode(name)):08x}"
-
-
-def _is_running(process: int) -> bool:
-    if os.name != "posix":
-        return True  # There, signal 0 is not a harmless question.
-    try:
-        os.kill(process, 0)
-        # A killed process lingers as a zombie until something reaps it.
-        return ") Z " not in Path(f"/proc/{process}/stat").read_text()
-    except ProcessLookupError:
-        return False
-    except (OSError, OverflowError):
-        return True

@@ -12,7 +12,7 @@ from onnxsim_guard.errors import GuardError, explained
 from onnxsim_guard.sizes import PROTOBUF_LIMIT
 from onnxsim_guard.storage import claims, formats
 from onnxsim_guard.storage.encoding import Encoded, Pieces, encode, to_bytes, write_pieces
-from onnxsim_guard.storage.links import entry, file_to_replace, is_stream, real
+from onnxsim_guard.storage.links import entry, file_to_replace, is_stream, open_binary, real
 from onnxsim_guard.storage.reading import Source
 from onnxsim_guard.storage.staging import Staging, as_text, check_writable
 from onnxsim_guard.storage.weights import Weights
@@ -96,7 +96,7 @@ class Destination:
     def _stream(self, encoded: Encoded) -> None:
         if encoded.side:
             raise GuardError(f"cannot write {self.path}: the model needs a side file; give a regular file")
-        with explained(f"write {self.path}", "give a regular file"), self.path.open("wb") as file:
+        with explained(f"write {self.path}", "give a regular file"), open_binary(self.path, "wb") as file:
             write_pieces(self._in_format(encoded.model), file)
 
 

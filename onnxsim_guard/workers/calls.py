@@ -10,7 +10,6 @@ import logging
 import os
 import pickle
 import secrets
-import select
 import signal
 import sys
 import tempfile
@@ -24,7 +23,7 @@ from typing import Any, ClassVar, Generic, NoReturn, ParamSpec, Self, TypeVar
 
 from onnxsim_guard import logs
 from onnxsim_guard.errors import CrashError, GuardError, WorkError, first_line
-from onnxsim_guard.workers.process import Channel, Child, can_fork
+from onnxsim_guard.workers.process import Channel, Child, can_fork, first_readable
 
 T = TypeVar("T")
 P = ParamSpec("P")
@@ -32,6 +31,8 @@ P = ParamSpec("P")
 # The analysis makes several objects for each node, which at the default threshold sets off full collections.
 _ALLOCATIONS_BETWEEN_COLLECTIONS = 100_000
 _KILLED = -9
+# On Windows, a process that crashes exits with the code of its exception, which is at least this.
+_EXCEPTION_CODES = 0x80000000
 
 
 @dataclass
@@ -183,13 +184,13 @@ class Call(Generic[T]):
 
 
 def first_to_speak(calls: Sequence[Call[T]]) -> Call[T]:
-    """Windows cannot wait on several pipes, so there the oldest call is heard first."""
-    return calls[0] if sys.platform == "win32" else select.select(calls, (), ())[0][0]
+    by_pipe = {call.fileno(): call for call in calls}
+    return by_pipe[first_readable(list(by_pipe))]
 
 
 def serve(parent: Channel) -> None:
     """The life of a fresh interpreter, which ends when its parent hangs up."""
-    with suppress(EOFError):
+    with suppress(EOFError, BrokenPipeError):
         while order := parent.receive():
             _carry_out(order, parent)
 
@@ -211,6 +212,9 @@ def _carry_out(order: _Order, parent: Channel) -> None:
         outcome = _Outcome(error=error)
     except Exception as error:
         outcome = _Outcome(error=_portable(error) if order.is_job else WorkError(first_line(error)))
+    finally:
+        if _this.spare:  # Windows cannot remove a folder while a process is still in it.
+            _this.spare.wait()
     parent.send(outcome)
 
 
@@ -258,4 +262,6 @@ def _describe_death(name: str, exit_code: int) -> str:
         return f"{name} was killed, most likely for lack of memory; free some, or lower --max-size"
     if exit_code < 0:
         return f"{name} crashed ({signal.strsignal(-exit_code)})"
+    if exit_code >= _EXCEPTION_CODES:
+        return f"{name} crashed (exception 0x{exit_code:X})"
     return f"{name} ended without a result (exit status {exit_code})"

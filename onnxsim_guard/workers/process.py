@@ -1,16 +1,22 @@
 """Starting a child with a pipe each way: by a fork where that is safe, and as a fresh interpreter where not."""
 
 import ctypes
+import errno
 import os
 import pickle
+import select
 import signal
 import subprocess
 import sys
 import threading
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import IO, Any, NoReturn
+
+if sys.platform == "win32":
+    from onnxsim_guard.workers import windows
 
 _PR_SET_PDEATHSIG = 1
 
@@ -18,6 +24,26 @@ _PR_SET_PDEATHSIG = 1
 def can_fork() -> bool:
     """A fork beside other threads can deadlock, and macOS's own libraries do not survive one."""
     return sys.platform == "linux" and threading.active_count() == 1
+
+
+def is_running(process: int) -> bool:
+    try:
+        if sys.platform == "win32":  # There, signal 0 is not a harmless question.
+            return windows.is_running(process)
+        os.kill(process, 0)
+        # A killed process lingers as a zombie until something reaps it.
+        return ") Z " not in Path(f"/proc/{process}/stat").read_text()
+    except ProcessLookupError:
+        return False
+    except (OSError, OverflowError):
+        return True
+
+
+def first_readable(pipes: Sequence[int]) -> int:
+    """Wait for a pipe that holds data or is closed."""
+    if sys.platform == "win32":
+        return windows.first_readable(pipes)
+    return select.select(pipes, (), ())[0][0]
 
 
 class Channel:
@@ -28,11 +54,19 @@ class Channel:
         return self._reader.fileno()
 
     def send(self, message: object) -> None:
-        pickle.dump(message, self._writer, pickle.HIGHEST_PROTOCOL)
-        self._writer.flush()
+        """Raises BrokenPipeError if the other side has gone."""
+        try:
+            pickle.dump(message, self._writer, pickle.HIGHEST_PROTOCOL)
+            self._writer.flush()
+        except OSError as error:
+            if error.errno == errno.EINVAL:  # As Windows puts it.
+                raise BrokenPipeError from error
+            raise
 
     def receive(self) -> Any:
         """Raises EOFError if the other side has gone."""
+        if sys.platform == "win32":  # There, a read that waits is deaf to Ctrl-C.
+            first_readable([self.fileno()])
         try:
             return pickle.load(self._reader)
         except pickle.UnpicklingError as error:
@@ -64,7 +98,12 @@ class Child:
 
     def stop(self, *, gently: bool) -> None:
         with suppress(OSError):
-            os.kill(self._pid, signal.SIGTERM if gently or sys.platform == "win32" else signal.SIGKILL)
+            if sys.platform != "win32":
+                os.kill(self._pid, signal.SIGTERM if gently else signal.SIGKILL)
+            elif gently:
+                self.channel.close()
+            elif self._fresh:
+                self._fresh.kill()
 
     def wait(self) -> int:
         """The exit code, negative for a signal. It is 0 if the application reaps children itself."""
@@ -103,14 +142,11 @@ def _start_interpreter(
 ) -> subprocess.Popen[bytes]:
     ends, settings = [reading, writing], dict[str, Any](pass_fds=(reading, writing))
     if sys.platform == "win32":
-        import msvcrt
-
-        ends = [msvcrt.get_osfhandle(end) for end in ends]
-        for handle in ends:
-            os.set_handle_inheritable(handle, True)
-        settings = {"startupinfo": subprocess.STARTUPINFO(lpAttributeList={"handle_list": ends})}
+        ends, settings = windows.hand_down(ends)
     code = f"import {__name__} as p, {main.__module__} as m; p.be_fresh_child(m.{main.__name__}, *{ends})"
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
+    if output:
+        environment["PYTHONIOENCODING"] = "utf-8:replace"
     return subprocess.Popen(
         [sys.executable, "-P", "-u", "-c", code], stdout=output, stderr=output, env=environment, **settings
     )
@@ -118,8 +154,6 @@ def _start_interpreter(
 
 def be_fresh_child(main: Callable[[Channel], None], reading: int, writing: int) -> NoReturn:
     if sys.platform == "win32":
-        import msvcrt
-
-        reading, writing = msvcrt.open_osfhandle(reading, os.O_RDONLY), msvcrt.open_osfhandle(writing, os.O_WRONLY)
+        reading, writing = windows.become_child(reading, writing)
     main(Channel(reading, writing))
     os._exit(0)

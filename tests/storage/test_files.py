@@ -296,3 +296,61 @@ def test_path_of_test_data_may_hold_a_drive_letter(cli, tmp_path):
     data = tmp_path / "x.npy" if ON_WINDOWS else r"C:\data\x.npy"
     np.save(data, random(1, 256))
     assert "Check: the same" in cli(*arguments, f"x:{data}").out
+
+
+@pytest.mark.parametrize("flags", [[], [1, "--shrink", "--enable-onnxruntime-optimization", "--dynamic-quantize"]])
+def test_names_outside_the_code_page(tmp_path, flags):
+    """A user's name is a part of the folder for temporary files, on Windows."""
+    folder = tmp_path / "模型 é"
+    folder.mkdir()
+    path = saved(linear(), tmp_path / "in.onnx").rename(folder / "модель.onnx")
+    environment = os.environ | {"TMPDIR": str(folder), "PYTHONIOENCODING": "cp1252"}
+
+    for _ in range(2):
+        ran = spawn(path, path, EXTERNAL, *flags, env=environment, encoding="cp1252")
+
+        assert (ran.returncode, ran.stderr) == (0, "")
+        assert r"\u6a21\u578b é" in ran.stdout
+    assert sorted(sizes(folder)) == ["модель.onnx", "модель.onnx.data"]
+
+
+@pytest.mark.parametrize("save", [saved, saved_with_side_file])
+def test_weights_that_were_read_lazily_do_not_keep_the_input_open(cli, tmp_path, save):
+    """Windows replaces no file that is mapped."""
+    model = parse(
+        """g (float[256, 256] x) => (float[256, 256] y) {
+            a = MatMul(x, w)  b = Add(a, bias)  c = Mul(b, ones)  d = Sub(c, turned)  y = Max(d, rows)
+        }""",
+        w=random(256, 256),
+        bias=random(256),
+        ones=np.ones((256, 256), np.float32),
+        turned=random(256, 256).T.copy(),
+        rows=np.tile(random(256), (256, 1)),
+    )
+    path = save(model, tmp_path / "model.onnx")
+
+    ran = cli(path, path, 1, "--shrink", EXTERNAL)
+
+    assert (ran.status, ran.err) == (0, "")
+    assert_same_outputs(model, path)
+
+
+@pytest.mark.skipif(not ON_WINDOWS, reason="only Windows refuses to replace an open file")
+@pytest.mark.parametrize("name", ["out.onnx", "out.onnx.data"])
+def test_output_that_another_program_has_open_is_left_as_it_was(cli, tmp_path, name):
+    source = saved(linear(2), tmp_path / "in.onnx")
+    output = saved_with_side_file(linear(1), tmp_path / "out.onnx")
+    before = sizes(tmp_path)
+
+    with open(name, "rb"):
+        ran = cli(source, output, EXTERNAL)
+
+    assert (ran.status, ran.err.count("\n")) == (2, 1)
+    assert "close the program that has it open" in ran.err
+    assert sizes(tmp_path) == before
+    assert computes(output, linear(1))
+
+
+def test_null_device_takes_the_model(cli, bloating):
+    assert cli(bloating, os.devnull).status == 0
+    assert os.listdir() == ["in.onnx"]

@@ -1,5 +1,6 @@
 """The library leaves its host alone, and survives a native crash, whether or not it can fork."""
 
+import faulthandler
 import gc
 import logging
 import os
@@ -7,6 +8,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from functools import partial
 
 import pytest
@@ -14,7 +16,7 @@ import pytest
 from models.cases import broadcast, parse
 from onnxsim_guard import simplify_safe
 from onnxsim_guard.errors import CrashError, WorkError
-from onnxsim_guard.workers.calls import run_job, run_native
+from onnxsim_guard.workers.calls import Call, first_to_speak, run_job, run_native
 from tests.helpers import ops, spawn
 from tests.platforms import ON_WINDOWS, posix_only
 
@@ -56,11 +58,11 @@ def test_crash_in_a_fold_is_survived(host):
 
 
 def test_crash_of_native_work_is_a_work_error_and_of_a_job_a_crash_error(host):
-    crash = partial(signal.raise_signal, signal.SIGSEGV)
+    crash = faulthandler._read_null if ON_WINDOWS else partial(signal.raise_signal, signal.SIGSEGV)
 
     with pytest.raises(WorkError, match="the library crashed"):
         run_native("the library", crash)
-    with pytest.raises(CrashError, match="Segmentation fault"):
+    with pytest.raises(CrashError, match="exception 0xC0000005" if ON_WINDOWS else "Segmentation fault"):
         run_job(crash)
 
 
@@ -84,3 +86,51 @@ def test_command_works_when_its_parent_ignores_sigchld(bloating):
     ran = spawn(bloating, bloating, 1, preexec_fn=lambda: signal.signal(signal.SIGCHLD, signal.SIG_IGN))
 
     assert (ran.returncode, ran.stderr) == (0, "")
+
+
+def wait_and_tidy_up(folder):
+    try:
+        (folder / "started").touch()
+        for _ in range(6000):
+            time.sleep(0.01)
+        (folder / "finished").touch()
+    finally:
+        (folder / "tidied").touch()
+
+
+def wait_for(path):
+    for _ in range(6000):
+        if path.exists():
+            return
+        time.sleep(0.01)
+
+
+def test_ctrl_c_stops_a_silent_job_which_tidies_up(tmp_path):
+    def press_ctrl_c():
+        wait_for(tmp_path / "started")
+        if ON_WINDOWS:
+            signal.raise_signal(signal.SIGINT)
+        else:
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    keyboard = threading.Thread(target=press_ctrl_c)
+    keyboard.start()
+    with pytest.raises(KeyboardInterrupt):
+        run_job(partial(wait_and_tidy_up, tmp_path))
+    keyboard.join()
+    signal.signal(signal.SIGINT, handler)
+
+    assert sorted(os.listdir(tmp_path)) == ["started", "tidied"]
+
+
+def test_quick_job_is_heard_before_an_older_one(tmp_path):
+    with Call(partial(wait_and_tidy_up, tmp_path), "slow", is_job=True) as slow, Call(int, "quick") as quick:
+        assert first_to_speak([slow, quick]) is quick
+
+
+def test_what_a_fresh_worker_prints_is_logged_in_any_alphabet(caplog):
+    with caplog.at_level(logging.DEBUG, "onnxsim_guard"):
+        run_native("print", partial(print, "模型 é"), may_fork=False)
+
+    assert caplog.messages == ["模型 é"]
