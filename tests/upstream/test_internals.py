@@ -9,7 +9,7 @@ from onnxsim import onnx_simplifier, profile_plot
 
 import onnxsim_guard
 from models.cases import broadcast, parse
-from onnxsim_guard.upstream import internals, tripwire
+from onnxsim_guard.upstream import flags, internals, tripwire
 from tests.helpers import ops, saved
 
 
@@ -37,6 +37,12 @@ def test_command_can_be_run_on_parsed_arguments(tmp_path, capsys):
     assert internals.run_command(internals.argument_parser().parse_args([str(source), str(target)])) == 0
     assert target.exists()
     assert "Original Model" not in capsys.readouterr().out
+
+
+def test_listed_flags_are_those_of_the_parser():
+    theirs = {action.option_strings[0] for action in internals.argument_parser()._actions if action.option_strings}
+
+    assert set(flags.flag_names()) == theirs - {"-h", "-v"}
 
 
 def test_graph_diff_can_be_printed(capsys):
