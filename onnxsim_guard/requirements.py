@@ -1,17 +1,18 @@
 """The packages that the guard needs, checked before they are imported. A test ties the list to pyproject.toml."""
 
 import os
-import re
 import sys
 from contextlib import suppress
 from functools import cache
 from importlib import import_module
+from importlib.metadata import distributions
 from importlib.util import find_spec
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from onnxsim_guard.errors import GuardError, first_line
 
-_LABEL = re.compile(r"(\w+)-(\d[^-]*)\.dist-info")
+if TYPE_CHECKING:
+    from packaging.version import Version
 
 
 class Requirement(NamedTuple):
@@ -26,13 +27,14 @@ class Requirement(NamedTuple):
         return f"{self.name}>={self.floor}" + (f",<{self.below}" if self.below else "")
 
     def accepts(self, version: str) -> bool:
-        number = _as_number(version)
-        return number >= _as_number(self.floor) and not (self.below and number >= _as_number(self.below))
+        release = _parsed(_parsed(version).base_version)
+        return release >= _parsed(self.floor) and not (self.below and release >= _parsed(self.below))
 
 
 _RUNTIMES = tuple(f"onnxruntime-{kind}" for kind in "cann directml gpu migraphx openvino qnn rocm training".split())
 # Each comes after those that it imports.
 REQUIREMENTS = (
+    Requirement("packaging", "packaging", "22"),
     Requirement("numpy", "numpy", "1.26"),
     Requirement("ml-dtypes", "ml_dtypes", "0.5"),
     Requirement("protobuf", "google.protobuf", "4.25"),
@@ -60,18 +62,18 @@ def of_import_error(error: ImportError) -> GuardError:
 def _check(requirement: Requirement) -> None:
     folder = _folder_of(requirement.module)
     if folder is None:
-        raise GuardError(f"{requirement.name} is not installed; run `pip install '{requirement}'`")
+        raise GuardError(f'{requirement.name} is not installed; run `pip install "{requirement}"`')
     labels = _labels(requirement, folder)
     # Labels cost no import. They can be stale or absent, so otherwise the module has the last word.
     if labels and all(map(requirement.accepts, labels.values())) and requirement.module not in sys.modules:
         return
-    version = _own_version(requirement.module) or min(labels.values(), key=_as_number, default=None)
+    version = _own_version(requirement.module) or min(labels.values(), key=_parsed, default=None)
     if version and not requirement.accepts(version):
         name = next((name for name, labelled in labels.items() if labelled == version), requirement.name)
         wanted = requirement._replace(name=name)
         raise GuardError(
-            f"{wanted} is needed, and {version.lstrip('v')} is installed; "
-            f"run `pip install '{wanted}'`, or give the guard an environment of its own"
+            f"{wanted} is needed, and {version} is installed; "
+            f'run `pip install "{wanted}"`, or give the guard an environment of its own'
         )
 
 
@@ -90,26 +92,19 @@ def _folder_of(module: str) -> str | None:
 
 
 def _labels(requirement: Requirement, folder: str) -> dict[str, str]:
-    installed = _installed_in(folder)
-    return {name: installed[name] for name in (requirement.name, *requirement.siblings) if name in installed}
-
-
-@cache
-def _installed_in(folder: str) -> dict[str, str]:
-    """Versions by the names of the installer's folders, since importlib.metadata takes tens of milliseconds."""
-    with suppress(OSError):
-        labels = filter(None, map(_LABEL.fullmatch, os.listdir(folder)))
-        return {label[1].lower().replace("_", "-"): label[2] for label in labels}
-    return {}
+    """The version that the installer recorded there, for each build of the package."""
+    names = (requirement.name, *requirement.siblings)
+    found = {name: each.version for name in names for each in distributions(name=name, path=[folder])}
+    return {name: version for name, version in found.items() if version}
 
 
 def _own_version(module: str) -> str | None:
     with suppress(Exception):  # An old package beside new ones fails in any number of ways.
-        version = str(import_module(module).__version__)
-        return version if re.match(r"v?\d", version) else None
+        return str(_parsed(import_module(module).__version__))
     return None
 
 
-def _as_number(version: str) -> tuple[int, ...]:
-    release = re.split(r"[^\d.]", version.lstrip("v"))[0]
-    return (*(int(part) for part in release.split(".") if part), 0, 0, 0)[:3]
+def _parsed(version: str) -> "Version":
+    from packaging.version import Version  # Only now, since it is among the packages that may be missing.
+
+    return Version(version)

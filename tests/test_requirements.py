@@ -28,6 +28,7 @@ def installed(folder, module, version=None, label=None, body=""):
     (folder / module / "__init__.py").write_text(f"__version__ = {version!r}\n" * bool(version) + body)
     if label:
         (folder / f"{label}.dist-info").mkdir()
+        (folder / f"{label}.dist-info/METADATA").write_text("Name: {}\nVersion: {}\n".format(*label.split("-")))
     return os.environ | {"PYTHONPATH": os.pathsep.join([str(folder), str(ROOT)])}
 
 
@@ -63,7 +64,7 @@ def test_versions_are_compared_as_numbers(version, is_accepted):
         ({"module": "onnxsim", "version": "v0.9.0", "label": "onnxsim-0.9.0"}, "and 0.9.0 is installed"),
         ({"module": "onnx", "label": "onnx-1.16.2", "body": "1 / 0"}, "onnx>=1.17 is needed, and 1.16.2"),
         ({"module": "rich", "label": "rich-12.6.0"}, "rich>=13 is needed"),
-        ({"module": "onnxruntime", "version": "1.19.2", "label": "onnxruntime_gpu-1.19.2"}, "'onnxruntime-gpu>=1.20'"),
+        ({"module": "onnxruntime", "version": "1.19.2", "label": "onnxruntime_gpu-1.19.2"}, '"onnxruntime-gpu>=1.20"'),
         ({"module": "onnx", "label": "onnx-1.20.0", "body": "import gone"}, "does not load (No module named 'gone')"),
     ],
 )
@@ -89,7 +90,7 @@ try:
 except GuardError as error:
     print(error)""")
 
-    assert ran.stdout == f"{requirement.name} is not installed; run `pip install '{requirement}'`\n"
+    assert ran.stdout == f'{requirement.name} is not installed; run `pip install "{requirement}"`\n'
 
 
 @pytest.mark.parametrize("label", ["onnxruntime_gpu-1.22.0", "onnxruntime_unheard_of-1.22.0", "onnxruntime-1.15.0"])
@@ -103,7 +104,7 @@ def test_check_imports_no_package():
     loaded = python("import sys, onnxsim_guard.requirements as r; r.check(); print(*sys.modules)").stdout.split()
 
     assert "onnxsim_guard.requirements" in loaded
-    assert not {"importlib.metadata", *(each.module for each in REQUIREMENTS)} & set(loaded)
+    assert {each.module for each in REQUIREMENTS} & set(loaded) == {"packaging"}
 
 
 def test_model_that_is_newer_than_onnx_asks_for_an_upgrade():
