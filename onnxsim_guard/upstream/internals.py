@@ -9,6 +9,11 @@ from typing import Any, NoReturn
 import onnxsim
 from onnxsim import backend, model_info, onnx_simplifier, onnxsim_cpp2py_export
 
+from onnxsim_guard.upstream.loading import import_without_extras
+from onnxsim_guard.workers.calls import start_fresh_workers_with
+
+start_fresh_workers_with(import_without_extras)
+
 # onnxsim runs it by default, but does not list it with the default passes.
 BATCHED_GEMM = "fuse_matmul_add_bias_into_gemm_batched"
 # Read now: once onnx's schemas are imported, it rises to an opset that the converter may not know.

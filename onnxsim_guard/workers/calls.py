@@ -41,6 +41,7 @@ class _ThisProcess:
     follows_a_crash: bool = False
     # A fresh interpreter takes a second to start, so a worker keeps the one that it has used.
     spare: Child | None = None
+    first_steps: tuple[Callable[[], None], ...] = ()
 
 
 _this = _ThisProcess()
@@ -56,6 +57,11 @@ def run_native(name: str, work: Callable[[], T], *, may_fork: bool = True) -> T:
     """A GuardError passes through, and any other failure becomes a WorkError. `work` must be picklable."""
     with Call(work, name, may_fork=may_fork) as call:
         return call.result()
+
+
+def start_fresh_workers_with(step: Callable[[], None]) -> None:
+    """It runs before the worker imports what its work needs. `step` must be picklable."""
+    _this.first_steps += (step,)
 
 
 def follows_a_crash() -> bool:
@@ -155,6 +161,8 @@ class Call(Generic[T]):
         else:
             output = None if self._order.is_job else tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
             self._child = Child(partial(_carry_out, self._order) if self._forks else serve, output, fork=self._forks)
+            if not self._forks:
+                self._send(_this.first_steps)
         if not self._forks:
             self._send(self._order)
 
@@ -191,6 +199,8 @@ def first_to_speak(calls: Sequence[Call[T]]) -> Call[T]:
 def serve(parent: Channel) -> None:
     """The life of a fresh interpreter, which ends when its parent hangs up."""
     with suppress(EOFError, BrokenPipeError):
+        for step in parent.receive():
+            step()
         while order := parent.receive():
             _carry_out(order, parent)
 

@@ -105,6 +105,7 @@ def wait_for(path):
         time.sleep(0.01)
 
 
+@pytest.mark.under_wine
 def test_ctrl_c_stops_a_silent_job_which_tidies_up(tmp_path):
     def press_ctrl_c():
         wait_for(tmp_path / "started")
@@ -134,3 +135,11 @@ def test_what_a_fresh_worker_prints_is_logged_in_any_alphabet(caplog):
         run_native("print", partial(print, "模型 é"), may_fork=False)
 
     assert caplog.messages == ["模型 é"]
+
+
+def test_fresh_workers_of_the_library_leave_out_onnxsims_extras(tmp_path, monkeypatch):
+    (tmp_path / "sympy.py").write_text("import pathlib; pathlib.Path(__file__).with_name('imported').touch()")
+    monkeypatch.syspath_prepend(tmp_path)
+
+    assert ops(simplify_safe(broadcast(4), providers=["CPUExecutionProvider"]).model) == ["Add"]
+    assert not (tmp_path / "imported").exists()
