@@ -14,7 +14,7 @@ from models.cases import broadcast, parse
 from onnxsim_guard import GuardError, simplify_safe
 from onnxsim_guard.storage.validation import MAX_NESTING, MAX_RANK
 from tests.helpers import MIB, saved, saved_with_side_file, spawn
-from tests.platforms import NEEDS_LINKS, limited, posix_only
+from tests.platforms import NEEDS_LINKS, ON_WINDOWS, limited, posix_only
 
 GOOD = broadcast(512).SerializeToString()
 LFS = b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n"
@@ -211,3 +211,11 @@ def test_side_file_named_with_a_backslash(cli, tmp_path):
     Path("weights\\in.data").unlink()
 
     assert_refused(cli, "backslash", path, "out.onnx")
+
+
+@pytest.mark.skipif(not ON_WINDOWS, reason="only Windows lacks --exec")
+def test_exec_on_windows():
+    ran = spawn("--exec", "cmd")
+
+    assert (ran.returncode, ran.stderr.count("\n")) == (2, 1)
+    assert "needs Linux or macOS" in ran.stderr

@@ -97,6 +97,7 @@ def test_download_cache_of_symbolic_links(cli, tmp_path):
 
 
 @pytest.mark.real_workers
+@pytest.mark.under_wine
 def test_python_call_streams_from_path_to_path(tmp_path):
     path, output = saved_with_side_file(linear(), tmp_path / "in.onnx"), tmp_path / "out.onnx"
 
@@ -298,8 +299,14 @@ def test_path_of_test_data_may_hold_a_drive_letter(cli, tmp_path):
     assert "Check: the same" in cli(*arguments, f"x:{data}").out
 
 
-@pytest.mark.parametrize("flags", [[], [1, "--shrink", "--enable-onnxruntime-optimization", "--dynamic-quantize"]])
-def test_names_outside_the_code_page(tmp_path, flags):
+@pytest.mark.parametrize(
+    "flags",
+    [
+        pytest.param([], marks=pytest.mark.under_wine),
+        [1, "--shrink", "--enable-onnxruntime-optimization", "--dynamic-quantize"],
+    ],
+)
+def test_in_place_with_a_side_file_and_names_outside_the_code_page(tmp_path, flags):
     """A user's name is a part of the folder for temporary files, on Windows."""
     folder = tmp_path / "模型 é"
     folder.mkdir()
@@ -312,6 +319,9 @@ def test_names_outside_the_code_page(tmp_path, flags):
         assert (ran.returncode, ran.stderr) == (0, "")
         assert r"\u6a21\u578b é" in ran.stdout
     assert sorted(sizes(folder)) == ["модель.onnx", "модель.onnx.data"]
+    assert run(path, feeds_for(linear()))[0] == pytest.approx(
+        run(linear(), feeds_for(linear()))[0], abs=1 if flags else 0
+    )
 
 
 @pytest.mark.parametrize("save", [saved, saved_with_side_file])
@@ -337,6 +347,7 @@ def test_weights_that_were_read_lazily_do_not_keep_the_input_open(cli, tmp_path,
 
 @pytest.mark.skipif(not ON_WINDOWS, reason="only Windows refuses to replace an open file")
 @pytest.mark.parametrize("name", ["out.onnx", "out.onnx.data"])
+@pytest.mark.under_wine
 def test_output_that_another_program_has_open_is_left_as_it_was(cli, tmp_path, name):
     source = saved(linear(2), tmp_path / "in.onnx")
     output = saved_with_side_file(linear(1), tmp_path / "out.onnx")
