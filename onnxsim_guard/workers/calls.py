@@ -139,6 +139,8 @@ class Call(Generic[T]):
         """Wait for the worker's next message, and act on it. Returns whether the call has ended."""
         if self._child is None:
             return True
+        if sys.platform == "win32":  # There, a read that waits is deaf to Ctrl-C.
+            first_readable([self.fileno()])
         try:
             message = self._child.channel.receive()
         except EOFError:

@@ -65,8 +65,6 @@ class Channel:
 
     def receive(self) -> Any:
         """Raises EOFError if the other side has gone."""
-        if sys.platform == "win32":  # There, a read that waits is deaf to Ctrl-C.
-            first_readable([self.fileno()])
         try:
             return pickle.load(self._reader)
         except pickle.UnpicklingError as error:
