@@ -4,6 +4,7 @@ Such a tensor is *parked*: it looks external, and its location is an index into 
 The protobuf that remains is cheap to copy, measure and check, whatever the model's size.
 """
 
+import os
 import secrets
 import tempfile
 from pathlib import Path
@@ -101,7 +102,7 @@ class Weights:
         folder = self.scratch or tempfile.gettempdir()
         with explained(f"write scratch data in {folder}", "free some space there"):
             spill = self._spill = self._spill or tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
-            offset = spill.tell()
+            offset = spill.seek(0, os.SEEK_END)  # On Windows, mapping a file rewinds it.
             spill.write(data)
             spill.flush()
         return ScratchSpan(spill, offset, len(data))

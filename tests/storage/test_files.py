@@ -13,6 +13,8 @@ import pytest
 
 from models.cases import broadcast, parse, random
 from onnxsim_guard import simplify_safe
+from onnxsim_guard.storage import tuning
+from onnxsim_guard.storage.weights import Weights
 from tests.helpers import (
     COMMAND,
     KIB,
@@ -365,3 +367,16 @@ def test_output_that_another_program_has_open_is_left_as_it_was(cli, tmp_path, n
 def test_null_device_takes_the_model(cli, bloating):
     assert cli(bloating, os.devnull).status == 0
     assert os.listdir() == ["in.onnx"]
+
+
+@pytest.mark.under_wine
+def test_reading_the_scratch_file_does_not_let_later_weights_overwrite_it(tmp_path):
+    weights, spans = Weights(tmp_path), []
+    pieces = [bytes([k]) * (tuning.KEPT_IN_MEMORY + 1) for k in range(3)]
+
+    for piece in pieces:
+        spans.append(weights.keep(piece))
+        assert spans[-1].view()[0] == spans[-1].read(0, 1)[0] == piece[0]
+
+    assert [span.read() == piece for span, piece in zip(spans, pieces, strict=True)] == [True] * 3
+    weights.close()
