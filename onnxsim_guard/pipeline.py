@@ -20,10 +20,9 @@ from onnxsim_guard.passes.narrow import insert_narrowing_casts
 from onnxsim_guard.passes.shapes.table import simplify_shapes
 from onnxsim_guard.passes.shrink.rebuild import shrink
 from onnxsim_guard.passes.sink import sink_constants
-from onnxsim_guard.passes.survey import project_unguarded, survey, survey_fit, survey_planned_fit
+from onnxsim_guard.passes.statistics import note_fit, note_planned_fit, note_statistics, project_unguarded
 from onnxsim_guard.passes.unroll import unroll_loops
-from onnxsim_guard.upstream.rounds import checked_onnxsim, explain_held
-from onnxsim_guard.verify.rewrites.checked import Checked
+from onnxsim_guard.upstream.rounds import RunOnnxsim, RunRewriters, explain_held
 
 # Each edit can reveal another. Real models need three or four.
 _MOST_EDITS = 32
@@ -31,17 +30,15 @@ _MOST_EDITS = 32
 _MOST_RUNS = 10_000
 
 TIDY = Sequence(remove_dead_code, merge_duplicates)
-CANONICALIZE = (Checked(inline_constant_ifs), merge_constant_nodes, project_unguarded)
+CANONICALIZE = (inline_constant_ifs, merge_constant_nodes, project_unguarded)
 
 
 def pipeline() -> Pass:
-    narrow = Checked(insert_narrowing_casts, is_exempt=lambda context: context.options.downcast_float64)
     # The policy picks the folds. Oversized nodes are made cheaper and held, which marks them for onnxsim.
-    hold_or_fold = (Checked(cheapen), Checked(fit_target), fold_constants, unroll_loops)
-    own_passes = Fixpoint(
-        *CANONICALIZE, narrow, *hold_or_fold, Checked(simplify_shapes), tidy=TIDY, most_edits=_MOST_EDITS
-    )
-    onnxsim_under_budget = Fixpoint(checked_onnxsim(), tidy=own_passes, most_edits=_MOST_RUNS)
+    hold_or_fold = (cheapen, fit_target, fold_constants, unroll_loops)
+    edits = (*CANONICALIZE, insert_narrowing_casts, *hold_or_fold, simplify_shapes)
+    own_passes = Fixpoint("simplifying", *edits, tidy=TIDY, most_edits=_MOST_EDITS)
+    onnxsim_under_budget = Fixpoint("onnxsim", RunOnnxsim(), RunRewriters(), tidy=own_passes, most_edits=_MOST_RUNS)
     return Sequence(
         own_passes,  # Steps 1 and 2: narrow, then hold or fold.
         sink_constants,  # Under --include-subgraph.
@@ -49,14 +46,16 @@ def pipeline() -> Pass:
         explain_held,
         shrink,  # Under --shrink.
         merge_duplicates_across_scopes,  # Step 4. TIDY has merged the large constants along the way.
-        survey,  # This and the next only take notes for the report.
-        survey_fit,
+        note_statistics,  # This and the next only take notes for the report.
+        note_fit,
         drop_idle_imports,
         finish,
     )
 
 
-def rehearsal() -> Pass:
-    """For a dry run: the same as far as the plan, which is not carried out."""
+def dry_run() -> Pass:
+    """The same as far as the plan, which is not carried out."""
     edits = (*CANONICALIZE, insert_narrowing_casts, cheapen, fit_target, unroll_loops, simplify_shapes)
-    return Sequence(Fixpoint(*edits, tidy=TIDY, most_edits=_MOST_EDITS), explain_held, survey, survey_planned_fit)
+    return Sequence(
+        Fixpoint("planning", *edits, tidy=TIDY, most_edits=_MOST_EDITS), explain_held, note_statistics, note_planned_fit
+    )

@@ -112,7 +112,7 @@ class BlankStart:
 
 @dataclass(frozen=True)
 class Undone:
-    """A rewrite that was wrong, or on which onnxsim failed. Its nodes are in the result as they were."""
+    """A rewrite that was wrong or could not be checked, or on which onnxsim failed. Its nodes are in the result as they were."""
 
     nodes: tuple[str, ...]
     difference: str
@@ -121,12 +121,16 @@ class Undone:
 
 @dataclass(frozen=True)
 class Rewrites:
-    """How the rewrites fared when each was run before and after. `by_shape_only` are among the `checked`."""
+    """How the rewrites fared at the gate. The `exact` and the `undone` are among the `checked`."""
 
     checked: int = 0
+    # Shapes alone are no evidence, so there are none.
     by_shape_only: int = 0
     not_run: int = 0
     undone: tuple[Undone, ...] = ()
+    exact: int = 0
+    # The `not_run`, which were left out too.
+    declined: tuple[Undone, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,6 @@ from onnxsim_guard import simplify_safe
 from onnxsim_guard.ir.arrays import to_array
 from onnxsim_guard.options.keywords import make_options
 from onnxsim_guard.passes import manager
-from onnxsim_guard.passes.dead_code import remove_dead_code
 from onnxsim_guard.passes.prepare import prepare
 from onnxsim_guard.policy.budget import Budget
 from onnxsim_guard.storage.reading import read
@@ -164,7 +163,8 @@ def context_of(model, **options):
 def apply(pass_, model, **options):
     """The model after this one pass and dead-code elimination. It must compute the same."""
     context = context_of(model, **options)
-    manager.run(manager.Sequence(pass_, remove_dead_code), context)
+    manager.run(pass_, context)
+    context.prune()
     context.weights.load_into(context.model)
     assert_same_outputs(model, context.model)
     return context.model

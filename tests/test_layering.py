@@ -7,7 +7,7 @@ from pathlib import Path
 import onnxsim_guard
 
 PACKAGE = Path(onnxsim_guard.__file__).parent
-LAYERS = """errors requirements logs sizes options report workers symbolic ir storage analysis policy
+LAYERS = """errors requirements logs sizes options report workers symbolic ir storage analysis policy gate
     passes verify upstream pipeline driver api patching cli __main__""".split()
 
 

@@ -72,9 +72,9 @@ def models(draw):
     )
 
 
-# Small models then take the routes of large ones: parked, in the scratch file, and in batches.
-TINY = {"PARK_FROM": 128, "KEPT_IN_MEMORY": 0, "LARGE_WEIGHT": 256, "SMALL_MODEL": 0, "BATCH": 1}
-TINY |= {"WHOLE_LOAD": 0, "PIECE_LOAD": 2}
+# Small models then take the routes of large ones: lazy, in the scratch file, and in batches.
+TINY = {"LAZY_FROM": 128, "KEPT_IN_MEMORY": 0, "LARGE_WEIGHT": 256, "SMALL_MODEL": 0, "BATCH": 1}
+TINY |= {"WHOLE_LOAD": 0, "PARTITION_LOAD": 2}
 OPTIONS = st.fixed_dictionaries(
     {},
     optional={

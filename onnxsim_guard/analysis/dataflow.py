@@ -13,12 +13,15 @@ from onnxsim_guard.symbolic.expressions import Size
 from onnxsim_guard.symbolic.facts import Facts
 from onnxsim_guard.symbolic.tensors import Tensor
 
+# A node's place in the running order. A new node's extends that of the node which it replaces.
+Order = tuple[int, ...]
+
 
 @dataclass(slots=True, eq=False)
 class Value:
     name: str
     type: Type
-    graph: GraphProto
+    scope: GraphProto
     producer: Node | None = None
     # The initializer, if the value is stored.
     tensor: TensorProto | None = None
@@ -29,7 +32,8 @@ class Value:
     peak: int | None = None
     # Needed even if no node reads it.
     exported: bool = False
-    consumers: list[Node] = field(default_factory=list)
+    # The nodes that read it, as an ordered set. A node whose body reads it is among them too.
+    consumers: dict[Node, None] = field(default_factory=dict)
     # For constant strings, whose type does not tell their size: the longest one, and all of them.
     longest_string: int = 0
     string_bytes: int = 0
@@ -48,6 +52,20 @@ class Value:
         return cast("tuple[Size, ...] | None", self.type.shape)
 
     @property
+    def rank(self) -> int | None:
+        return None if self.type.shape is None else len(self.type.shape)
+
+    @property
+    def held_sizes(self) -> tuple[object, ...] | None:
+        """Its elements, if each is computed from sizes in a known way."""
+        held = self.symbolic and (self.symbolic.elements or self.symbolic.ratios)
+        return held if held and not self.constant and None not in held else None
+
+    @property
+    def only_reader(self) -> Node | None:
+        return next(iter(self.consumers)) if len(self.consumers) == 1 and not self.exported else None
+
+    @property
     def is_stored_constant(self) -> bool:
         return self.constant and self.tensor is not None
 
@@ -56,7 +74,7 @@ class Value:
 class Node:
     proto: NodeProto
     op: str
-    graph: GraphProto
+    scope: GraphProto
     depth: int
     # What holds wherever this node runs.
     facts: Facts
@@ -80,6 +98,8 @@ class Node:
     foreign: bool = False
     # What its bodies declare decides how it runs, so no shape may be saved in them.
     sealed: bool = False
+    order: Order = ()
+    is_removed: bool = False
 
     @property
     def name(self) -> str:
@@ -101,6 +121,14 @@ class Node:
     @property
     def is_sized(self) -> bool:
         return all(value.type.nbytes is not None for value in self.outputs)
+
+    @property
+    def keeps_shape(self) -> bool:
+        """Whether its result has the shape of its first input."""
+        before, after = self.input(0).sizes, self.output.sizes
+        if before is None or after is None or len(before) != len(after) or self.disputed:
+            return False
+        return before == after or all(map(self.facts.are_equal, before, after))
 
     def input(self, position: int) -> Value:
         value = self.inputs[position]

@@ -7,9 +7,9 @@ from functools import cached_property
 import numpy as np
 from onnx import FunctionProto, ModelProto, NodeProto, checker, defs, helper, shape_inference
 
-from onnxsim_guard.analysis.runtime import lone_node_model
 from onnxsim_guard.ir import scopes
 from onnxsim_guard.ir.arrays import from_array
+from onnxsim_guard.ir.extract import extract_node
 from onnxsim_guard.ir.types import UNKNOWN, Type
 from onnxsim_guard.symbolic.expressions import Expr
 
@@ -88,7 +88,7 @@ class Inference:
     def _through_function(
         self, node: NodeProto, types: Mapping[str, Type], contents: Mapping[str, np.ndarray]
     ) -> dict[str, Type]:
-        model = lone_node_model(self._model, node, types)
+        model = extract_node(self._model, node, types)
         model.graph.initializer.extend(from_array(array, name) for name, array in contents.items())
         outputs = shape_inference.infer_shapes(model, data_prop=True).graph.output
         return {value.name: Type.from_proto(value.type) for value in outputs}

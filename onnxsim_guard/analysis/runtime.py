@@ -3,18 +3,19 @@
 import ctypes
 import re
 import threading
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache, partial
 from typing import Any
 
 import numpy as np
 import onnxruntime as ort
-from onnx import FunctionProto, ModelProto, NodeProto, TensorProto, defs, helper, parser
+from onnx import ModelProto, NodeProto, TensorProto, defs, parser
 
 from onnxsim_guard.errors import WorkError, first_line
 from onnxsim_guard.ir import scopes
 from onnxsim_guard.ir.arrays import from_array, to_array
+from onnxsim_guard.ir.extract import extract, extract_node
 from onnxsim_guard.ir.types import Type, from_numpy
 from onnxsim_guard.sizes import MIB
 from onnxsim_guard.storage.encoding import encode, to_bytes
@@ -141,9 +142,8 @@ class Kernels:
         """The last node's named outputs, from one run of all the nodes."""
         if len(nodes) == 1:
             return self.run(nodes[0], arrays)
-        model = lone_node_model(self._model, nodes[-1], {name: Type.of_array(array) for name, array in arrays.items()})
-        model.graph.ClearField("node")
-        model.graph.node.extend(nodes)
+        types = {name: Type.of_array(array) for name, array in arrays.items()}
+        model = extract(self._model, nodes, types, filter(None, nodes[-1].output), types)
         return _tensors(self._open(model).run(arrays))
 
     def supports(self, node: NodeProto, dtypes: Mapping[str, int]) -> bool:
@@ -153,6 +153,11 @@ class Kernels:
         except RunError:
             return False
         return True
+
+    def loads(self, model: ModelProto) -> bool:
+        with suppress(RunError):
+            return bool(self._open(model))
+        return False
 
     def _session(self, node: NodeProto, dtypes: Mapping[str, int], names: Mapping[str, str]) -> Runnable:
         feeds = tuple(names.get(name) for name in node.input[:])
@@ -174,7 +179,7 @@ class Kernels:
         return session
 
     def _wrap(self, node: NodeProto, dtypes: Mapping[str, int], names: Mapping[str, str]) -> ModelProto:
-        model = lone_node_model(self._model, node, {feed: Type(dtypes[name]) for name, feed in names.items()})
+        model = extract_node(self._model, node, {feed: Type(dtypes[name]) for name, feed in names.items()})
         scopes.rename_in(model.graph.node[0].input, names)
         return model
 
@@ -184,32 +189,6 @@ class Kernels:
         if follows_a_crash():
             return _SessionApart(model.SerializeToString(), self._providers)
         return Session(model.SerializeToString(), self._options, self._providers)
-
-
-def lone_node_model(like: ModelProto, node: NodeProto, inputs: Mapping[str, Type]) -> ModelProto:
-    """A model of this one node, with the opsets and functions of `like`."""
-    model = ModelProto(ir_version=max(like.ir_version, 4), opset_import=like.opset_import)
-    if node.domain or scopes.bodies(node):
-        model.functions.extend(functions_called([node], like))
-    model.graph.name = "node"
-    model.graph.node.append(node)
-    model.graph.input.extend(helper.make_value_info(name, type_.to_proto()) for name, type_ in inputs.items())
-    for name in filter(None, node.output):
-        model.graph.output.add(name=name)
-    return model
-
-
-def functions_called(nodes: Iterable[NodeProto], model: ModelProto) -> list[FunctionProto]:
-    """Directly or not."""
-    unused = {(entry.domain, entry.name, entry.overload): entry for entry in model.functions}
-    found: list[FunctionProto] = []
-    callers = [list(nodes)] if unused else []
-    for caller in callers:
-        for node in scopes.with_nested(caller):
-            if function := unused.pop((node.domain, node.op_type, node.overload), None):
-                found.append(function)
-                callers.append(list(function.node))
-    return found
 
 
 def _run_error(error: Exception) -> RunError:

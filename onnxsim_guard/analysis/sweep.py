@@ -34,40 +34,39 @@ def analyse(model: ModelProto, evaluator: Evaluator, symbols: Symbols, premises:
     for sweeps_left in reversed(range(_MOST_SWEEPS)):
         learnt = symbols.facts.learnt
         analysis = Analysis(model, evaluator, symbols, inference, [], {}, [], is_saved=False, premises=premises)
-        sweep = _Sweep(analysis, premises)
+        sweep = Sweep(analysis, premises)
         given = [symbols.inputs.get(value.name, UNKNOWN) for value in model.graph.input]
         sweep.graph(model.graph, given, symbols.facts, depth=0, trusted=premises.trusts_shapes)
         if not sweeps_left or (symbols.facts.learnt == learnt and not sweep.branch_learnt):
             break
         analysis.discard()
-    for node in analysis.nodes:
+    for place, node in enumerate(analysis.nodes):
+        node.order = (place,)
         for value in node.reads:
-            value.consumers.append(node)
+            value.consumers[node] = None
     for name in premises.protected & analysis.values.keys():
         analysis.values[name].exported = True
     return analysis
 
 
-class _Sweep:
+class Sweep:
     def __init__(self, analysis: Analysis, premises: Premises) -> None:
         self.analysis, self.premises = analysis, premises
         self.nodes, self.values, self.inference = analysis.nodes, analysis.values, analysis.inference
         self.types = NodeTypes(self.inference, analysis.evaluator)
         self.functions = self.inference.functions
         self.branch_learnt = False
+        # For each scope, by its id: its saved shapes, and whether those of foreign ops are believed.
+        self._saved: dict[int, tuple[dict[str, ValueInfoProto], bool]] = {}
+        # The values that lack a rank only because a custom op does.
+        self.behind_custom_ops: set[Value] = set()
 
     def graph(self, graph: GraphProto, given: Sequence[Type], facts: Facts, depth: int, trusted: bool) -> list[Value]:
         self.analysis.graphs.append(graph)
         self.define_given(graph, given, facts)
-        saved = {value.name: value for value in (*graph.output, *graph.value_info)}
+        self._saved[id(graph)] = _saved_in(graph), trusted
         for proto in graph.node:
-            node = self.node(proto, graph, facts, depth, trusted)
-            for value in node.outputs:
-                if value.type.shape is None or node.unproved:
-                    self.complete(node, value, saved.get(value.name), trusted)
-                self.define(value, facts, node)
-            constness.propagate(node, self.inference, self.analysis.evaluator)
-            self.nodes.append(node)
+            self.add(proto, graph, facts, depth)
         outputs = [self.values[value.name] for value in graph.output]
         for value in outputs:
             value.exported = True
@@ -84,16 +83,20 @@ class _Sweep:
             self.define(value, facts, None)
             inputs.add(declared.name)
         for tensor in graph.initializer:
-            name = tensor.name
-            if name not in inputs:
-                value = self.values[name] = Value(name, Type.of_tensor(tensor), graph, tensor=tensor)
-                if value.type.dtype == TensorProto.STRING:
-                    value.longest_string = max(map(len, tensor.string_data), default=0) + _STRING_HEADER_BYTES
-                    value.string_bytes = tensor.ByteSize()
-                value.constant, value.peak = name not in self.premises.variables, value.nbytes
+            if tensor.name not in inputs:
+                self.define_stored(tensor, graph)
         for sparse in graph.sparse_initializer:
             name = sparse.values.name
             self.values[name] = Value(name, Type(sparse.values.data_type, tuple(sparse.dims)), graph)
+
+    def define_stored(self, tensor: TensorProto, graph: GraphProto) -> Value:
+        name = tensor.name
+        value = self.values[name] = Value(name, Type.of_tensor(tensor), graph, tensor=tensor)
+        if value.type.dtype == TensorProto.STRING:
+            value.longest_string = max(map(len, tensor.string_data), default=0) + _STRING_HEADER_BYTES
+            value.string_bytes = tensor.ByteSize()
+        value.constant, value.peak = name not in self.premises.variables, value.nbytes
+        return value
 
     def define(self, value: Value, facts: Facts, producer: Node | None) -> None:
         """Each dimension that is still open gets a name of its own."""
@@ -123,28 +126,52 @@ class _Sweep:
 
     def hint(self, node: Node, value: Value, trusted: bool) -> Type | None:
         hint = saved_shapes.hint_for(value, node, self.premises.hints)
-        is_standard = self.inference.is_standard(node.proto, node.op)
-        if hint is None or node.disputed or (is_standard and (node.has_bodies or value.type.other or not trusted)):
+        # Where our rules give up on a standard op, its size varies, and a saved one is that of a single run.
+        is_blinded = trusted and not node.has_bodies and not self.behind_custom_ops.isdisjoint(node.reads)
+        if self.inference.is_standard(node.proto, node.op) and not is_blinded:
+            return None
+        if hint is None or hint.shape is None:
+            self.behind_custom_ops.add(value)
+        if hint is None or node.disputed:
             return None
         # In a model with free inputs, a shape with no free size was saved before they were freed.
         is_stale = not self.premises.trusts_shapes and not node.foreign and hint.static is not None
         return hint.keeping_dims(lambda dim: False) if is_stale else hint
 
-    def node(self, proto: NodeProto, graph: GraphProto, facts: Facts, depth: int, trusted: bool) -> Node:
+    def add(self, proto: NodeProto, graph: GraphProto, facts: Facts, depth: int) -> None:
         op, input_names, output_names, has_bodies, signature = outline_of(proto)
         inputs = list(map(self.values.get, input_names))
         reads = list(filter(None, dict.fromkeys(inputs)))
-        node = Node(proto, op, graph, depth, facts, inputs, reads, signature=signature)
+        node = Node(proto, op, graph, depth, facts, inputs, reads, has_bodies=has_bodies, signature=signature)
         node.outputs = [Value(name, UNKNOWN, graph, node) for name in output_names]
-        if has_bodies:
+        self.infer(node)
+        self.nodes.append(node)
+
+    def infer_again(self, node: Node) -> None:
+        node.constant = node.from_shape = node.disputed = node.unproved = False
+        for value in node.outputs:
+            value.type, value.constant = UNKNOWN, False
+            value.content = value.peak = value.symbolic = value.key = None
+        self.infer(node)
+
+    def infer(self, node: Node) -> None:
+        proto, op = node.proto, node.op
+        if id(node.scope) not in self._saved:
+            self._saved[id(node.scope)] = _saved_in(node.scope), self.premises.trusts_shapes and not node.depth
+        saved, trusted = self._saved[id(node.scope)]
+        if node.has_bodies:
             self.enter_bodies(node, trusted)
         elif op in self.functions and proto.overload in self.functions[op] and not self.inference.schema(proto, op):
             self.enter_function(node)
         else:
-            node.random = node.op in ops.RANDOM or (node.op == "Dropout" and self.may_be_training(node))
+            node.random = op in ops.RANDOM or (op == "Dropout" and self.may_be_training(node))
             node.foreign = saved_shapes.is_foreign(op)
             self.types.assign(node)
-        return node
+        for value in node.outputs:
+            if value.type.shape is None or node.unproved:
+                self.complete(node, value, saved.get(value.name), trusted)
+            self.define(value, node.facts, node)
+        constness.propagate(node, self.inference, self.analysis.evaluator)
 
     def enter_bodies(self, node: Node, trusted: bool) -> None:
         first = len(self.nodes)
@@ -161,7 +188,6 @@ class _Sweep:
             return results
 
         is_assigned = control_flow.assign_types(node, self.analysis, enter)
-        node.has_bodies = True
         node.random = any(inner.random for inner in self.nodes[first:])
         node.reads = [self.values[name] for name in dict.fromkeys(scopes.reads(node.proto)) if name]
         if node.sealed:
@@ -182,9 +208,12 @@ class _Sweep:
         graph.input.extend(ValueInfoProto(name=name) for name in arguments)
         naming.separate_scopes(graph)
         graph.ClearField("input")
-        evaluator = replace(self.analysis.evaluator, unrunnable={})
-        values = {name: replace(value, name=name, producer=None, consumers=[]) for name, value in arguments.items()}
-        inner = _Sweep(replace(self.analysis, evaluator=evaluator, nodes=[], values=values, graphs=[]), Premises())
+        outer, evaluator = self.analysis, replace(self.analysis.evaluator, unrunnable={})
+        values = {name: replace(value, name=name, producer=None, consumers={}) for name, value in arguments.items()}
+        inner = Sweep(
+            Analysis(outer.model, evaluator, outer.symbols, outer.inference, [], values, [], False, outer.premises),
+            Premises(),
+        )
         try:
             results = inner.graph(graph, (), node.facts.child(scope=node.name), node.depth + 1, trusted=False)
         except KeyError:  # It returns or reads a value that it never defines.
@@ -203,3 +232,7 @@ class _Sweep:
             return False
         training = self.analysis.evaluator.content(dropout.input(2))
         return training is None or bool(training.any())
+
+
+def _saved_in(graph: GraphProto) -> dict[str, ValueInfoProto]:
+    return {value.name: value for value in (*graph.output, *graph.value_info)}

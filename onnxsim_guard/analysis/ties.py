@@ -20,8 +20,8 @@ class _Groups:
         return member
 
     def join(self, members: Iterable[Hashable]) -> None:
-        leaders = list(map(self.leader, members))
-        self._leaders.update({leader: leaders[0] for leader in leaders})
+        if leaders := list(map(self.leader, members)):
+            self._leaders.update(dict.fromkeys(leaders, leaders[0]))
 
 
 def groups(analysis: Analysis) -> dict[str, Hashable]:
@@ -32,7 +32,7 @@ def groups(analysis: Analysis) -> dict[str, Hashable]:
     # A fresh symbol may stand for any of the inputs', and passes a tie on.
     relays, tied = _Groups(), _Groups()
     for left, right in sides:
-        relays.join(filter(main.is_fresh, left | right))
+        relays.join(name for name in left | right if main.is_fresh(name))
     for left, right in sides:
         relay = [relays.leader(name) for name in left | right if main.is_fresh(name)][:1]
         for name in left ^ right:

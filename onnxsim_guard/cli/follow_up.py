@@ -15,12 +15,13 @@ from onnxsim_guard import logs
 from onnxsim_guard.analysis.runtime import fails_to_load
 from onnxsim_guard.cli.onnxsim_flags import Request
 from onnxsim_guard.errors import GuardError, WorkError, explained
+from onnxsim_guard.gate.verdicts import Evidence
+from onnxsim_guard.passes import gate
 from onnxsim_guard.passes.context import Context
 from onnxsim_guard.passes.manager import FunctionPass, Pass, PassResult
 from onnxsim_guard.storage.reading import read
 from onnxsim_guard.storage.writing import save_scratch
 from onnxsim_guard.upstream import internals
-from onnxsim_guard.upstream.results import adopt
 from onnxsim_guard.verify import contract
 from onnxsim_guard.workers.calls import run_native
 
@@ -74,7 +75,7 @@ class FollowUp:
         retyped = contract.renamed_or_retyped(
             "value", [*graph.input, *graph.output], [*result.graph.input, *result.graph.output]
         )
-        adopt(context, result, redeclared=bool(retyped))
+        gate.commit(context, gate.Overhaul(result, redeclared=bool(retyped)), Evidence.WAIVED)
         for path in folder.iterdir():
             if path.name not in (target.name, f"{target.name}.data"):
                 _move_beside(path, output)

@@ -79,6 +79,8 @@ def explanation(report: Report) -> Iterator[Line]:
             yield f"  from {where}", ""
     for undone in report.rewrites.undone:
         yield f"undid {undone.pass_name} at {', '.join(undone.nodes)}: {undone.difference}", ""
+    for declined in report.rewrites.declined:
+        yield f"declined {declined.pass_name} at {', '.join(declined.nodes)}: {declined.difference}", ""
     for start in report.blank_starts:
         yield f"unknown shape from {start.node} [{start.op_type}] on: {start.why}", ""
 
@@ -149,10 +151,12 @@ def fit_lines(report: Report) -> Iterator[Line]:
 def check_lines(report: Report, *, is_explained: bool) -> Iterator[Line]:
     check, rewrites = report.check, report.rewrites
     if rewrites.checked or rewrites.not_run or rewrites.undone:
-        by_shape = f" ({rewrites.by_shape_only} by shape alone)" if rewrites.by_shape_only else ""
-        details = " (--explain says why)" if rewrites.undone and not is_explained else ""
-        counts = f"{rewrites.checked} checked{by_shape}, {len(rewrites.undone)} undone{details}"
-        yield f"Rewrites: {counts}, {rewrites.not_run} could not be run.", "yellow" if rewrites.undone else ""
+        why = "" if is_explained else " (--explain says why)"
+        undone, left_out = why if rewrites.undone else "", f", and so were not made{why}" if rewrites.not_run else ""
+        counts = (
+            f"{rewrites.checked} checked, {len(rewrites.undone)} undone{undone}, {rewrites.not_run} could not be run"
+        )
+        yield f"Rewrites: {counts}{left_out}.", "yellow" if rewrites.undone else ""
     if check.verdict in _VERDICTS:
         words, style = _VERDICTS[check.verdict]
         yield f"Check: {words}: {check.detail}.", style

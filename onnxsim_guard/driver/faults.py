@@ -5,6 +5,7 @@ from enum import Enum, auto
 
 from onnx import ModelProto
 
+from onnxsim_guard.gate.difference import Difference
 from onnxsim_guard.ir.types import Type
 from onnxsim_guard.passes.context import Context
 from onnxsim_guard.policy.accounts import bookkeeping_bytes
@@ -12,7 +13,6 @@ from onnxsim_guard.policy.budget import Budget
 from onnxsim_guard.sizes import KIB, format_size
 from onnxsim_guard.storage.encoding import encode
 from onnxsim_guard.verify import contract
-from onnxsim_guard.verify.difference import Difference
 
 # Shape arithmetic, and the small operands that fusions add, are allowed on any budget.
 _TOLERATED_GROWTH = KIB
@@ -53,7 +53,7 @@ def reshaped_output(start: Context, result: Context) -> Fault | None:
     """An output that had its declared shape in the input, and has another now."""
     for name in () if result.switches.has_foreign_rewrites else result.findings.contradicted_outputs:
         declared = next(Type.from_proto(value.type).shape for value in start.declared.outputs if value.name == name)
-        given = start.analysis.values[name].type.shape
+        given = start.graph.values[name].type.shape
         if declared is not None and given is not None and len(declared) == len(given):
             pairs = zip(declared, given, strict=True)
             if all(a == b for a, b in pairs if isinstance(a, int)):

@@ -20,13 +20,12 @@ from onnxsim_guard.ir.scopes import copy_of
 from onnxsim_guard.options import Options
 from onnxsim_guard.passes import manager
 from onnxsim_guard.passes.context import Context
-from onnxsim_guard.passes.dead_code import remove_dead_code
 from onnxsim_guard.passes.finish import finish
-from onnxsim_guard.passes.manager import Pass, Sequence
+from onnxsim_guard.passes.manager import Pass
 from onnxsim_guard.passes.pinning import overruled_dims
 from onnxsim_guard.passes.prepare import prepare
 from onnxsim_guard.passes.save_shapes import forget_shapes
-from onnxsim_guard.pipeline import rehearsal
+from onnxsim_guard.pipeline import dry_run
 from onnxsim_guard.policy import accounts
 from onnxsim_guard.policy.budget import Budget
 from onnxsim_guard.policy.explanation import explain_folds
@@ -84,8 +83,7 @@ class Job:
         start = self._start = prepare(model, weights, options, Budget.of(options, size, source.external_bytes))
         if options.dims:
             start.findings.warnings += [*overruled_dims(model.graph, options), *impossible_sizes(model, start)]
-        if manager.run(convert_opset, start):
-            manager.run(remove_dead_code, start)
+        manager.run(convert_opset, start)
         # The user asked for what these add.
         if options.inline_functions or options.target_opset_version or options.constant_inputs:
             start.budget = start.budget.with_ordered(encode(start.model, weights).size - size)
@@ -93,9 +91,9 @@ class Job:
     def plan(self) -> Report:
         context = self._start.fork(self._start.switches, self._start.budget)
         context.is_dry_run = True
-        manager.run(rehearsal(), context)
+        manager.run(dry_run(), context)
         context.findings.decisions += explain_folds(context.plan)
-        after = accounts.projected_snapshot(context.analysis, context.plan.costs)
+        after = accounts.projected_snapshot(context.graph, context.plan.costs)
         return replace(self._describe(context, after, []), dry_run=True)
 
     def run(self, follow_up: Pass | None = None) -> tuple[Context, Report]:
@@ -108,10 +106,10 @@ class Job:
         if self.options.wants_analysis or follow_up:
             context.findings.unguarded = unguarded(context, accounts.measured_snapshot(context.model, size))
             if manager.run(analyse_ranges, context):
-                manager.run(Sequence(remove_dead_code, finish), context)
+                manager.run(finish, context)
             warnings += certify(self.source, context)
             if follow_up:
-                manager.run(Sequence(follow_up, remove_dead_code), context)  # Quantizers leave the old weights behind.
+                manager.run(follow_up, context)
             size = self._measure(context)
             check = self._verify_again(context, comparer, check, quantized=follow_up is not None)
         elif (smaller := self._size_without_shapes(context, size)) is not None:
@@ -139,7 +137,7 @@ class Job:
     def _comparer(self) -> Comparer | None:
         if not self.options.check_n:
             return None
-        return Comparer(self.source, self.options, self.scratch, self._start.analysis)
+        return Comparer(self.source, self.options, self.scratch, self._start.graph)
 
     def _measure(self, context: Context) -> int:
         return (self._destination.encode if self._destination else encode)(context.model, context.weights).size
@@ -179,4 +177,4 @@ def _without_debug_info(model: ModelProto, options: Options) -> tuple[ModelProto
         return model, 0
     lean = copy_of(model)
     debug_info.drop(lean)
-    return lean, model.ByteSize() - lean.ByteSize()  # Both are small, with their weights parked.
+    return lean, model.ByteSize() - lean.ByteSize()  # Both are small, with their weights lazy.

@@ -79,6 +79,14 @@ def opsets(model: ModelProto) -> dict[str, int]:
     return {domain_of(entry): entry.version for entry in model.opset_import}
 
 
+def set_opsets(model: ModelProto, versions: Mapping[str, int]) -> None:
+    old = opsets(model)
+    for entry in model.opset_import:
+        if versions.get(domain := domain_of(entry), old[domain]) != old[domain]:
+            entry.version = versions[domain]
+    model.opset_import.extend(helper.make_opsetid(*entry) for entry in versions.items() if entry[0] not in old)
+
+
 def bodies(node: NodeProto) -> list[GraphProto]:
     found: list[GraphProto] = []
     for entry in node.attribute[:]:  # Slicing is much faster than protobuf's own iteration.
@@ -172,13 +180,6 @@ def reads(node: NodeProto) -> list[str]:
         wanted = [name for child in body.node for name in reads(child)]
         names += [name for name in wanted + [value.name for value in body.output] if name not in inner]
     return names
-
-
-def redirect_reads(graph: GraphProto, renames: Mapping[str, str]) -> None:
-    """Make every node, at any depth, read the new name in place of the old."""
-    if renames:
-        for node in nodes(graph):
-            rename_in(node.input, renames)
 
 
 def rename_values(graph: GraphProto, renames: Mapping[str, str]) -> None:

@@ -1,11 +1,13 @@
 """Which steps run in one attempt: those that the user wants, less those that were found at fault."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from onnxsim_guard.options import Options
 
 # The passes that are also known outside their own files, and the two parts of onnxsim that are not passes.
+DEAD_CODE = "remove_dead_code"
 FOLDING = "fold_constants"
 SHRINKING = "shrink"
 ONNXSIM = "onnxsim"
@@ -14,6 +16,14 @@ ONNXSIM_FOLDING = "onnxsim's constant folding"
 ONNXSIM_UNROLLING = "eliminate_loop_with_const_trip_count"
 
 _LABELS = {FOLDING: "constant folding", SHRINKING: "--shrink"}
+
+# onnxsim's optional passes that mean to keep what a model computes. The rest quantize, prune, change the signature,
+# or stand in for a custom op, and whoever enables one waives its check.
+_LOSSLESS = re.compile(
+    r"(adjust|eliminate|explicit|fuse|replace)_\w+|rewrite_(?!bev_pool|input_dtype|msdeformattn|trt_)\w+"
+    r"|cross_layer_equalization|dilated_conv_to_taps|extract_constant_to_initializer|gemm_transA_to_transpose"
+    r"|maxpool_rowmajor_when_indices_unused|neg_to_mul|nop|pow2_to_mul|split_large_gather"
+)
 
 
 @dataclass(frozen=True)
@@ -36,12 +46,16 @@ class Switches:
     def folds(self) -> bool:
         return not self.options.skip_constant_folding and self.allows(FOLDING)
 
+    def extra_passes(self, *, lossless: bool) -> list[str]:
+        """Of those that the user enabled in onnxsim."""
+        enabled = filter(self.runs, self.options.extra_optimizers)
+        return [name for name in enabled if bool(_LOSSLESS.fullmatch(name)) == lossless]
+
     @property
     def has_foreign_rewrites(self) -> bool:
-        """Whether onnxsim will run rewrites that may read any weight and change any declaration."""
+        """Whether the user chose rewrites that may change what the model computes, and any declaration."""
         options = self.options
-        has_rewriter = options.custom_rewriter or options.function_rewrite_rules
-        return bool(has_rewriter or any(map(self.runs, options.extra_optimizers)))
+        return bool(options.custom_rewriter or options.function_rewrite_rules or self.extra_passes(lossless=False))
 
 
 def label_of(step: str) -> str:

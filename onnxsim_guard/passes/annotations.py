@@ -22,7 +22,7 @@ def carry_over(old: GraphProto, new: GraphProto) -> None:
         graph.value_info.extend(annotated["value", name] for name in missing if ("value", name) in annotated)
     for keys, item in _items(new):
         if source := next((annotated[key] for key in keys if key in annotated), None):
-            _copy(source, item)
+            copy(source, item)
 
 
 def drop_orphans(main: GraphProto) -> None:
@@ -74,7 +74,7 @@ def _is_annotated(item: Any) -> bool:
     return isinstance(item, GraphProto) and bool(item.quantization_annotation)
 
 
-def _copy(source: Any, target: Any) -> None:
+def copy(source: Any, target: Any) -> None:
     if source.doc_string:
         wire.set_field(target, "doc_string", source.doc_string)
     for name in _LISTS:

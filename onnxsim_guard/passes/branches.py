@@ -1,47 +1,39 @@
 """Replacing an If whose condition is constant with the branch that it takes."""
 
-from onnx import GraphProto
-
 from onnxsim_guard.analysis.dataflow import Node
+from onnxsim_guard.analysis.replacement import Replacement
+from onnxsim_guard.gate.verdicts import Evidence
 from onnxsim_guard.ir import scopes
-from onnxsim_guard.ir.builder import make_node
+from onnxsim_guard.passes import gate
 from onnxsim_guard.passes.context import Context
 from onnxsim_guard.passes.manager import PassResult, as_pass
+from onnxsim_guard.storage.validation import MAX_NESTING
 
 
 @as_pass(lambda options: options.optimizes("eliminate_if_with_const_cond"))
 def inline_constant_ifs(context: Context) -> PassResult:
-    analysis, overrides, count = context.analysis, context.overrides, 0
-    edited: dict[int, tuple[GraphProto, scopes.Names]] = {}
-    for node in analysis.nodes:  # Inner Ifs come first, so each branch is final when it is copied.
-        condition = analysis.condition(node)
-        if (
-            condition is None
-            or overrides.forbids(node)
-            or node.name in context.frozen
-            or (not context.switches.folds and node.input(0).producer)
-        ):
-            continue
-        branch = scopes.attribute(node.proto, "then_branch" if condition else "else_branch")
-        if branch is not None and len(branch.g.output) == len(node.proto.output):
-            if id(node.graph) not in edited:
-                edited[id(node.graph)] = node.graph, scopes.Names(proto.name for proto in node.graph.node)
-            _inline(node, branch.g, edited[id(node.graph)][1])
-            count += 1
-    if edited:
-        for graph in scopes.graphs(context.model.graph):
-            scopes.keep_only(graph.node, lambda proto: proto.output)
-            scopes.sort_nodes(graph)
+    """The outermost first, since those inside a branch are copied with it."""
+    count = 0
+    for _ in range(MAX_NESTING + 1):
+        found = {node: each for node in context.graph.nodes if node.op == "If" and (each := _inlined(context, node))}
+        if not found:
+            break
+        depth = min(node.depth for node in found)
+        for node in (node for node in found if node.depth == depth):
+            # An earlier one may have renamed what this one reads.
+            if replacement := _inlined(context, node):
+                gate.commit(context, replacement, Evidence.EXACT)
+                count += 1
+        context.settle()
     return PassResult.counting(count, "inlined")
 
 
-def _inline(node: Node, branch: GraphProto, names: scopes.Names) -> None:
-    for proto in branch.node:
-        proto.name = names.fresh(proto.name)
-    node.graph.node.extend(branch.node)
-    node.graph.initializer.extend(branch.initializer)
-    node.graph.value_info.extend(branch.value_info)
-    for result, output in zip(branch.output, node.proto.output, strict=True):
-        if output:
-            node.graph.node.append(make_node("Identity", [result.name], [output], names.fresh(node.name)))
-    node.proto.Clear()
+def _inlined(context: Context, node: Node) -> Replacement | None:
+    condition = context.graph.condition(node)
+    if condition is None or context.overrides.forbids(node) or (not context.switches.folds and node.input(0).producer):
+        return None
+    branch = scopes.attribute(node.proto, "then_branch" if condition else "else_branch")
+    if branch is None or len(branch.g.output) != len(node.proto.output):
+        return None
+    results = (result.name for result, output in zip(branch.g.output, node.proto.output, strict=True) if output)
+    return Replacement.by_graph(dict(zip(node.outputs, results, strict=True)), branch.g, node.scope)

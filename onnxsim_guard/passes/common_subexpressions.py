@@ -2,52 +2,43 @@
 
 from onnxsim_guard.analysis.dataflow import Node, Value
 from onnxsim_guard.analysis.evaluation import fingerprint, is_small
-from onnxsim_guard.analysis.result import Analysis
-from onnxsim_guard.ir import ops, scopes
+from onnxsim_guard.analysis.replacement import Replacement
+from onnxsim_guard.gate.verdicts import Evidence
+from onnxsim_guard.ir import ops
+from onnxsim_guard.passes import gate
 from onnxsim_guard.passes.context import Context
 from onnxsim_guard.passes.manager import PassResult, as_pass
-from onnxsim_guard.policy.overrides import Overrides, Priority
+from onnxsim_guard.policy.overrides import Priority
 
 _NO_OP_IF_SAME_TYPE = ops.RESHAPING | ops.SPREADING | {"Cast"}
 
 
 @as_pass(lambda options: options.optimizes("eliminate_common_subexpression"))
 def merge_constant_nodes(context: Context) -> PassResult:
-    """Point the consumers of a repeated or no-op constant node at the original."""
-    analysis, overrides = context.analysis, context.overrides
-    originals: dict[Value, Value] = {}
-    firsts: dict[object, Node] = {}
+    """Point the readers of a repeated or no-op constant node at the original. An output keeps its own node."""
+    graph, firsts, count = context.graph, dict[object, Node](), 0
 
     def identity(value: Value | None) -> object:
-        content = value and analysis.evaluator.content(value)
-        return originals.get(value, value) if value and content is None else _by_content(value)
+        content = graph.evaluator.content(value) if value else None
+        return value if value is None or content is None else (value.type, fingerprint(content))
 
-    for node in analysis.nodes:
-        if not node.constant or all(map(is_small, node.outputs)) or not _may_go(analysis, node, overrides):
-            continue
+    for node in [node for node in graph.nodes if node.constant and _may_go(context, node)]:
         if node.op in _NO_OP_IF_SAME_TYPE and node.has_input(0) and node.output.type == node.input(0).type:
-            originals[node.output] = originals.get(node.input(0), node.input(0))
-            continue
-        key = (id(node.graph), node.signature, *map(identity, node.inputs))
-        first = firsts.setdefault(key, node)
-        if first is not node:
-            originals.update(zip(node.outputs, first.outputs, strict=True))
-    renames = {value.name: original.name for value, original in originals.items() if _is_read_directly(value)}
-    scopes.redirect_reads(context.model.graph, renames)
-    return PassResult.counting(len(renames), "merged")
+            originals = [node.input(0)]
+        else:
+            originals = firsts.setdefault((id(node.scope), node.signature, *map(identity, node.inputs)), node).outputs
+        for value, original in zip(node.outputs, originals, strict=True):
+            if value is not original and value.consumers:
+                gate.commit(context, Replacement({value: original.name}, readers=[*value.consumers]), Evidence.EXACT)
+                count += 1
+    return PassResult.counting(count, "merged")
 
 
-def _by_content(value: Value | None) -> object:
-    return None if value is None or value.content is None else (value.type, fingerprint(value.content))
-
-
-def _is_read_directly(value: Value) -> bool:
-    return any(value in node.inputs for node in value.consumers)
-
-
-def _may_go(analysis: Analysis, node: Node, overrides: Overrides) -> bool:
-    order = overrides.given(node)
+def _may_go(context: Context, node: Node) -> bool:
+    if all(map(is_small, node.outputs)):
+        return False
+    order = context.overrides.given(node)
     is_named = order is not None and (order.priority > Priority.OP_TYPE or not order.fold)
     # Each quantized reader is meant to have a DequantizeLinear of its own.
-    is_plain = analysis.inference.is_plain(node.proto, node.op) and node.op not in ops.QUANTIZING
+    is_plain = context.graph.inference.is_plain(node.proto, node.op) and node.op not in ops.QUANTIZING
     return node.is_sized and is_plain and not is_named

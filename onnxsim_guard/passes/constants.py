@@ -7,14 +7,14 @@ from onnx import GraphProto, ModelProto, NodeProto, TensorProto
 
 from onnxsim_guard.ir import scopes
 from onnxsim_guard.ir.builder import make_node
-from onnxsim_guard.passes.context import Context
+from onnxsim_guard.storage.weights import Weights
 
 _FLOATS = (TensorProto.FLOAT16, TensorProto.FLOAT, TensorProto.DOUBLE)
 
 
-def lift(context: Context) -> None:
-    for graph in scopes.graphs(context.model.graph):
-        scopes.keep_only(graph.node, partial(_stays, context, graph))
+def lift(main: GraphProto, weights: Weights) -> None:
+    for graph in scopes.graphs(main):
+        scopes.keep_only(graph.node, partial(_stays, weights, graph))
 
 
 def lower(model: ModelProto, graph: GraphProto, chosen: Collection[str]) -> None:
@@ -41,7 +41,7 @@ def lower(model: ModelProto, graph: GraphProto, chosen: Collection[str]) -> None
         scopes.sort_nodes(graph)
 
 
-def _stays(context: Context, graph: GraphProto, node: NodeProto) -> bool:
+def _stays(weights: Weights, graph: GraphProto, node: NodeProto) -> bool:
     """If not, its value has been added to the initializers."""
     tensor = scopes.constant_tensor(node)
     if tensor is None:
@@ -50,5 +50,5 @@ def _stays(context: Context, graph: GraphProto, node: NodeProto) -> bool:
     stored.CopyFrom(tensor)
     stored.name = node.output[0]
     if not node.attribute[0].HasField("t"):
-        context.weights.adopt(stored)
+        weights.adopt(stored)
     return False

@@ -1,29 +1,35 @@
 """The model under work, and all that the passes share about it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any, TypeVar
 
 from onnx import ModelProto, ValueInfoProto
 
 from onnxsim_guard import logs
 from onnxsim_guard.analysis.dataflow import Node
 from onnxsim_guard.analysis.evaluation import Evaluator
-from onnxsim_guard.analysis.result import Analysis, Premises
+from onnxsim_guard.analysis.graph import Graph
+from onnxsim_guard.analysis.result import Premises
 from onnxsim_guard.analysis.runtime import Kernels
 from onnxsim_guard.analysis.sweep import analyse
 from onnxsim_guard.analysis.symbols import Symbols
-from onnxsim_guard.ir.builder import Builder
+from onnxsim_guard.gate.verifier import Verifier
+from onnxsim_guard.ir.dead_code import prune
 from onnxsim_guard.ir.debug_info import Origin
 from onnxsim_guard.ir.naming import BodyNames
-from onnxsim_guard.ir.scopes import copy_of
+from onnxsim_guard.ir.scopes import Names, copy_of
 from onnxsim_guard.options import Options
-from onnxsim_guard.options.switches import Switches
+from onnxsim_guard.options.switches import DEAD_CODE, Switches
 from onnxsim_guard.policy.budget import Budget
 from onnxsim_guard.policy.explanation import explain_kept
 from onnxsim_guard.policy.overrides import Overrides
 from onnxsim_guard.policy.plan import Plan, make_plan
 from onnxsim_guard.report import BlankStart, Conversion, Decision, Rewrites, Snapshot
 from onnxsim_guard.storage.weights import Weights
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -65,12 +71,18 @@ class Findings:
     # Whether a rewriter or pass of the user's choosing changed the inputs or outputs.
     redeclared: bool = False
 
+    def warn_of_bound(self, loop: str) -> None:
+        warning = (
+            f"{loop} stopped at its bound, with work left; the result is right, and a second run may simplify more"
+        )
+        self.warnings += [] if warning in self.warnings else [warning]
+
 
 @dataclass
 class Context:
     """The model's nodes are sorted and named, and no two of its values share a name, in any scope.
 
-    `analysis`, `plan` and `kept` are worked out when they are asked for. The manager discards them after an edit.
+    Only the gate changes it. The graph follows each change; the plan is made when it is asked for, and lasts a pass.
     """
 
     model: ModelProto
@@ -83,8 +95,10 @@ class Context:
     findings: Findings = field(default_factory=Findings)
     # Where the exporter says that each node came from, by its name.
     origins: dict[str, Origin] = field(default_factory=dict)
-    # The names of the nodes that a pass rewrote wrongly, and that none may rewrite again.
+    # The names of the nodes whose rewrite by onnxsim was declined, and that it does not see again.
     frozen: set[str] = field(default_factory=set)
+    # Likewise for our own rules: the rule's name, and the node's.
+    declined: set[tuple[str, str]] = field(default_factory=set)
     # Counts the edits, so that a pass can tell whether anything happened since it last ran.
     revision: int = 0
     # No plan will be carried out, so each must cover every fold.
@@ -104,15 +118,24 @@ class Context:
         return Symbols(self.model.graph)
 
     @cached_property
-    def analysis(self) -> Analysis:
+    def names(self) -> Names:
+        """A name is never given out twice, since what is known of a size may be tied to it."""
+        return Names.of(self.model.graph)
+
+    @cached_property
+    def graph(self) -> Graph:
         logs.progress.info("working out shapes and constants")
-        return analyse(self.model, self.evaluator, self.symbols, self.premises)
+        self.prune()
+        analysis = analyse(self.model, self.evaluator, self.symbols, self.premises)
+        return Graph(analysis, self.names, keeps_dead=self._keeps_dead)
+
+    @cached_property
+    def verifier(self) -> Verifier:
+        return Verifier(self.model, self.weights, self.symbols)
 
     @cached_property
     def plan(self) -> Plan:
-        return make_plan(
-            self.analysis, self.overrides, self.budget, folds=self.switches.folds, is_whole=self.is_dry_run
-        )
+        return make_plan(self.graph, self.overrides, self.budget, folds=self.switches.folds, is_whole=self.is_dry_run)
 
     @cached_property
     def kept(self) -> dict[Node, Decision]:
@@ -120,18 +143,44 @@ class Context:
         return explain_kept(self.plan)
 
     @cached_property
-    def pristine(self) -> ModelProto:
-        """A copy of the model as the analysis found it, to compare with what the next pass makes of it."""
-        return copy_of(self.model)
+    def _cache(self) -> dict[object, Any]:
+        return {}
 
-    def builder(self) -> Builder:
-        return Builder(self.model.graph, self.weights.tensor)
+    def cached(self, work_out: Callable[["Context"], T]) -> T:
+        """What the rules of a pass share. Like the plan, it describes the graph as the pass found it."""
+        if work_out not in self._cache:
+            self._cache[work_out] = work_out(self)
+        return self._cache[work_out]  # type: ignore[no-any-return]
+
+    def prune(self) -> None:
+        """Dead code never enters the graph, since the analysis would learn from what it needs."""
+        prune(self.model.graph, {"", *self.premises.protected}, self._keeps_dead)
+
+    @property
+    def _keeps_dead(self) -> bool:
+        return not (self.options.optimizes("eliminate_deadend") and self.switches.allows(DEAD_CODE))
+
+    def settle(self) -> None:
+        """After changes: the protobuf catches up with the graph, and what was worked out before them is dropped."""
+        self._drop("_cache", "kept", "plan")
+        if "graph" in vars(self) and not self.graph.settle():
+            self._drop("graph")
+
+    def start_over(self) -> None:
+        """For a model whose names may now stand for other values."""
+        self._drop("_cache", "kept", "plan", "graph", "verifier", "names")
+        self.revision += 1
+
+    def _drop(self, *names: str) -> None:
+        for stale in (vars(self).pop(name, None) for name in names):
+            if isinstance(stale, Graph | Plan):
+                stale.discard()
 
     def fork(self, switches: Switches, budget: Budget) -> "Context":
         """A copy for one attempt, which shares only what is known of constants and what the user has answered."""
         findings = Findings(warnings=list(self.findings.warnings))
-        fork = replace(
-            self, model=copy_of(self.model), switches=switches, budget=budget, findings=findings, frozen=set()
-        )
+        findings.rewrites = self.findings.rewrites
+        fork = replace(self, model=copy_of(self.model), switches=switches, budget=budget, findings=findings)
+        fork.frozen, fork.declined = set(), set()
         fork.evaluator.memo = self.evaluator.memo
         return fork

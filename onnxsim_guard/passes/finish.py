@@ -21,7 +21,7 @@ from onnxsim_guard.symbolic.expressions import Expr, is_too_long_to_save
 @bookkeeping
 def finish(context: Context) -> PassResult:
     """The last pass: after it, a body's names may shadow outer ones again."""
-    analysis, original = context.analysis, context.declared.model
+    analysis, original = context.graph, context.declared.model
     main = context.model.graph
     given = {value.name for graph in scopes.graphs(original.graph) for value in graph.value_info}
     types = types_to_save(analysis)
@@ -46,6 +46,7 @@ def finish(context: Context) -> PassResult:
     annotations.follow_operands(original, context.model)
     naming.restore_body_names(main, context.declared.body_names)
     context.findings.contradicted_outputs = contradicted
+    context.start_over()
     return PassResult(modified=True, summary="shapes saved")
 
 
@@ -85,7 +86,7 @@ def _is_expressed(proved: Analysis, output: ValueInfoProto, axis: int) -> bool:
 
 def _restore_labels(context: Context, types: Mapping[str, Type]) -> None:
     """A custom op's sizes go by the names that the user saved for them. Nothing was proved from those."""
-    facts, hints = hinted(context.analysis).symbols.facts, context.premises.hints
+    facts, hints = hinted(context.graph).symbols.facts, context.premises.hints
     labels = {
         size: label
         for name in sorted(context.findings.custom_outputs & types.keys())
@@ -93,7 +94,7 @@ def _restore_labels(context: Context, types: Mapping[str, Type]) -> None:
         for size, label in zip(types[name].shape or (), hints[name].shape or (), strict=False)
         if isinstance(label, str) and not is_placeholder(label) and facts.is_fresh(str(size))
     }
-    for graph in context.analysis.graphs if labels else ():
+    for graph in context.graph.graphs if labels else ():
         for value in graph.value_info:
             for dim in value.type.tensor_type.shape.dim:
                 if dim.dim_param in labels:

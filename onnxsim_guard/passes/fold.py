@@ -4,7 +4,10 @@ from onnx import TensorProto
 
 from onnxsim_guard import logs
 from onnxsim_guard.analysis.dataflow import Value
-from onnxsim_guard.ir import ops, scopes
+from onnxsim_guard.analysis.replacement import Replacement
+from onnxsim_guard.gate.verdicts import Evidence
+from onnxsim_guard.ir import ops
+from onnxsim_guard.passes import gate
 from onnxsim_guard.passes.context import Context
 from onnxsim_guard.passes.manager import UNCHANGED, PassResult, as_pass
 from onnxsim_guard.policy.explanation import explain_folds
@@ -16,7 +19,7 @@ from onnxsim_guard.storage.weights import is_external
 @as_pass(lambda options: not options.skip_constant_folding)
 def fold_constants(context: Context) -> PassResult:
     plan, findings = context.plan, context.findings
-    if not plan.costs.removed:
+    if not plan.costs.values_to_store():
         return UNCHANGED
     if not _store(context, plan):
         return PassResult(modified=True, summary="a node does not run, so the plan must be made again")
@@ -40,16 +43,16 @@ def _store(context: Context, plan: Plan) -> bool:
         del array  # It may be gigabytes, and the next is computed before the loop would drop it.
     if len(tensors) < len(values):
         return False
+    replacement = Replacement(matched=set(plan.costs.removed))
     for value in values:
-        value.graph.initializer.append(tensors[value])
-    gone = {id(node.proto) for node in plan.costs.removed}
-    for graph in plan.analysis.graphs:
-        scopes.keep_only(graph.node, lambda proto: id(proto) not in gone)
+        tensors[value].name = replacement.values[value] = context.names.fresh(f"{value.name}_folded")
+        replacement.tensors.append((tensors[value], value.scope))
+    gate.commit(context, replacement, Evidence.EXACT)
     return True
 
 
 def _relabelled(plan: Plan, value: Value) -> TensorProto | None:
-    """A parked tensor under another shape needs none of its bytes read."""
+    """A lazy tensor under another shape needs none of its bytes read."""
     origin = value
     while origin.producer and origin.producer.op in ops.RESHAPING:
         origin = origin.producer.input(0)
@@ -57,5 +60,5 @@ def _relabelled(plan: Plan, value: Value) -> TensorProto | None:
         return None
     weights = plan.analysis.evaluator.weights
     tensor = TensorProto(name=value.name, data_type=value.type.dtype, dims=value.type.static)
-    weights.park(tensor, weights.span(origin.tensor))
+    weights.defer(tensor, weights.span(origin.tensor))
     return tensor

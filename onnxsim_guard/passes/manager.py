@@ -1,7 +1,7 @@
 """The pass protocol, and the manager that runs passes: one, in sequence, or to a fixpoint."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -17,8 +17,6 @@ class PassResult:
     decisions: list[Decision] = field(default_factory=list)
     # For --verbose.
     summary: str = ""
-    # For a table of rules: the rule that rewrote each node, by the node's name.
-    rules: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
     def counting(cls, count: int, what: str, decisions: list[Decision] | None = None) -> "PassResult":
@@ -52,11 +50,9 @@ class FunctionPass:
     function: Callable[[Context], PassResult]
     # None for bookkeeping, which cannot be switched off.
     wanted: Callable[[Options], bool] | None
-    # What is left of the pass when it is switched off.
-    otherwise: Callable[[Context], PassResult] = lambda context: UNCHANGED
 
     def __call__(self, context: Context) -> PassResult:
-        return (self.function if self.is_on(context) else self.otherwise)(context)
+        return self.function(context) if self.is_on(context) else UNCHANGED
 
     def is_on(self, context: Context) -> bool:
         return self.wanted is None or (self.wanted(context.options) and context.switches.allows(self.name))
@@ -77,18 +73,14 @@ def bookkeeping(function: Callable[[Context], PassResult]) -> FunctionPass:
 
 
 def run(pass_: Pass, context: Context) -> bool:
-    """Returns whether the pass edited the model. This is the only place where an analysis is discarded."""
+    """Returns whether the pass edited the model."""
     if isinstance(pass_, Sequence):
         return pass_(context).modified
     start = time.perf_counter()
     result = pass_(context)
     context.findings.decisions += result.decisions
     if result.modified:
-        context.revision += 1
-        for name in ("kept", "pristine"):
-            vars(context).pop(name, None)
-        for stale in filter(None, (vars(context).pop(name, None) for name in ("plan", "analysis"))):
-            stale.discard()
+        context.settle()
     change = (result.summary or "edited") if result.modified else "no change"
     logs.passes.debug("%-31s %6.0f ms  %s", pass_.name, 1000 * (time.perf_counter() - start), change)
     return result.modified
@@ -116,10 +108,9 @@ class Fixpoint(Sequence):
     `tidy` runs first and after each edit, and its own edits start no new turn.
     """
 
-    name = "fixpoint"
-
-    def __init__(self, *passes: Pass, tidy: Pass, most_edits: int) -> None:
+    def __init__(self, name: str, *passes: Pass, tidy: Pass, most_edits: int) -> None:
         super().__init__(tidy, *passes)
+        self.name = name
         self._tidy, self._turn, self._most_edits = tidy, passes, most_edits
         self._reached: tuple[int, int] | None = None
 
@@ -132,5 +123,7 @@ class Fixpoint(Sequence):
             if not any(run(pass_, context) for pass_ in self._turn):
                 break
             run(self._tidy, context)
+        else:
+            context.findings.warn_of_bound(self.name)
         self._reached = id(context), context.revision
         return PassResult(context.revision != first)

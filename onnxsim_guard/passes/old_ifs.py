@@ -8,12 +8,12 @@ from onnx import GraphProto, TensorProto, ValueInfoProto
 
 from onnxsim_guard.analysis.dataflow import Node, Value
 from onnxsim_guard.ir import scopes
-from onnxsim_guard.ir.builder import Builder
+from onnxsim_guard.ir.builder import make_node
 from onnxsim_guard.passes.context import Context
 
 
 def hide_branch_shapes(context: Context) -> None:
-    analysis, builder = context.analysis, context.builder()
+    analysis = context.graph
     for node in analysis.nodes:
         if node.op == "If" and node.disputed:
             branches = [entry for entry in node.proto.attribute if entry.HasField("g")]
@@ -22,9 +22,8 @@ def hide_branch_shapes(context: Context) -> None:
                 if len(set(map(_numbers, results))) > 1:
                     for branch, output, result in zip(branches, outputs, results, strict=True):
                         if _shows_numbers(result):
-                            _reshape(builder, node, branch.g, output, is_then=branch.name == "then_branch")
+                            _reshape(context.names, node, branch.g, output, is_then=branch.name == "then_branch")
                         output.type.tensor_type.ClearField("shape")
-    builder.splice()
 
 
 def _numbers(value: Value) -> object:
@@ -37,12 +36,14 @@ def _shows_numbers(value: Value) -> bool:
     return value.type.shape is not None and not is_hidden
 
 
-def _reshape(builder: Builder, node: Node, branch: GraphProto, output: ValueInfoProto, *, is_then: bool) -> None:
+def _reshape(names: scopes.Names, node: Node, branch: GraphProto, output: ValueInfoProto, *, is_then: bool) -> None:
     """The target is made to depend on the condition, which is known in each branch, so that no optimizer folds it."""
     name, condition = output.name, node.input(0)
 
     def add(op: str, *inputs: str, **attributes: int) -> str:
-        return builder.node(branch, op, list(inputs), builder.fresh(f"{name}_{op.lower()}"), "", **attributes)
+        result = names.fresh(f"{name}_{op.lower()}")
+        branch.node.append(make_node(op, inputs, [result], names.fresh(f"{result}/{op}"), "", **attributes))
+        return result
 
     if name in scopes.defined_names(branch):
         branch.value_info.append(output)

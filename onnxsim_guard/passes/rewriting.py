@@ -1,82 +1,173 @@
-"""Running a table of rewrite rules over a graph."""
+"""The rule engine: it matches patterns, keeps the worklist, and takes each rule's replacement to the gate."""
 
+import heapq
+import inspect
+import itertools
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from functools import cached_property
+from typing import Any
 
-from onnxsim_guard.analysis.dataflow import Node
+from onnxsim_guard.analysis.dataflow import Node, Value
+from onnxsim_guard.analysis.replacement import Replacement
+from onnxsim_guard.gate.verdicts import Evidence
 from onnxsim_guard.options import Options
+from onnxsim_guard.passes import gate
+from onnxsim_guard.passes.builder import Builder, Operand
 from onnxsim_guard.passes.context import Context
-from onnxsim_guard.passes.manager import UNCHANGED, PassResult, Step
+from onnxsim_guard.passes.manager import PassResult, Step
+from onnxsim_guard.passes.patterns import NODES, Bindings, Pattern
 from onnxsim_guard.report import Decision
 
+# What equals the root's first output, or what equals each of several values. None leaves the match alone.
+Rewritten = Operand | Mapping[Value, Operand]
 
-class Editor:
-    """What the rules of one table share during one walk over the nodes."""
-
-    def __init__(self, context: Context) -> None:
-        self.context, self.analysis, self.options = context, context.analysis, context.options
-        self.build = context.builder()
-        # By the node that each is about, so that a later rule can replace an earlier one's.
-        self.decisions: dict[Node, Decision] = {}
-
-    def nodes(self) -> Iterator[Node]:
-        """The nodes that the rules are tried on, in running order."""
-        return iter(self.analysis.nodes)
-
-    def finish(self) -> None:
-        self.build.splice()
-
-
-E = TypeVar("E", bound=Editor)
-M = TypeVar("M")
+# One rewrite may lead to a few more of the same node, and never to an endless series.
+_MOST_REWRITES_OF_A_NODE = 8
 
 
 @dataclass(frozen=True)
-class Rule(Generic[E, M]):
-    """A node matches by its op. `check` returns what `rewrite` needs, or None to leave the node alone."""
+class Rule:
+    """`rewrite` takes a builder and then, by name, any of the pattern's names, and `node` for its root."""
 
     name: str
-    ops: Collection[str]
-    check: Callable[[E, Node], M | None]
-    rewrite: Callable[[E, Node, M], object]
+    # A pattern, or the ops of a single node. None for any node.
+    pattern: Pattern | Collection[str] | None
+    rewrite: Callable[..., Rewritten]
     wanted: Callable[[Options], bool] = lambda options: True
-    # The user asked for the loss, so the rule is never blamed for a difference.
+    since_opset: int = 0
+    # Whether the values inside the pattern may have other readers, which then keep their nodes alive.
+    shares: bool = False
+    # The user asked for the loss, so the gate waives it, and the rule is never blamed for a difference.
     lossy: bool = False
 
+    @cached_property
+    def parameters(self) -> list[str]:
+        return list(inspect.signature(self.rewrite).parameters)[1:]
+
+    def is_for(self, op: str) -> bool:
+        return self.pattern is None or op in (self.pattern.ops if isinstance(self.pattern, Pattern) else self.pattern)
+
+
+def rule(pattern: str | Collection[str] | None, **settings: Any) -> Callable[[Callable[..., Rewritten]], Rule]:
+    """Make a rule of a function, under the function's name."""
+    parsed = Pattern(pattern) if isinstance(pattern, str) else pattern
+    return lambda rewrite: Rule(rewrite.__name__, parsed, rewrite, **settings)
+
+
+def unless_skipped(*onnxsim_passes: str) -> Callable[[Options], bool]:
+    """For a rule that does the same work as these."""
+    return lambda options: options.optimizes(*onnxsim_passes)
+
+
+def _is_not_forbidden(context: Context, node: Node) -> bool:
+    return not context.overrides.forbids(node)
+
 
 @dataclass(frozen=True)
-class Rewrite(Generic[E]):
-    """The first rule whose check passes rewrites the node. The table can be skipped whole, or rule by rule."""
+class RuleSet:
+    """A pass. The first rule that the gate lets through rewrites a node. It can be skipped whole, or rule by rule."""
 
     name: str
-    rules: Sequence[Rule[E, Any]]
-    editor: Callable[[Context], E]
+    rules: Sequence[Rule]
     wanted: Callable[[Options], bool]
+    # Whether a node may be part of a match.
+    admits: Callable[[Context, Node], bool] = _is_not_forbidden
+    # The nodes to try first. The neighbours of each rewrite follow.
+    starts: Callable[[Context], Iterable[Node]] = lambda context: context.graph.nodes
 
     def __call__(self, context: Context) -> PassResult:
         options, switches = context.options, context.switches
-        by_op: dict[str, list[Rule[E, Any]]] = {}
-        for rule in self.rules if self.wanted(options) and switches.allows(self.name) else ():
-            for op in rule.ops if rule.wanted(options) and switches.allows(rule.name) else ():
-                by_op.setdefault(op, []).append(rule)
-        if not by_op:
-            return UNCHANGED
-        editor, applied = self.editor(context), list[tuple[str, str]]()
-        for node in editor.nodes():
-            for rule in () if context.frozen and node.name in context.frozen else by_op.get(node.op, ()):
-                if (match := rule.check(editor, node)) is not None:
-                    applied.append((node.name, rule.name))
-                    rule.rewrite(editor, node, match)
-                    break
-        if not applied:
-            return UNCHANGED
-        editor.finish()
-        summary = ", ".join(f"{count} {name}" for name, count in Counter(rule for _, rule in applied).items())
-        return PassResult(True, list(editor.decisions.values()), summary, dict(applied))
+        is_on = self.wanted(options) and switches.allows(self.name)
+        rules = [rule for rule in self.rules if is_on and rule.wanted(options) and switches.allows(rule.name)]
+        walk = _Walk(context, self, rules)
+        if rules:
+            walk.run()
+        summary = ", ".join(f"{count} {name}" for name, count in walk.counts.items())
+        return PassResult(bool(walk.counts), list(walk.decisions.values()), summary)
 
     def steps(self, options: Options) -> Iterator[Step]:
         yield Step(self.name, is_suspect=False)
         for rule in self.rules:
             yield Step(rule.name, self.wanted(options) and rule.wanted(options) and not rule.lossy)
+
+
+class _Walk:
+    def __init__(self, context: Context, table: RuleSet, rules: list[Rule]) -> None:
+        self._context, self._table, self._rules = context, table, rules
+        self._by_op: dict[str, list[Rule]] = {}
+        self.counts: Counter[str] = Counter()
+        # By the node that each is about, so that a later one can replace an earlier.
+        self.decisions: dict[str, Decision] = {}
+
+    def run(self) -> None:
+        graph, serials = self._context.graph, itertools.count()
+        starts = [node for node in self._table.starts(self._context) if self._rules_for(node.op)]
+        worklist = sorted((node.order, next(serials), node) for node in starts)
+        waiting, rewrites_left = set(starts), _MOST_REWRITES_OF_A_NODE * len(graph.nodes)
+        while worklist:
+            node = heapq.heappop(worklist)[2]
+            waiting.remove(node)
+            graph.update(until=node.order)
+            is_live = not node.is_removed and any(value.consumers or value.exported for value in node.outputs)
+            if not is_live or (neighbours := self._rewrite(node)) is None:
+                continue
+            if not (rewrites_left := rewrites_left - 1):
+                self._context.findings.warn_of_bound(self._table.name)
+                return
+            for other in neighbours:
+                if other not in waiting and self._rules_for(other.op):
+                    waiting.add(other)
+                    heapq.heappush(worklist, (other.order, next(serials), other))
+
+    def _rules_for(self, op: str) -> list[Rule]:
+        if op not in self._by_op:
+            opset = self._context.graph.inference.opset
+            self._by_op[op] = [rule for rule in self._rules if rule.is_for(op) and opset >= rule.since_opset]
+        return self._by_op[op]
+
+    def _rewrite(self, node: Node) -> list[Node] | None:
+        """Returns the nodes that may match now and did not before, or None if the node stays."""
+        context, graph = self._context, self._context.graph
+        if not self._admits(node):
+            return None
+        for rule in self._rules_for(node.op):
+            for replacement, op in () if (rule.name, node.name) in context.declined else self._proposals(rule, node):
+                readers, first = [reader for old in replacement.values for reader in old.consumers], len(graph.nodes)
+                verdict = gate.commit(context, replacement, Evidence.WAIVED if rule.lossy else None)
+                if not verdict.evidence:
+                    context.declined.add((rule.name, node.name))
+                    gate.note_declined(context, replacement.matched, verdict, rule.name)
+                    break
+                self.counts[rule.name] += 1
+                self.decisions |= {decision.node: decision for decision in op.decisions}
+                freed = (value for value in graph.collect() if len(value.consumers) == 1)
+                return [*graph.nodes[first:], *readers, *(reader for value in freed for reader in value.consumers)]
+        return None
+
+    def _proposals(self, rule: Rule, node: Node) -> Iterator[tuple[Replacement, Builder]]:
+        graph, pattern = self._context.graph, rule.pattern
+        matches: Iterable[Bindings] = (
+            pattern.matches(graph, node) if isinstance(pattern, Pattern) else [{NODES: (node,)}]
+        )
+        for match in matches:
+            inner, match["node"] = match[NODES][1:], node
+            if inner and not (all(map(self._admits, inner)) and (rule.shares or _is_closed(match[NODES]))):
+                continue
+            op = Builder(self._context, node.scope, node.output.name)
+            if (result := rule.rewrite(op, *[match[name] for name in rule.parameters])) is not None:
+                replacement = op.replacing(
+                    result if isinstance(result, Mapping) else {node.output: result}, match[NODES]
+                )
+                if not graph.changes_nothing(replacement):
+                    yield replacement, op
+
+    def _admits(self, node: Node) -> bool:
+        return self._table.admits(self._context, node)
+
+
+def _is_closed(nodes: Sequence[Node]) -> bool:
+    """Whether only the root's results are needed outside."""
+    inner = (value for node in nodes[1:] for value in node.outputs)
+    return all(not value.exported and all(reader in nodes for reader in value.consumers) for value in inner)

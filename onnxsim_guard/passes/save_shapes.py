@@ -14,7 +14,7 @@ from onnxsim_guard.passes.repair import first_ir_with
 
 def save_shapes(context: Context) -> None:
     """Only what is proved, so that whoever reads the model next cannot act on a hint."""
-    analysis = context.analysis
+    analysis = context.graph
     if not analysis.is_saved:
         spell = speller(analysis.symbols)
         save_types(context, {name: spell(value.type) for name, value in analysis.values.items()})
@@ -23,7 +23,7 @@ def save_shapes(context: Context) -> None:
 
 def save_types(context: Context, types: Mapping[str, Type], only: Collection[str] | None = None) -> None:
     """Rewrite every graph's value_info and outputs, and each body's inputs. The analysis stays true."""
-    analysis, model = context.analysis, context.model
+    analysis, model = context.graph, context.model
     analysis.is_saved = False
     values, sealed = analysis.values, _sealed_graphs(analysis)
     model.ir_version = max(model.ir_version, first_ir_with(value.type.dtype for value in values.values()))
@@ -41,8 +41,8 @@ def save_types(context: Context, types: Mapping[str, Type], only: Collection[str
     for value in computed + given:
         name, type_ = value.name, types[value.name]
         is_wanted = (type_.dtype or type_.other) and (only is None or name in only)
-        if name not in outputs and id(value.graph) not in sealed and (is_wanted or name in annotated):
-            entry = value.graph.value_info.add(name=name)
+        if name not in outputs and id(value.scope) not in sealed and (is_wanted or name in annotated):
+            entry = value.scope.value_info.add(name=name)
             if name in annotated:
                 entry.CopyFrom(annotated[name])
             entry.type.CopyFrom(type_.to_proto())

@@ -1,8 +1,13 @@
 """Unrolling the Loops that the policy allows. onnxsim's own pass takes every Loop or none, so it stays off."""
 
+from onnx import NodeProto
+
+from onnxsim_guard.analysis.replacement import Replacement
+from onnxsim_guard.gate.verdicts import Evidence
 from onnxsim_guard.ir import scopes
 from onnxsim_guard.ir.unrolling import unroll
 from onnxsim_guard.options.switches import ONNXSIM_UNROLLING
+from onnxsim_guard.passes import gate
 from onnxsim_guard.passes.context import Context
 from onnxsim_guard.passes.manager import UNCHANGED, PassResult, as_pass
 from onnxsim_guard.policy.accounts import plus
@@ -15,19 +20,17 @@ def unroll_loops(context: Context) -> PassResult:
     loops = loop_plan(context)
     if loops is None or not loops.chosen:
         return UNCHANGED
-    names, opset = scopes.Names.of(context.model.graph), context.analysis.inference.opset
+    names, opset = context.names, context.graph.inference.opset
     for unrolling, _ in loops.chosen:
-        graph, unrolled = unrolling.loop.graph, unroll(unrolling.loop.proto, unrolling.turns, names, opset)
-        graph.MergeFrom(unrolled.graph)
+        loop, copy = unrolling.loop, NodeProto.FromString(unrolling.loop.proto.SerializeToString())
+        results = {value: names.fresh(f"{value.name}_unrolled") for value in loop.outputs}
+        scopes.rename_in(copy.output, {value.name: name for value, name in results.items()})
+        unrolled = unroll(copy, unrolling.turns, names, opset)
+        gate.commit(context, Replacement.by_graph(results, unrolled.graph, loop.scope), Evidence.EXACT)
         for name, original in unrolled.originals.items():
             context.overrides.inherit(name, original)
             if original.name in context.origins:
                 context.origins[name] = context.origins[original.name]
-    gone = {id(unrolling.loop.proto) for unrolling, _ in loops.chosen}
-    for graph in {id(unrolling.loop.graph): unrolling.loop.graph for unrolling, _ in loops.chosen}.values():
-        scopes.keep_only(graph.node, lambda proto: id(proto) not in gone)
-        scopes.sort_nodes(graph)
-    context.symbols.names_have_moved = True
     _account_for(context, loops)
     decisions = [decision for unrolling, decision in loops.chosen if unrolling.added_bytes >= NOTICEABLE_BYTES]
     return PassResult.counting(len(loops.chosen), "Loops unrolled", decisions)
@@ -45,6 +48,6 @@ def _account_for(context: Context, loops: LoopPlan) -> None:
 
 def loop_plan(context: Context) -> LoopPlan | None:
     """None if unrolling is off, or the model has no body at all."""
-    if len(context.analysis.graphs) == 1 or not unroll_loops.is_on(context):
+    if len(context.graph.graphs) == 1 or not unroll_loops.is_on(context):
         return None
     return plan_loops(context.plan, context.overrides, context.frozen)

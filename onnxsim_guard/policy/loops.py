@@ -49,7 +49,7 @@ def unrollings(analysis: Analysis) -> Iterator[tuple[Node, Unrolling | str]]:
     loops = [node for node in analysis.nodes if node.op == "Loop" and node.has_bodies and node.outputs]
     members: defaultdict[int, list[Node]] = defaultdict(list)
     for node in analysis.nodes if loops else ():
-        members[id(node.graph)].append(node)
+        members[id(node.scope)].append(node)
     for loop in loops:
         body = scopes.bodies(loop.proto)[0]
         turns = _turns(analysis, loop, body)
@@ -111,7 +111,7 @@ def _priced(analysis: Analysis, loop: Node, body: GraphProto, turns: int, nodes:
     results = {value.name for value in body.output[1:]}
     # The node that only passes the condition on is dead in every copy.
     copied = [
-        node for node in nodes if any(v.consumers or v.name in results or v.graph is not body for v in node.outputs)
+        node for node in nodes if any(v.consumers or v.name in results or v.scope is not body for v in node.outputs)
     ]
     one_turn = sum(map(_copy_bytes, copied))
     stacked = _stacked_count(body)

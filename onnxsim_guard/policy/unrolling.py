@@ -53,7 +53,7 @@ def plan_loops(plan: Plan, overrides: Overrides, frozen: Collection[str]) -> Loo
     waiting: set[int] = set()
     for unrolling in sorted(possible, key=lambda each: (-each.loop.depth, each.added_bytes)):
         if not any(id(graph) in waiting for graph in unrolling.graphs) and _decide(loops, unrolling, overrides):
-            waiting.add(id(unrolling.loop.graph))
+            waiting.add(id(unrolling.loop.scope))
     return loops
 
 

@@ -1,4 +1,4 @@
-"""From a serialized or loaded model to one whose large tensors are parked."""
+"""From a serialized or loaded model to one whose large tensors are lazy."""
 
 from collections.abc import Callable
 from typing import Any
@@ -10,7 +10,7 @@ from onnxsim_guard.ir.types import Type
 from onnxsim_guard.storage import tuning, varints, wire
 from onnxsim_guard.storage.spans import MemorySpan, Span
 from onnxsim_guard.storage.validation import check_tensor_type, wrong_size
-from onnxsim_guard.storage.weights import Weights, is_external, worth_parking
+from onnxsim_guard.storage.weights import Weights, is_external, worth_deferring
 
 # Packed floats and doubles are, on the wire, the same bytes as raw data. Integers are decoded when read.
 _DATA_FIELDS = (wire.RAW_DATA, 4, 10, *varints.FIELDS)
@@ -20,13 +20,13 @@ def decode(buffer: Any, weights: Weights, span_at: Callable[[int, int], Span]) -
     """Parse a model, leaving large tensors in the spans that `span_at(offset, size)` gives."""
     pieces = wire.rewrite_tensors(
         buffer,
-        lambda start, end: end - start >= tuning.PARK_FROM,
-        lambda start, end, is_initializer: [_parked(buffer, start, end, weights, span_at)],
+        lambda start, end: end - start >= tuning.LAZY_FROM,
+        lambda start, end, is_initializer: [_lazy(buffer, start, end, weights, span_at)],
     )
     return ModelProto.FromString(b"".join(pieces))
 
 
-def _parked(buffer: Any, start: int, end: int, weights: Weights, span_at: Callable[[int, int], Span]) -> Any:
+def _lazy(buffer: Any, start: int, end: int, weights: Weights, span_at: Callable[[int, int], Span]) -> Any:
     """A serialized tensor without its data, or as it is if the data cannot be taken as one run of bytes."""
     found = list(wire.fields(buffer, start, end, _DATA_FIELDS))
     if len(found) != 1:
@@ -42,7 +42,7 @@ def _parked(buffer: Any, start: int, end: int, weights: Weights, span_at: Callab
         return buffer[start:end]
     if Type.of_tensor(tensor).nbytes != span.size:
         raise wrong_size(tensor)
-    weights.park(tensor, span)
+    weights.defer(tensor, span)
     return tensor.SerializeToString()
 
 
@@ -58,22 +58,22 @@ def borrow(original: ModelProto, weights: Weights) -> ModelProto:
     for tensor in original.graph.initializer:
         check_tensor_type(tensor)
         size = Type.of_tensor(tensor).nbytes or 0
-        if is_external(tensor) or not worth_parking(tensor, size):
+        if is_external(tensor) or not worth_deferring(tensor, size):
             model.graph.initializer.add().CopyFrom(tensor)
             continue
         if not tensor.HasField("raw_data"):
-            model.graph.initializer.add().MergeFromString(_parked_copy(tensor.SerializeToString(), weights))
+            model.graph.initializer.add().MergeFromString(_lazy_copy(tensor.SerializeToString(), weights))
             continue
         if len(tensor.raw_data) != size:
             raise wrong_size(tensor)
         copy = model.graph.initializer.add()
         _copy_fields(tensor, copy, but="raw_data")
-        weights.park(copy, MemorySpan(lambda tensor=tensor: tensor.raw_data, size))  # type: ignore[misc]
+        weights.defer(copy, MemorySpan(lambda tensor=tensor: tensor.raw_data, size))  # type: ignore[misc]
     return model
 
 
-def _parked_copy(data: bytes, weights: Weights) -> Any:
-    return _parked(data, 0, len(data), weights, lambda offset, size: weights.keep(data[offset : offset + size]))
+def _lazy_copy(data: bytes, weights: Weights) -> Any:
+    return _lazy(data, 0, len(data), weights, lambda offset, size: weights.keep(data[offset : offset + size]))
 
 
 def without_initializers(original: ModelProto) -> ModelProto:

@@ -1,4 +1,4 @@
-"""A model with parked tensors as the pieces of its files, so that it can be measured or streamed."""
+"""A model with lazy tensors as the pieces of its files, so that it can be measured or streamed."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from onnxsim_guard.ir import scopes
 from onnxsim_guard.sizes import MIB, PROTOBUF_LIMIT
 from onnxsim_guard.storage import varints, wire
 from onnxsim_guard.storage.spans import Span
-from onnxsim_guard.storage.weights import PARKED, Weights
+from onnxsim_guard.storage.weights import LAZY, Weights
 
 Pieces = Sequence[bytes | Span]
 
@@ -55,7 +55,7 @@ def _encode(
     model: ModelProto, weights: Weights, side_name: str, goes_aside: Callable[[TensorProto, bool], bool]
 ) -> Encoded:
     skeleton = model.SerializeToString()
-    marker = PARKED.encode()
+    marker = LAZY.encode()
     side: list[bytes | Span] = []
     side_size = 0
 

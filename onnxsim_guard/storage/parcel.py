@@ -16,7 +16,7 @@ from onnxsim_guard.storage.weights import Weights
 
 
 def parts(model: ModelProto, weights: Weights) -> Iterator[bytes]:
-    """Merged in order into an empty ModelProto, these give the model with its parked tensors loaded."""
+    """Merged in order into an empty ModelProto, these give the model with its lazy tensors loaded."""
     yield to_bytes(encode(without_initializers(model), weights).model)
     for batch in _batches(model.graph.initializer):
         yield to_bytes(encode(ModelProto(graph=GraphProto(initializer=batch)), weights).model)

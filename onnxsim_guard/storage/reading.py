@@ -36,7 +36,7 @@ _IMPOSTORS = {
 
 @dataclass(frozen=True)
 class Source:
-    """The user's model with its large tensors parked, and where it came from. Never edited."""
+    """The user's model with its large tensors lazy, and where it came from. Never edited."""
 
     model: ModelProto
     weights: Weights
@@ -150,11 +150,11 @@ def _checked(model: ModelProto, weights: Weights, path: Path | None = None) -> S
 def _take_in(tensor: TensorProto, weights: Weights, sides: SideFiles | None) -> None:
     validation.check_tensor_type(tensor)
     if is_external(tensor):
-        weights.park(tensor, _side_span(tensor, sides))
+        weights.defer(tensor, _side_span(tensor, sides))
         return
     expected = Type.of_tensor(tensor)
     if (
-        (expected.nbytes or 0) < tuning.PARK_FROM
+        (expected.nbytes or 0) < tuning.LAZY_FROM
         and tensor.HasField("raw_data")
         and len(tensor.raw_data) == expected.nbytes
     ):

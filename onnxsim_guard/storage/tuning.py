@@ -3,7 +3,7 @@
 from onnxsim_guard.sizes import KIB, MIB
 
 # From this size, a tensor's bytes are kept outside the protobuf.
-PARK_FROM = KIB
+LAZY_FROM = KIB
 # New tensors stay in memory until they add up to this, and then go to a scratch file.
 KEPT_IN_MEMORY = 4 * MIB
 # From this size, a weight is kept from onnxsim unless a fusion needs its values.
@@ -14,4 +14,4 @@ SMALL_MODEL = 4 * MIB
 BATCH = 16 * MIB
 # onnxsim gets a graph in pieces if it has more initializers than the first, with bodies counted in. Each piece
 # has about the second.
-WHOLE_LOAD, PIECE_LOAD = 6000, 500
+WHOLE_LOAD, PARTITION_LOAD = 6000, 500

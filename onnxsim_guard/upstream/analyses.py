@@ -6,9 +6,10 @@ from functools import partial
 from onnx import ModelProto
 
 from onnxsim_guard.errors import GuardError, WorkError
+from onnxsim_guard.gate.verdicts import Evidence
 from onnxsim_guard.ir import naming, scopes
 from onnxsim_guard.ir.scopes import copy_of
-from onnxsim_guard.passes import constants
+from onnxsim_guard.passes import constants, gate
 from onnxsim_guard.passes.context import Context
 from onnxsim_guard.passes.manager import UNCHANGED, PassResult, bookkeeping
 from onnxsim_guard.sizes import MIB
@@ -29,12 +30,15 @@ def analyse_ranges(context: Context) -> PassResult:
     if not wanted:
         return UNCHANGED
     naming.separate_scopes(context.model.graph)
-    constants.lift(context)
+    constants.lift(context.model.graph, context.weights)
     try:
         result = run_only(context, needs_weights=True, gradient_precision=options.gradient_precision, **wanted)
     except WorkError as error:
         raise GuardError(f"onnxsim's analysis failed ({error}); drop {' and '.join(wanted)}") from error
-    _set_metadata(context.model, {e.key: e.value for e in result.metadata_props if e.key.startswith(_VERDICT_KEYS)})
+    gate.commit(context, result, Evidence.WAIVED)  # The ranges that it rests on are the user's word.
+    _set_metadata(
+        context.model, {e.key: e.value for e in result.model.metadata_props if e.key.startswith(_VERDICT_KEYS)}
+    )
     return PassResult(modified=True)
 
 

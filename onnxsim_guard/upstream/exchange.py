@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from onnx import GraphProto, ModelProto, helper
 
@@ -15,6 +15,7 @@ from onnxsim_guard.ir.scopes import copy_of
 from onnxsim_guard.options import Options
 from onnxsim_guard.passes import constants
 from onnxsim_guard.passes.context import Context
+from onnxsim_guard.passes.gate import Overhaul
 from onnxsim_guard.passes.save_shapes import save_shapes
 from onnxsim_guard.sizes import MIB, PROTOBUF_LIMIT
 from onnxsim_guard.storage.decoding import decode_copy
@@ -22,41 +23,34 @@ from onnxsim_guard.storage.spans import Span
 from onnxsim_guard.storage.weights import Weights, is_external, load
 from onnxsim_guard.upstream import set_aside, simplifier
 from onnxsim_guard.upstream.marks import Marks
-from onnxsim_guard.upstream.pieces import simplify_in_pieces
+from onnxsim_guard.upstream.partition import simplify_in_partitions
 from onnxsim_guard.upstream.pins import Pins
 from onnxsim_guard.upstream.pitfalls import would_be_damaged
-from onnxsim_guard.upstream.results import signature_change, take_back
+from onnxsim_guard.upstream.results import complete, signature_change
 from onnxsim_guard.upstream.set_aside import Aside
 from onnxsim_guard.workers.calls import run_native
 
 _ROOM_FOR_GRAPH = 64 * MIB
 
 
-class Answer(NamedTuple):
-    model: ModelProto
-    # Whether a rewriter or pass of the user's choosing changed the inputs or outputs.
-    redeclared: bool
-
-
-def run_only(context: Context, *, needs_weights: bool, **arguments: Any) -> ModelProto:
-    """Have onnxsim do one thing and no simplifying. Returns its model, for the metadata."""
-    analysis = context.analysis
+def run_only(context: Context, *, needs_weights: bool, **arguments: Any) -> Overhaul:
+    """Have onnxsim do one thing and no simplifying."""
+    analysis = context.graph
     large = [] if needs_weights else set_aside.large_weights(analysis)
     aside = set_aside.hide_only(context, (value.name for value in large))
     marked = [node for node in analysis.nodes if would_be_damaged(analysis, node)]
-    answer = exchange(context, marked, aside, simplifier.IDLE | arguments, even_if_same=True)
+    answer = exchange(context, marked, aside, simplifier.IDLE | arguments, is_waived=True)
     assert answer is not None
-    take_back(context, answer.model, aside, redeclared=answer.redeclared)
-    return answer.model
+    return answer
 
 
 def exchange(
-    context: Context, marked: list[Node], aside: Aside, arguments: dict[str, Any], *, even_if_same: bool
-) -> Answer | None:
-    """Raises WorkError if onnxsim fails or changes the signature. None if nothing changed, unless `even_if_same`."""
-    analysis, options, premises = context.analysis, context.options, context.premises
+    context: Context, marked: list[Node], aside: Aside, arguments: dict[str, Any], *, is_waived: bool
+) -> Overhaul | None:
+    """Raises WorkError if onnxsim fails. Unless `is_waived`, also if it changes the signature; and None if it is idle."""
+    analysis, options, premises = context.graph, context.options, context.premises
     save_shapes(context)
-    view = _acceptable_copy(context, with_functions=even_if_same or context.switches.has_foreign_rewrites)
+    view = _acceptable_copy(context, with_functions=is_waived)
     aside.apply(view)
     stubs = frozenset(value.name for value in aside.stubs)
     if not options.initializers_as_constants:
@@ -65,22 +59,22 @@ def exchange(
     sent = GraphProto(input=view.graph.input, output=view.graph.output)
     computed = (name for name in premises.protected if name in analysis.values and analysis.values[name].producer)
     disguise = _Disguise(
-        Marks(marked), Pins(name for name in computed if analysis.values[name].graph is analysis.graphs[0])
+        Marks(marked), Pins(name for name in computed if analysis.values[name].scope is analysis.graphs[0])
     )
     if rewriter := arguments.get("custom_rewriter"):
         arguments["custom_rewriter"] = partial(disguise.rewrite_behind, rewriter)
     spans = _spans_to_load(view, context.weights, stubs)
-    tell_if_same = even_if_same or context.switches.has_foreign_rewrites
-    work = partial(_run_onnxsim, view, spans, disguise, options, arguments, tell_if_same)
+    work = partial(_run_onnxsim, view, spans, disguise, options, arguments, is_waived)
     data = run_native("onnxsim", work, may_fork=not options.providers)  # A fork cannot use our accelerator.
     if data is None:
         return None
     result = decode_copy(data, context.weights)
     del data
     change = signature_change(sent, result.graph)
-    if change and not context.switches.has_foreign_rewrites:
+    if change and not (is_waived and context.switches.has_foreign_rewrites):
         raise WorkError(change)
-    return Answer(result, redeclared=bool(change))
+    complete(context, result, aside)
+    return Overhaul(result, redeclared=bool(change))
 
 
 @dataclass(frozen=True)
@@ -122,7 +116,7 @@ def _run_onnxsim(
         return result if even_if_same or not _is_same(model.graph, result.graph) else None
 
     is_profiled = any(map(arguments.get, simplifier.PROFILES))
-    result = simplify(view) if even_if_same or is_profiled else simplify_in_pieces(view, simplify)
+    result = simplify(view) if even_if_same or is_profiled else simplify_in_partitions(view, simplify)
     if result is None:
         return None
     disguise.take_off(result)
@@ -156,5 +150,5 @@ def _acceptable_copy(context: Context, *, with_functions: bool) -> ModelProto:
     for graph in scopes.graphs(view.graph):
         graph.name = graph.name or "graph"
     for value in view.graph.input:
-        value.type.CopyFrom(spell(context.analysis.values[value.name].type).to_proto())
+        value.type.CopyFrom(spell(context.graph.values[value.name].type).to_proto())
     return view

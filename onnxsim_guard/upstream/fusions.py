@@ -180,9 +180,8 @@ def _products_behind(node: Node) -> list[Node]:
 
 
 def _only_reader(value: Value) -> Node | None:
-    if len(value.consumers) != 1 or value.exported or not value.consumers[0].outputs:
-        return None
-    return value.consumers[0]
+    reader = value.only_reader
+    return reader if reader and reader.outputs else None
 
 
 def _stored_operand(node: Node) -> Value | None:

@@ -23,7 +23,7 @@ _FIRST_SEED = 1 << 23
 
 def nodes_to_mark(context: Context) -> list[Node]:
     """As few as will do, since a mark also keeps its node out of fusions."""
-    analysis, kept, overrides = context.analysis, context.kept, context.overrides
+    analysis, kept, overrides = context.graph, context.kept, context.overrides
     from_shapes: set[Value] = set()
     marked = []
     for node in analysis.nodes:

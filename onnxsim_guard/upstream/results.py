@@ -1,11 +1,11 @@
-"""Taking onnxsim's result into the context."""
+"""Making onnxsim's result a whole model again."""
 
 from onnx import GraphProto, ModelProto
 
-from onnxsim_guard.analysis.symbols import Symbols
 from onnxsim_guard.ir import scopes
+from onnxsim_guard.ir.builder import make_node
 from onnxsim_guard.ir.naming import make_names_unique
-from onnxsim_guard.passes import annotations, constants
+from onnxsim_guard.passes import constants
 from onnxsim_guard.passes.context import Context
 from onnxsim_guard.upstream.set_aside import Aside
 from onnxsim_guard.verify import contract
@@ -17,7 +17,7 @@ def signature_change(sent: GraphProto, graph: GraphProto) -> str | None:
     return change or contract.pinned_input(sent.input, graph.input)
 
 
-def take_back(context: Context, result: ModelProto, aside: Aside, *, redeclared: bool) -> None:
+def complete(context: Context, result: ModelProto, aside: Aside) -> None:
     graph = result.graph
     # Hidden weights return to the main graph, from where every body can read them.
     present = {name for scope in scopes.graphs(graph) for name in scopes.defined_names(scope)}
@@ -27,44 +27,20 @@ def take_back(context: Context, result: ModelProto, aside: Aside, *, redeclared:
     scopes.keep_only(graph.input, lambda value: value.name in declared or value.name not in hidden)
     withheld = (context.premises.protected - present) | (declared - hidden)
     graph.initializer.extend(tensor for tensor in context.model.graph.initializer if tensor.name in withheld)
-    adopt(context, result, redeclared=redeclared)
-    constants.lift(context)
-    _separate_body_outputs(context)
+    constants.lift(graph, context.weights)
+    make_names_unique(graph)
+    _separate_body_outputs(graph)
 
 
-def _separate_body_outputs(context: Context) -> None:
+def _separate_body_outputs(main: GraphProto) -> None:
     """onnxruntime fills a loop's output only if a node of the body writes it, and no other output."""
-    builder = context.builder()
-    for node in scopes.nodes(context.model.graph):
-        for body in scopes.bodies(node) if node.op_type in ("Loop", "Scan") else ():
-            unclaimed = {name for inner in body.node for name in inner.output} | {t.name for t in body.initializer}
-            carried = [value.name for value in body.input[1:2]] if node.op_type == "Loop" else []
-            for position, value in enumerate(body.output):
-                if value.name not in unclaimed and [value.name] != carried[position:]:
-                    value.name = builder.node(body, "Identity", [value.name], builder.fresh(value.name))
-                unclaimed.discard(value.name)
-    builder.splice()
-
-
-def adopt(context: Context, result: ModelProto, *, redeclared: bool) -> None:
-    """Take the result's nodes and tensors. All that onnxsim drops or adds around them stays ours."""
-    model, main = context.model, context.model.graph
-    for tensor in scopes.tensors(result):
-        context.weights.adopt(tensor)
-    annotations.carry_over(main, result.graph)
-    for name in ("node", "initializer", "value_info", *(("input", "output") if redeclared else ())):
-        main.ClearField(name)
-        getattr(main, name).extend(getattr(result.graph, name))
-    context.findings.redeclared |= redeclared
-    if redeclared:
-        context.symbols = Symbols(main)
-    old, new = scopes.opsets(model), scopes.opsets(result)
-    for entry in model.opset_import:
-        if new.get(domain := scopes.domain_of(entry), old[domain]) != old[domain]:
-            entry.version = new[domain]
-    model.opset_import.extend(entry for entry in result.opset_import if scopes.domain_of(entry) not in old)
-    if context.options.custom_rewriter:
-        model.ClearField("functions")
-        model.functions.extend(result.functions)
-    make_names_unique(main)
-    context.symbols.names_have_moved = True
+    loops = [node for node in scopes.nodes(main) if node.op_type in ("Loop", "Scan")]
+    names = scopes.Names.of(main) if loops else scopes.Names(())
+    for node, body in ((loop, body) for loop in loops for body in scopes.bodies(loop)):
+        unclaimed = {name for inner in body.node for name in inner.output} | {t.name for t in body.initializer}
+        carried = [value.name for value in body.input[1:2]] if node.op_type == "Loop" else []
+        for position, value in enumerate(body.output):
+            if value.name not in unclaimed and [value.name] != carried[position:]:
+                source, value.name = value.name, names.fresh(value.name)
+                body.node.append(make_node("Identity", [source], [value.name], names.fresh(f"{value.name}/Identity")))
+            unclaimed.discard(value.name)

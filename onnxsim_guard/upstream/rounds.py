@@ -6,21 +6,21 @@ from dataclasses import replace
 from onnxsim_guard import logs
 from onnxsim_guard.analysis.dataflow import Node
 from onnxsim_guard.errors import WorkError
+from onnxsim_guard.gate.verdicts import Evidence
 from onnxsim_guard.options import Options
 from onnxsim_guard.options.switches import ONNXSIM, ONNXSIM_FOLDING, ONNXSIM_INFERENCE, Switches
+from onnxsim_guard.passes import gate
 from onnxsim_guard.passes.context import Context
-from onnxsim_guard.passes.dead_code import remove_dead_code
-from onnxsim_guard.passes.manager import UNCHANGED, Pass, PassResult, Step, bookkeeping
+from onnxsim_guard.passes.manager import UNCHANGED, PassResult, Step, bookkeeping
 from onnxsim_guard.passes.unroll import loop_plan
 from onnxsim_guard.policy.explanation import explain_named
 from onnxsim_guard.report import Action
 from onnxsim_guard.upstream import fusions, internals, set_aside, simplifier
-from onnxsim_guard.upstream.culprits import nodes_at_fault, pass_behind
-from onnxsim_guard.upstream.exchange import Answer, exchange
+from onnxsim_guard.upstream.bisection import nodes_at_fault, pass_behind
+from onnxsim_guard.upstream.differences import Differences
+from onnxsim_guard.upstream.exchange import exchange
 from onnxsim_guard.upstream.marks import nodes_to_mark
-from onnxsim_guard.upstream.results import take_back
 from onnxsim_guard.upstream.set_aside import Aside
-from onnxsim_guard.verify.rewrites.checked import Checked
 
 # onnxsim and our passes each uncover work for the other. Real models need two or three rounds.
 _MOST_ROUNDS = 8
@@ -50,16 +50,17 @@ class RunOnnxsim:
         elif not self._has_more(context):
             self._rounds += 1
             is_as_it_left = self._last_revision == context.revision and self._frozen == len(context.frozen)
-            if is_as_it_left or self._rounds >= _MOST_ROUNDS:
+            if is_as_it_left:
                 return UNCHANGED
-        nodes = len(context.analysis.nodes)
+            if self._rounds >= _MOST_ROUNDS:
+                context.findings.warn_of_bound(self.name)
+                return UNCHANGED
+        nodes, self._frozen = len(context.graph.nodes), len(context.frozen)
         # Each further run shows onnxsim at least one more weight.
-        for _ in range(2 * len(context.analysis.values) + 2):
+        for _ in range(2 * len(context.graph.values) + 2):
             if (modified := self._simplify(context)) or not self._has_more(context):
                 break
-        if modified:
-            remove_dead_code(context)
-        self._last_revision, self._frozen = context.revision + modified, len(context.frozen)
+        self._last_revision = context.revision
         return PassResult(modified, summary=f"run {self._runs}, on {nodes} nodes")
 
     def steps(self, options: Options) -> Iterator[Step]:
@@ -73,14 +74,14 @@ class RunOnnxsim:
 
     def _has_more(self, context: Context) -> bool:
         return self._weights_wait or (
-            self._owes_qkv and not self._joins_no_qkv and fusions.has_three_products(context.analysis)
+            self._owes_qkv and not self._joins_no_qkv and fusions.has_three_products(context.graph)
         )
 
     def _simplify(self, context: Context) -> bool:
         logs.progress.info("running onnxsim")
         kept, shielded = context.kept, list(fusions.shields(context.plan))
         marked = nodes_to_mark(context)
-        if context.switches.has_foreign_rewrites:
+        if context.switches.extra_passes(lossless=True):  # They may read any weight.
             aside = set_aside.hide_only(context, shielded)
         else:
             # With its weight as an input, a held Transpose needs no mark, and can still melt into a Gemm.
@@ -93,30 +94,38 @@ class RunOnnxsim:
         skipped = []
         if aside.stubs:
             skipped.append("fuse_attention")
-        if fusions.has_free_batched_product(context.analysis):
+        if fusions.has_free_batched_product(context.graph):
             skipped.append(internals.BATCHED_GEMM)
             # In its place fuse_qkv would copy weights that plain onnxsim leaves alone, to save one node in three.
-            self._joins_no_qkv |= fusions.has_three_biased_products(context.analysis)
+            self._joins_no_qkv |= fusions.has_three_biased_products(context.graph)
         if self._qkv_waits or self._joins_no_qkv:
             skipped.append("fuse_qkv")
         self._runs += 1
         self._weights_wait = aside.unfinished
         self._owes_qkv, self._qkv_waits = self._qkv_waits, self._qkv_waits and aside.unfinished
-        answer = self._ask(context, marked, aside, skipped)
-        if answer:
-            take_back(context, answer.model, aside, redeclared=answer.redeclared)
-        return answer is not None
+        if (answer := self._ask(context, marked, aside, skipped)) is None:
+            return False
+        if not context.options.check_rewrites:
+            return bool(gate.commit(context, answer, Evidence.WAIVED))
+        revision = context.revision
+        declined = Differences(context, answer.model, gate.commit).offer_all()
+        for replacement, verdict in declined:
+            author = pass_behind(context, replacement) or self.name
+            gate.note_declined(context, replacement.matched, verdict, author)
+            context.frozen.update(node.name for node in replacement.producers)
+        # With those nodes out of its sight, onnxsim may find other work next to them.
+        return context.revision != revision or len(context.frozen) != self._frozen
 
-    def _ask(self, context: Context, marked: list[Node], aside: Aside, skipped: list[str]) -> Answer | None:
+    def _ask(self, context: Context, marked: list[Node], aside: Aside, skipped: list[str]) -> gate.Overhaul | None:
         """A node on which onnxsim fails is frozen, and onnxsim gets the rest again."""
 
-        def attempt(also_marked: list[Node], also_skipped: list[str]) -> Answer | None:
+        def attempt(also_marked: list[Node], also_skipped: list[str]) -> gate.Overhaul | None:
             hidden = list(dict.fromkeys(marked + also_marked))
             off = skipped + also_skipped + _unsafe_passes(context, hidden)
             arguments = simplifier.arguments_for(context.switches, off, profiled=self._runs == 1)
-            return exchange(context, hidden, aside, arguments, even_if_same=False)
+            return exchange(context, hidden, aside, arguments, is_waived=False)
 
-        for _ in range(0 if context.switches.has_foreign_rewrites else _MOST_FAILURES):
+        for _ in range(_MOST_FAILURES):
             try:
                 return attempt([], [])
             except WorkError as error:
@@ -125,14 +134,33 @@ class RunOnnxsim:
             nodes, undone = found
             marked += nodes
             context.frozen.update(undone.nodes)
+            self._frozen = len(context.frozen)
             tally = context.findings.rewrites
             context.findings.rewrites = replace(tally, undone=(*tally.undone, undone))
         return attempt([], [])
 
 
-def checked_onnxsim() -> Pass:
-    """A rewriter, or a pass that the user enabled, may be meant to change what the model computes."""
-    return Checked(RunOnnxsim(), is_exempt=lambda context: context.switches.has_foreign_rewrites, detective=pass_behind)
+class RunRewriters:
+    """The user's own rewriter, and the lossy passes that they enabled. Apart, so that all else is still checked."""
+
+    name = "rewriters"
+
+    def __init__(self) -> None:
+        self._rounds, self._last_revision = 0, -1
+
+    def __call__(self, context: Context) -> PassResult:
+        switches = context.switches
+        if not switches.has_foreign_rewrites or self._last_revision == context.revision or self._rounds >= _MOST_ROUNDS:
+            return UNCHANGED
+        aside, arguments = set_aside.hide_only(context, ()), simplifier.arguments_for_rewriters(switches)
+        answer = exchange(context, nodes_to_mark(context), aside, arguments, is_waived=True)
+        assert answer is not None
+        gate.commit(context, answer, Evidence.WAIVED)
+        self._rounds, self._last_revision = self._rounds + 1, context.revision
+        return PassResult(modified=True)
+
+    def steps(self, options: Options) -> Iterator[Step]:
+        return iter(())
 
 
 @bookkeeping
@@ -147,8 +175,8 @@ def explain_held(context: Context) -> PassResult:
 
 
 def _unsafe_passes(context: Context, marked: list[Node]) -> list[str]:
-    nodes = context.analysis.nodes
-    if len(context.analysis.graphs) == 1:
+    nodes = context.graph.nodes
+    if len(context.graph.graphs) == 1:
         return []
     has_domain = any(node.depth for node in marked) or any(node.depth and node.proto.domain for node in nodes)
     pinned = {node.op for node in nodes if node.has_bodies and context.overrides.forbids(node)}

@@ -51,7 +51,7 @@ class Aside:
 def hide_only(context: Context, names: Iterable[str]) -> Aside:
     """Hide the named constants, and those that onnxsim must not take for constants or would lose."""
     sparse = (tensor.values.name for tensor in context.model.graph.sparse_initializer)
-    values = context.analysis.values
+    values = context.graph.values
     # onnxsim has its own way with variables that no caller can feed, and reads small ones for shapes.
     shows_small = not context.options.initializers_as_constants
     tensors = (values[name].tensor for name in sorted(context.premises.variables) if name in values)
@@ -68,13 +68,13 @@ def large_weights(analysis: Analysis) -> list[Value]:
         and is_external(value.tensor)
         and value.nbytes >= tuning.LARGE_WEIGHT
         # A body cannot return a graph input.
-        and not (value.exported and value.graph is not analysis.graphs[0])
+        and not (value.exported and value.scope is not analysis.graphs[0])
     ]
 
 
 def choose(context: Context, shielded: Iterable[str], already_inline: set[str]) -> Aside:
     """`already_inline` names the weights that have had their turn in an earlier run."""
-    analysis, aside = context.analysis, hide_only(context, shielded)
+    analysis, aside = context.graph, hide_only(context, shielded)
     hidden = set(aside.as_inputs)
     large = [value for value in large_weights(analysis) if value not in hidden]
     if sum(value.nbytes for value in large) <= tuning.SMALL_MODEL:
@@ -101,7 +101,7 @@ def choose(context: Context, shielded: Iterable[str], already_inline: set[str]) 
     for value in large:
         if value in inline or (len(shape := value.type.static or ()) == 1 and shape[0] <= LONGEST_STORED_VECTOR):
             continue
-        if not attention and value.graph is analysis.graphs[0] and fusions.is_matrix_weight(value):
+        if not attention and value.scope is analysis.graphs[0] and fusions.is_matrix_weight(value):
             aside.stubs.append(value)
         else:
             aside.as_inputs.append(value)
@@ -111,7 +111,7 @@ def choose(context: Context, shielded: Iterable[str], already_inline: set[str]) 
 def _values_matter(analysis: Analysis, value: Value) -> bool:
     if any(node.inputs[1:2] == [value] and fusions.scaling_of(node) for node in value.consumers):
         return True
-    if value.graph is not analysis.graphs[0] and fusions.is_matrix_weight(value):
+    if value.scope is not analysis.graphs[0] and fusions.is_matrix_weight(value):
         return True  # A body's weight cannot be an output of the model, so it cannot be a stub.
     if value.nbytes > _LARGEST_OPERAND or not any(node.op in _IDENTITY_READERS for node in value.consumers):
         return False

@@ -10,7 +10,7 @@ from onnx import ModelProto
 from onnxsim_guard.errors import GuardError, first_line, nearest
 from onnxsim_guard.options import Options
 from onnxsim_guard.options.switches import ONNXSIM_FOLDING, ONNXSIM_INFERENCE, ONNXSIM_UNROLLING, Switches
-from onnxsim_guard.upstream import internals, tripwire
+from onnxsim_guard.upstream import fold_hook, internals
 
 # Taken now, because `patch` replaces the one in the package.
 REAL_SIMPLIFY = onnxsim.simplify
@@ -18,6 +18,7 @@ REAL_SIMPLIFY = onnxsim.simplify
 # The arguments under which onnxsim only does the one extra thing that it is asked.
 IDLE: dict[str, Any] = {"perform_optimization": False, "skip_constant_folding": True, "skip_shape_inference": True}
 PROFILES = ("profile", "ort_profile", "merge_ort_profile")
+_TIDYING = ("eliminate_deadend", "eliminate_unused_initializer")
 _GEMM_BACKENDS = ("ort_cpu", "unrestricted", "webgpu", "webnn")
 _schemas_imported = threading.Event()
 
@@ -51,17 +52,27 @@ def arguments_for(switches: Switches, also_skipped: Iterable[str], profiled: boo
         "skipped_optimizers": sorted(
             {*options.skipped_optimizers, *switches.left_out, *also_skipped, ONNXSIM_UNROLLING}
         ),
-        "extra_optimizers": list(options.extra_optimizers) or None,
+        "extra_optimizers": switches.extra_passes(lossless=True) or None,
         "skip_constant_folding": not switches.folds or ONNXSIM_FOLDING in switches.left_out,
         "skip_shape_inference": options.skip_shape_inference or ONNXSIM_INFERENCE in switches.left_out,
-        "custom_rewriter": options.custom_rewriter,
-        "function_rewrite_rules": options.function_rewrite_rules,
         "providers": options.providers,
         "gemm_fusion_backend": options.gemm_fusion_backend,
     }
     if profiled:
         arguments |= {name: getattr(options, name) for name in PROFILES}
     return arguments
+
+
+def arguments_for_rewriters(switches: Switches) -> dict[str, Any]:
+    """Only the rewrites that the user vouches for, and the tidying that they count on."""
+    chosen = switches.extra_passes(lossless=False)
+    others = [name for name in internals.default_passes() if name not in (*_TIDYING, *chosen)]
+    return arguments_for(switches, others, profiled=False) | {
+        "extra_optimizers": chosen or None,
+        "skip_constant_folding": True,
+        "custom_rewriter": switches.options.custom_rewriter,
+        "function_rewrite_rules": switches.options.function_rewrite_rules,
+    }
 
 
 def import_schemas(options: Options) -> None:
@@ -73,9 +84,9 @@ def import_schemas(options: Options) -> None:
 
 def simplify(model: ModelProto, options: Options, arguments: dict[str, Any]) -> ModelProto:
     """Of its own accord onnxsim may fold only what cannot bloat."""
-    vet: Callable[[bytes, list[bytes]], None] = tripwire.stop_growing_folds
+    vet: Callable[[bytes, list[bytes]], None] = fold_hook.stop_growing_folds
     if options.should_fold:  # It is owed a say on every fold.
-        vet = tripwire.stop_every_fold
+        vet = fold_hook.stop_every_fold
     with internals.vetting_folds(vet, options.providers):
         result, _ = REAL_SIMPLIFY(
             model,

@@ -9,6 +9,7 @@ from onnxsim_guard import logs
 from onnxsim_guard.analysis.dataflow import Value
 from onnxsim_guard.analysis.result import Analysis
 from onnxsim_guard.errors import CrashError, GuardError, WorkError, nearest
+from onnxsim_guard.gate.difference import Difference
 from onnxsim_guard.ir import naming
 from onnxsim_guard.ir.scopes import copy_of
 from onnxsim_guard.options import Options
@@ -19,9 +20,8 @@ from onnxsim_guard.storage import formats
 from onnxsim_guard.storage.links import is_stream
 from onnxsim_guard.storage.reading import Source
 from onnxsim_guard.storage.writing import save_scratch
-from onnxsim_guard.verify.bench import Bench
-from onnxsim_guard.verify.difference import Difference
 from onnxsim_guard.verify.inputs import InputMaker
+from onnxsim_guard.verify.reference import Reference
 from onnxsim_guard.workers.calls import run_native
 
 
@@ -45,7 +45,7 @@ class Comparer:
         for name in sorted(set(options.input_data or ()).difference(inputs)):
             raise GuardError(f"--input-data-path: the model has no input {name!r}{nearest(name, inputs)}")
         maker = InputMaker(self._reference.graph, options, analysis.symbols)
-        self._bench = Bench(options, scratch, maker, self._random)
+        self._runs = Reference(options, scratch, maker, self._random)
         self._differences: dict[bytes | None, Difference | None] = {}
 
     def check(self, result: Context) -> tuple[Check, Difference | None]:
@@ -69,7 +69,7 @@ class Comparer:
             return self._verdict(Verdict.SAME, f"{detail} (a --check-atol that you give is held to)")
         if difference:
             return self._verdict(Verdict.DIFFERENT, difference.description, difference)
-        count = self._bench.maker.runs
+        count = self._runs.maker.runs
         return self._verdict(Verdict.SAME, f"the outputs match on {count} test input{'s' * (count != 1)}")
 
     def _difference_of(self, path: Path) -> Difference | None:
@@ -78,7 +78,7 @@ class Comparer:
         if digest in self._differences:
             return self._differences[digest]
         try:
-            difference = run_native("onnxruntime", partial(self._bench.gravest_difference, path))
+            difference = run_native("onnxruntime", partial(self._runs.gravest_difference, path))
         except WorkError as error:
             difference = Difference(f"the result does not run ({error})")
         if difference or digest:
@@ -100,7 +100,7 @@ class Comparer:
 
     def _record_reference(self) -> str | None:
         for path in self._reference_files():
-            failure = run_native("onnxruntime", partial(self._bench.record, path))
+            failure = run_native("onnxruntime", partial(self._runs.record, path))
             if failure is None or failure.was_loaded:
                 break
         return failure.message if failure else None
@@ -124,7 +124,7 @@ def _is_vouched_for(result: Context) -> bool:
     is_all_checked = (
         options.check_rewrites and not result.switches.has_foreign_rewrites and not options.downcast_float64
     )
-    return options.has_default_tolerances and is_all_checked and not result.findings.rewrites.not_run
+    return options.has_default_tolerances and is_all_checked
 
 
 def _digest(model: Path) -> bytes:

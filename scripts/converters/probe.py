@@ -26,7 +26,7 @@ LIMITS_TRIED = (MIB, 4 * MIB, 16 * MIB)
 UNPREDICTABLE = {"onnx2tf"}
 
 
-class Bench:
+class Reference:
     """Converts each distinct model once."""
 
     def __init__(self, environments, tool, verbose):
@@ -198,7 +198,7 @@ def main():
         parser.error(f"cannot run {', '.join(sorted(unknown))}")
     differs = False
     for tool in arguments.tools or TOOLS:
-        bench = Bench(arguments.environments, tool, arguments.verbose)
+        bench = Reference(arguments.environments, tool, arguments.verbose)
         lines = list(differences(PROFILES[tool], {"lacks": lacks(bench)} if arguments.lacks else measured(bench)))
         differs |= bool(lines)
         print("\n".join(f"{tool}: {line}" for line in lines or ["as listed"]), flush=True)

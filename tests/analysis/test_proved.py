@@ -81,7 +81,7 @@ def test_check_feeds_equal_sizes_to_equal_names_where_one_must_be_raised():
     )
     context = context_of(model, check_n=1)
 
-    feeds = InputMaker(context.model.graph, context.options, context.analysis.symbols).make(next(styles()), 0)
+    feeds = InputMaker(context.model.graph, context.options, context.graph.symbols).make(next(styles()), 0)
 
     assert feeds["a"].shape == feeds["b"].shape
     assert feeds["a"].shape[2] >= 40
@@ -91,7 +91,7 @@ def test_sizes_for_a_test_run_set_namesakes_apart_only_where_the_model_allows():
     model = parse(
         """g (float[n] a, float[n] b, float[n] c) => (float y, float[n] z) { y = MatMul(a, b)  z = Neg(c) }"""
     )
-    symbols = context_of(model).analysis.symbols
+    symbols = context_of(model).graph.symbols
 
     sizes = symbols.facts.solve(dict(zip(symbols.free, (2, 3, 4), strict=True)), {})
 
@@ -283,7 +283,7 @@ def test_float32_is_assumed_to_hold_only_an_axis_or_the_area_of_an_image(shape, 
         first = Shape <end = 1> (x)  third = Shape <start = 2, end = 3> (x)  fourth = Shape <start = 3> (x)
         count = {count}  real = Cast <to = 1> (count)  back = Cast <to = 7> (real)  y = Sub(back, count) }}""")
 
-    assert (context_of(model).analysis.values["y"].symbolic.elements == (0,)) == is_exact
+    assert (context_of(model).graph.values["y"].symbolic.elements == (0,)) == is_exact
 
 
 def test_image_resized_by_a_fraction_has_its_size_saved_but_not_folded():
@@ -291,7 +291,7 @@ def test_image_resized_by_a_fraction_has_its_size_saved_but_not_folded():
         'g (float[1, 3, h, w] x) => (float[?, ?, ?, ?] y) { r = Resize(x, "", scales)  y = Sin(r) }',
         scales=np.float32([1, 1, 1.5, 0.5]),
     )
-    analysis = context_of(model).analysis
+    analysis = context_of(model).graph
 
     assert [analysis.symbols.facts.has_fresh(size) for size in analysis.values["r"].sizes[2:]] == [True, False]
     assert saved_dims(right_on(model, {}), "r") == [1, 3, "h + h//2", "w//2"]
@@ -315,7 +315,8 @@ def test_classical_pipeline_has_no_blank_shape():
     model = parse(
         """g (float[rows, 2] x) => (int64[?] y) {
             label, scores = ai.onnx.ml.LinearClassifier <
-                coefficients = [1.0, 2.0, 3.0, 4.0, 5.0, 0.0], intercepts = [0.0, 1.0, 2.0], classlabels_ints = [0, 1, 2]
+                coefficients = [1.0, 2.0, 3.0, 4.0, 5.0, 0.0], intercepts = [0.0, 1.0, 2.0],
+                classlabels_ints = [0, 1, 2]
             > (x)
             best = ArgMax <axis = 1> (scores)  picked = ai.onnx.ml.ArrayFeatureExtractor(names, best)
             flat = Reshape(picked, any)  y = Add(flat, label) }""",
@@ -344,3 +345,14 @@ def test_row_that_is_made_of_a_map_has_a_known_length(node, feed):
 
     assert ops(result) == []
     assert_close(run(model, {"x": feed}), run(result, {"x": feed}))
+
+
+def test_shapes_saved_behind_a_custom_op_are_kept_and_not_folded():
+    model = parse(
+        "g (float[2] x) => (int64[1] y) <float[5] s> { r = vendor.Plugin(x)  s = Sin(r)  y = Shape(s) }",
+        domains=["vendor"],
+    )
+
+    result = simplify_safe(model).model
+
+    assert (ops(result), saved_dims(result, "s")) == (["Plugin", "Sin", "Shape"], [5])

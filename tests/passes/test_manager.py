@@ -8,7 +8,9 @@ from models.cases import broadcast, parse, random
 from onnxsim_guard import simplify_safe
 from onnxsim_guard.analysis.staleness import StaleError
 from onnxsim_guard.options import Options
-from onnxsim_guard.passes import cheapen, manager
+from onnxsim_guard.passes import manager
+from onnxsim_guard.passes.builder import Builder
+from onnxsim_guard.passes.fold import fold_constants
 from onnxsim_guard.passes.manager import Fixpoint, FunctionPass, PassResult, Sequence
 from onnxsim_guard.pipeline import pipeline
 from onnxsim_guard.upstream.simplifier import known_passes
@@ -18,6 +20,7 @@ from tests.helpers import context_of, guard, ops
 def editing(name, times, calls):
     def function(context):
         calls.append(name)
+        context.revision += calls.count(name) <= times
         return PassResult(calls.count(name) <= times)
 
     return FunctionPass(name, function, None)
@@ -30,32 +33,33 @@ def spread():
 
 def test_fixpoint_goes_back_to_the_first_pass_after_an_edit():
     calls = []
-    fixpoint = Fixpoint(editing("a", 0, calls), editing("b", 1, calls), tidy=editing("t", 9, calls), most_edits=9)
+    fixpoint = Fixpoint(
+        "looping", editing("a", 0, calls), editing("b", 1, calls), tidy=editing("t", 9, calls), most_edits=9
+    )
 
     assert manager.run(fixpoint, context_of(broadcast(2)))
     assert "".join(calls) == "tabtab"
 
 
-def test_fixpoint_is_bounded():
-    calls = []
+def test_fixpoint_is_bounded_and_says_so():
+    calls, context = [], context_of(broadcast(2))
 
-    manager.run(Fixpoint(editing("a", 99, calls), tidy=Sequence(), most_edits=3), context_of(broadcast(2)))
+    manager.run(Fixpoint("looping", editing("a", 99, calls), tidy=Sequence(), most_edits=3), context)
 
     assert len(calls) == 3
+    assert [warning.split(",")[0] for warning in context.findings.warnings] == ["looping stopped at its bound"]
 
 
-def test_analysis_and_plan_last_until_an_edit_and_then_raise():
+def test_graph_follows_an_edit_and_the_old_plan_raises():
     context = context_of(broadcast(2))
-    analysis, plan = context.analysis, context.plan
+    graph, plan = context.graph, context.plan
 
-    manager.run(editing("quiet", 0, []), context)
-    assert context.analysis is analysis
-    manager.run(editing("edit", 1, []), context)
+    manager.run(fold_constants, context)
 
-    for use in (lambda: analysis.nodes, lambda: plan.size):
-        with pytest.raises(StaleError):
-            use()
-    assert len(context.analysis.nodes) == 2
+    assert context.graph is graph
+    assert [node.op for node in graph.nodes] == ops(context.model) == ["Add"]
+    with pytest.raises(StaleError):
+        plan.foldable()
 
 
 def test_verbose_shows_each_pass_with_its_time_and_its_change(cli, tmp_path):
@@ -74,10 +78,10 @@ def test_rule_is_skipped_by_its_name_its_tables_or_onnxsims(name):
 
 
 def test_rule_at_fault_is_blamed_by_its_own_name(monkeypatch):
-    def spoil(editor, spread, detail):
-        editor.context.model.graph.node[-1].op_type = "NoSuchOp"
+    def spoil(op, node, *operands):
+        return [op.Add(*operands)]
 
-    monkeypatch.setattr(cheapen.Spreads, "record", spoil)
+    monkeypatch.setattr(Builder, "copy", spoil)
 
     assert simplify_safe(spread(), 1, check_rewrites=False).report.skipped_steps == ("drop_spread",)
 

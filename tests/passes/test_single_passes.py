@@ -38,7 +38,7 @@ def test_unused_initializer_goes_even_where_dead_nodes_stay():
 
 
 def test_constant_if_becomes_its_branch():
-    assert ops(apply(inline_constant_ifs, branching("", flag=False))) == ["Sub", "Identity"]
+    assert ops(apply(inline_constant_ifs, branching("", flag=False))) == ["Sub"]
 
 
 def test_equal_constant_nodes_are_merged():

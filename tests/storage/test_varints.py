@@ -29,7 +29,7 @@ def additions(count, side):
 
 
 @pytest.mark.parametrize("name", "INT8 UINT8 INT16 UINT16 INT32 UINT32 INT64 UINT64 FLOAT16 BFLOAT16".split())
-def test_parked_integers_read_as_their_raw_bytes(name, monkeypatch):
+def test_lazy_integers_read_as_their_raw_bytes(name, monkeypatch):
     monkeypatch.setattr(varints, "_BLOCK", 100)
     dtype, generator = getattr(TensorProto, name), np.random.default_rng(0)
     numbers = np.dtype("uint16") if "FLOAT" in name else to_numpy(dtype)

@@ -9,7 +9,7 @@ from onnxsim import onnx_simplifier, profile_plot
 
 import onnxsim_guard
 from models.cases import broadcast, parse
-from onnxsim_guard.upstream import flags, internals, tripwire
+from onnxsim_guard.upstream import flags, fold_hook, internals
 from tests.helpers import ops, saved
 
 
@@ -24,8 +24,8 @@ def test_providers_can_be_validated():
 
 
 @pytest.mark.parametrize(("side", "expected"), [(4, ["Add"]), (64, ["Sub", "Add"])])
-def test_tripwire_stops_onnxsims_own_growing_folds(side, expected):
-    with internals.vetting_folds(tripwire.stop_growing_folds, None):
+def test_fold_hook_stops_onnxsims_own_growing_folds(side, expected):
+    with internals.vetting_folds(fold_hook.stop_growing_folds, None):
         result, _ = onnxsim.simplify(broadcast(side), certify=False)
 
     assert ops(result) == expected

@@ -27,7 +27,7 @@ def strided():
 
 def first_choices(model, runs, **options):
     context = context_of(model, check_n=runs, **options)
-    maker = InputMaker(context.model.graph, context.options, context.analysis.symbols)
+    maker = InputMaker(context.model.graph, context.options, context.graph.symbols)
     return [maker.make(next(iter(maker.distinct_styles(run))), run) for run in range(maker.runs)]
 
 

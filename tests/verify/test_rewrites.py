@@ -210,10 +210,7 @@ def test_rule_of_our_own_is_checked_too(monkeypatch):
         back=[-1],
     )
 
-    def drop(editor, node, source):
-        editor.replace(node, source)
-
-    careless = Rule("drop_every_slice", {"Slice"}, lambda editor, node: node.input(0), drop)
+    careless = Rule("drop_every_slice", {"Slice"}, lambda op, node: node.input(0))
     monkeypatch.setattr(pipeline, "simplify_shapes", replace(pipeline.simplify_shapes, rules=[careless]))
 
     result = guard(model)

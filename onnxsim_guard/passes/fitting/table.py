@@ -1,17 +1,17 @@
 """Finding the constants that the next tool would store at full size, and rewriting all their readers."""
 
-from collections.abc import Callable, Collection, Iterator
-from typing import Any
+from collections.abc import Callable, Collection
 
 import numpy as np
 
 from onnxsim_guard.analysis.dataflow import Node, Value
-from onnxsim_guard.ir import ops, scopes
+from onnxsim_guard.ir import ops
+from onnxsim_guard.passes.builder import Builder, Operand
 from onnxsim_guard.passes.context import Context
 from onnxsim_guard.passes.fitting import forms
 from onnxsim_guard.passes.fitting.forms import Chain, Use
 from onnxsim_guard.passes.fitting.repeats import core_of
-from onnxsim_guard.passes.rewriting import Editor, Rewrite, Rule
+from onnxsim_guard.passes.rewriting import Rewritten, Rule, RuleSet
 from onnxsim_guard.policy.fit import refolded
 from onnxsim_guard.report import NOTICEABLE_BYTES, Action, Decision, Reason
 
@@ -26,27 +26,18 @@ FORMS: dict[str, tuple[Collection[str], Callable[[Use], Chain | None]]] = {
 }
 
 
-class Fitter(Editor):
+class Choices:
     """A constant is only saved if no reader needs it, so the forms are chosen for all its readers at once."""
 
     def __init__(self, context: Context) -> None:
-        super().__init__(context)
+        self.context, self.analysis, self.options = context, context.graph, context.options
         self.chosen: dict[Node, tuple[str, Chain, Value]] = {}
         self._spent = 0
-
-    def nodes(self) -> Iterator[Node]:
         broadcasts = self.analysis.inference.opset >= ops.FIRST_OPSET_THAT_ALWAYS_BROADCASTS
-        for value in self._costly() if broadcasts and not self.context.plan.defers_target else ():
+        for value in self._costly() if broadcasts and not context.plan.defers_target else ():
             readers = [node for node in value.consumers if not node.constant]
             if readers and not value.exported and all(map(self._may_rewrite, readers)):
                 self._choose(value, readers)
-        return iter(self.chosen)
-
-    def finish(self) -> None:
-        replaced = {id(node.proto) for node in self.chosen}
-        for graph in self.analysis.graphs:
-            scopes.keep_only(graph.node, lambda proto: id(proto) not in replaced)
-        super().finish()
 
     def _costly(self) -> list[Value]:
         """The results of the nodes that the tool refuses or folds again, and the constants computed from them."""
@@ -62,7 +53,8 @@ class Fitter(Editor):
         return [value for value in costly if value.nbytes >= NOTICEABLE_BYTES]
 
     def _may_rewrite(self, node: Node) -> bool:
-        is_free = node.name not in self.context.frozen and not self.context.overrides.given(node)
+        is_declined = any((name, node.name) in self.context.declined for name in FORMS)
+        is_free = not is_declined and not self.context.overrides.given(node)
         return is_free and any(node.op in matched for matched, _ in FORMS.values())
 
     def _choose(self, value: Value, readers: list[Node]) -> None:
@@ -98,33 +90,30 @@ def _stored_bytes(chains: list[Chain]) -> int:
     return sum({(array.shape, hash(array.tobytes())): array.nbytes for array in constants}.values())
 
 
-def _replace(editor: Fitter, node: Node, choice: tuple[str, Chain, Value]) -> None:
-    """The chain's last node takes over the old one's output."""
-    (_, (current, links), value), build, output = choice, editor.build, node.output.name
-    for position, link in enumerate(links, 1):
-        inputs = [current]
-        if link.constant is not None:
-            name = build.constant(node.graph, np.array(link.constant, order="C"), build.fresh(f"{value.name}_small"))
-            inputs.insert(0 if link.constant_first else 1, name)
-        current = output if position == len(links) else build.fresh(f"{output}_{link.op.lower()}")
-        build.node(node.graph, link.op, inputs, current, **(link.attributes or {}))
-    if origin := value.producer:
-        detail = f"{node.name} became {', '.join(link.op for link in links)}, so that the next tool need not store it"
-        editor.decisions[origin] = Decision(
-            origin.name, origin.op, Action.REWRITTEN, Reason.TARGET, value.nbytes, detail
-        )
+def _rule(name: str) -> Rule:
+    def rewrite(op: Builder, node: Node) -> Rewritten:
+        choice = op.context.cached(Choices).chosen.get(node)
+        if choice is None or choice[0] != name:
+            return None
+        _, (current, links), value = choice
+        for link in links:
+            operands: list[Operand] = [current]
+            if link.constant is not None:
+                operands.insert(0 if link.constant_first else 1, np.array(link.constant, order="C"))
+            current = op.node(link.op, *operands, **(link.attributes or {}))
+        if origin := value.producer:
+            detail = (
+                f"{node.name} became {', '.join(link.op for link in links)}, so that the next tool need not store it"
+            )
+            op.decisions.append(Decision(origin.name, origin.op, Action.REWRITTEN, Reason.TARGET, value.nbytes, detail))
+        return current
+
+    return Rule(name, FORMS[name][0], rewrite)
 
 
-def _rule(name: str) -> Rule[Fitter, Any]:
-    def check(editor: Fitter, node: Node) -> tuple[str, Chain, Value] | None:
-        return editor.chosen[node] if editor.chosen[node][0] == name else None
-
-    return Rule(name, FORMS[name][0], check, _replace)
-
-
-fit_target = Rewrite(
+fit_target = RuleSet(
     "fit_target",
     list(map(_rule, FORMS)),
-    Fitter,
     wanted=lambda options: bool(options.target) and options.optimizes("eliminate_deadend"),
+    starts=lambda context: context.cached(Choices).chosen,
 )

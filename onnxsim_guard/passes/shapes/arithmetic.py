@@ -1,6 +1,7 @@
 """Rules for the nodes that compute sizes: fold what is known, and compute the rest once, from as early as possible."""
 
-from typing import Any
+from collections import defaultdict, deque
+from collections.abc import Hashable
 
 import numpy as np
 
@@ -9,75 +10,84 @@ from onnxsim_guard.analysis.dataflow import Node, Value
 from onnxsim_guard.ir.types import Type, to_numpy
 from onnxsim_guard.options import Options
 from onnxsim_guard.options.switches import Switches
-from onnxsim_guard.passes.rewriting import Rule
-from onnxsim_guard.passes.shapes.editor import ShapeEditor
+from onnxsim_guard.passes.builder import Builder
+from onnxsim_guard.passes.context import Context
+from onnxsim_guard.passes.rewriting import Rewritten, rule, unless_skipped
 from onnxsim_guard.symbolic import dispatch
-from onnxsim_guard.symbolic.expressions import Expr
+from onnxsim_guard.symbolic.expressions import Expr, Size
 
 
 def folds(options: Options) -> bool:
     return Switches(options).folds
 
 
-def _is_replaceable(editor: ShapeEditor, node: Node) -> bool:
-    return node.output.symbolic is not None and len(node.outputs) == 1 and editor.can_replace(node)
+def _holders(context: Context) -> dict[Hashable, deque[str]]:
+    """In each scope, the values that hold some sizes, and the Shapes that have each size. A name outlives its node."""
+    found: defaultdict[Hashable, deque[str]] = defaultdict(deque)
+    for node in context.graph.nodes:
+        for value in node.outputs:
+            if held := value.held_sizes:
+                found[id(node.scope), value.type, held].append(value.name)
+            for size in _elements(value) if node.op == "Shape" else ():
+                found[id(node.scope), value.type.dtype, size].append(value.name)
+    return found
 
 
-def _known(editor: ShapeEditor, node: Node) -> np.ndarray | None:
-    return known_content(node.output) if _is_replaceable(editor, node) else None
+def _earliest(op: Builder, node: Node, *key: Hashable) -> Value | None:
+    """Among the holders that come before the node, and that it can read."""
+    holders, values = op.context.cached(_holders), op.graph.values
+    for scope in op.graph.scopes_around(node.scope):
+        names = holders.get((id(scope), *key), deque())
+        while names and names[0] not in values:
+            names.popleft()
+        if names and (producer := values[names[0]].producer) and producer.order < node.order:
+            return values[names[0]]
+    return None
 
 
-def _fold(editor: ShapeEditor, node: Node, content: np.ndarray) -> None:
-    editor.replace(node, editor.constant(node.graph, content, f"{node.output.name}_known"))
+def _elements(value: Value) -> tuple[Size | None, ...]:
+    return (value.symbolic and value.symbolic.elements) or ()
 
 
-def _computed_before(editor: ShapeEditor, node: Node) -> Value | None:
-    return editor.first_like(node.output) if _is_replaceable(editor, node) else None
+@rule(dispatch.OPS, wanted=folds)
+def fold_known_sizes(op: Builder, node: Node) -> Rewritten:
+    return known_content(node.output) if len(node.outputs) == 1 else None
 
 
-def _in_one_shape(editor: ShapeEditor, node: Node) -> tuple[Value, list[int]] | None:
+@rule(dispatch.OPS, wanted=unless_skipped("eliminate_common_subexpression"))
+def reuse_sizes(op: Builder, node: Node) -> Rewritten:
+    held = len(node.outputs) == 1 and node.output.held_sizes
+    return _earliest(op, node, node.output.type, held) if held else None
+
+
+@rule(dispatch.OPS - {"Shape"}, wanted=folds)
+def gather_sizes(op: Builder, node: Node) -> Rewritten:
     """Sizes that all stand in one earlier Shape take one Gather, however they were put together."""
-    sizes = editor.elements(node.output) if _is_replaceable(editor, node) else None
-    if not sizes or len(node.output.type.shape or ()) > 1 or not all(isinstance(size, Expr) for size in sizes):
+    sizes = _elements(node.output)
+    if (
+        not sizes
+        or len(node.outputs) > 1
+        or node.output.rank not in (0, 1)
+        or not all(isinstance(s, Expr) for s in sizes)
+    ):
         return None
-    holder = editor.holder_of(node.output, sizes[0] or 0)
-    held = editor.elements(holder[0]) or () if holder else ()
-    if holder is None or not set(sizes) <= set(held) or node.inputs[0] is holder[0]:
+    shape = _earliest(op, node, node.output.type.dtype, sizes[0])
+    if shape is None or shape is node.inputs[0] or not set(sizes) <= set(held := _elements(shape)):
         return None
-    return holder[0], [held.index(size) for size in sizes]
+    return op.Gather(shape, np.array(list(map(held.index, sizes)), np.int64).reshape(node.output.type.static or ()))
 
 
-def _gather(editor: ShapeEditor, node: Node, found: tuple[Value, list[int]]) -> None:
-    places = np.array(found[1], np.int64).reshape(node.output.type.static or ())
-    editor.become(node, "Gather", [found[0], editor.constant(node.graph, places, f"{node.output.name}_axes")])
-
-
-def _parts_at_hand(editor: ShapeEditor, node: Node) -> list[Value | int] | None:
+@rule({"Where", "Reshape", "Cast", "Mul", "Abs"}, wanted=folds)
+def concat_sizes(op: Builder, node: Node) -> Rewritten:
     """A vector whose sizes are each at hand takes one Concat, such as one that a Where has cleared of -1s."""
-    sizes = editor.elements(node.output) if _is_replaceable(editor, node) else None
-    if not sizes or len(sizes) < 2 or len(node.output.type.shape or ()) != 1:
+    sizes, one = _elements(node.output), Type(node.output.type.dtype, (1,))
+    if len(sizes) < 2 or node.output.rank != 1 or None in sizes:
         return None
-    one = Type(node.output.type.dtype, (1,))
-    parts = [editor.first_holding(node.graph, one, size) if isinstance(size, Expr) else size for size in sizes]
-    found = [part for part in parts if part is not None]
-    return found if len(found) == len(parts) else None
+    parts = [
+        _earliest(op, node, one, (size,)) if isinstance(size, Expr) else np.array([size], to_numpy(one.dtype))
+        for size in sizes
+    ]
+    return None if any(part is None for part in parts) else op.Concat(*parts, axis=0)
 
 
-def _concatenate(editor: ShapeEditor, node: Node, parts: list[Value | int]) -> None:
-    dtype, wish = to_numpy(node.output.type.dtype), f"{node.output.name}_part"
-    inputs = [editor.constant(node.graph, np.array([p], dtype), wish) if isinstance(p, int) else p for p in parts]
-    editor.become(node, "Concat", inputs, axis=0)
-
-
-RULES: list[Rule[ShapeEditor, Any]] = [
-    Rule("fold_known_sizes", dispatch.OPS, _known, _fold, folds),
-    Rule(
-        "reuse_sizes",
-        dispatch.OPS,
-        _computed_before,
-        ShapeEditor.replace,
-        lambda o: o.optimizes("eliminate_common_subexpression"),
-    ),
-    Rule("gather_sizes", dispatch.OPS - {"Shape"}, _in_one_shape, _gather, folds),
-    Rule("concat_sizes", {"Where", "Reshape", "Cast", "Mul", "Abs"}, _parts_at_hand, _concatenate, folds),
-]
+RULES = [fold_known_sizes, reuse_sizes, gather_sizes, concat_sizes]

@@ -9,8 +9,9 @@ from onnxsim_guard import logs
 from onnxsim_guard.analysis.consumers import fits_int32, retyped_with
 from onnxsim_guard.analysis.dataflow import Value
 from onnxsim_guard.analysis.result import Analysis
-from onnxsim_guard.ir import scopes
-from onnxsim_guard.ir.builder import Builder
+from onnxsim_guard.gate.verdicts import Evidence
+from onnxsim_guard.passes import gate
+from onnxsim_guard.passes.builder import Builder, Operand
 from onnxsim_guard.passes.context import Context
 from onnxsim_guard.passes.manager import PassResult, as_pass
 from onnxsim_guard.passes.shrink.rules import least_remaining
@@ -24,9 +25,9 @@ from onnxsim_guard.storage.weights import is_plain, stored_bytes
 
 @as_pass(lambda options: options.shrink)
 def shrink(context: Context) -> PassResult:
-    analysis, options = context.analysis, context.options
+    analysis, options = context.graph, context.options
     search = Search(context.evaluator.kernels, options.fold_limit(1), options.always_fold, options.next_tool)
-    builder, decisions, replaced = context.builder(), [], set()
+    decisions, replacements = [], []
     retyped: set[Value] = set()
     for value, array, candidates in _large_constants(context):
         if value.name in context.findings.stored_by_name or value.tensor is None or _must_be_plain(context, value):
@@ -41,22 +42,21 @@ def shrink(context: Context) -> PassResult:
         saved = stored_bytes(value.tensor) - best.nbytes
         if best is array or saved <= 0:
             continue
-        replaced.add(id(value.tensor))
         if narrowed is not None:
             retyped.add(value)
-        _emit(builder, value, best, value.name)
+        op = Builder(context, value.scope, value.name)
+        replacements.append(op.replacing({value: _emit(op, best)}))
         how = [] if narrowed is None else ["is stored as int32"]
         how += [f"is rebuilt by {', '.join(best.ops)}"] if isinstance(best, Recipe) else []
         decisions.append(Decision(value.name, "", Action.SHRUNK, Reason.PATTERN, -saved, f"it {' and '.join(how)}"))
-    for graph in analysis.graphs:
-        scopes.keep_only(graph.initializer, lambda tensor: id(tensor) not in replaced)
-    builder.splice()
+    for replacement in replacements:
+        gate.commit(context, replacement, Evidence.EXACT)  # The search has run each node, and compared the bytes.
     return PassResult.counting(len(decisions), "rebuilt", decisions)
 
 
 def shrinkable_bytes(context: Context) -> int:
     """About what `shrink` would save, from samples alone."""
-    analysis, price, total = context.analysis, context.options.fold_limit(1), 0
+    analysis, price, total = context.graph, context.options.fold_limit(1), 0
     for value, array, candidates in _large_constants(context):
         if _must_be_plain(context, value) or value.nbytes <= context.options.next_tool.refolds_up_to:
             continue
@@ -74,7 +74,7 @@ def _must_be_plain(context: Context, value: Value) -> bool:
 
 def _large_constants(context: Context) -> Iterator[tuple[Value, np.ndarray, list[Value]]]:
     """In order of first use, each with the earlier constants that it could be rebuilt from."""
-    analysis, twins, main = context.analysis, Twins(), context.model.graph
+    analysis, twins, main = context.graph, Twins(), context.model.graph
     smallest = context.options.fold_limit(1) + NODE_BYTES
     read = [value for node in analysis.nodes for value in node.inputs if value and value.tensor]
     for value in dict.fromkeys(read + [analysis.values[output.name] for output in main.output]):
@@ -82,7 +82,7 @@ def _large_constants(context: Context) -> Iterator[tuple[Value, np.ndarray, list
         if is_large and is_plain(value.type.dtype) and value.type.dtype != TensorProto.COMPLEX128:
             array = _array(analysis, value)
             others = twins.candidates(value, array)
-            yield value, array, [other for other in others if other.graph is value.graph or other.graph is main]
+            yield value, array, [other for other in others if other.scope is value.scope or other.scope is main]
 
 
 def _array(analysis: Analysis, value: Value) -> np.ndarray:
@@ -110,11 +110,9 @@ def _as_int32(analysis: Analysis, value: Value, array: np.ndarray) -> np.ndarray
     return array.astype(np.int32) if is_sound else None
 
 
-def _emit(builder: Builder, value: Value, part: np.ndarray | Recipe | str, name: str = "") -> str:
-    if isinstance(part, str):
-        return part
-    name = name or builder.fresh(f"{value.name}_part")
-    if isinstance(part, np.ndarray):
-        return builder.constant(value.graph, part, name)
-    inputs = [_emit(builder, value, operand) for operand in part.operands]
-    return builder.node(value.graph, part.op, inputs, name, **part.attributes)
+def _emit(op: Builder, part: np.ndarray | Recipe | str) -> Operand:
+    return (
+        op.node(part.op, *(_emit(op, x) for x in part.operands), **part.attributes)
+        if isinstance(part, Recipe)
+        else part
+    )

@@ -1,6 +1,6 @@
 """Giving onnxsim a very large graph one run of nodes at a time.
 
-Its time grows with the nodes times the initializers and bodies, so pieces of bounded size make it linear.
+Its time grows with the nodes times the initializers and bodies, so subgraphs of bounded size make it linear.
 The nodes around each cut get a second turn, for the fusions that the cut kept apart.
 """
 
@@ -31,7 +31,7 @@ Run = tuple[int, int]
 Changes = dict[Run, ModelProto]
 
 
-def simplify_in_pieces(model: ModelProto, simplify: Simplify) -> ModelProto | None:
+def simplify_in_partitions(model: ModelProto, simplify: Simplify) -> ModelProto | None:
     graph = model.graph
     if len(graph.initializer) + _LOAD_OF_A_BODY * (len(scopes.graphs(graph)) - 1) <= tuning.WHOLE_LOAD:
         return simplify(model)
@@ -58,12 +58,12 @@ def _runs_around(cuts: list[int]) -> Iterator[Run]:
         yield max(cut - _NODES_AROUND_A_CUT, (earlier + cut) // 2), min(cut + _NODES_AROUND_A_CUT, (cut + later) // 2)
 
 
-def _on_its_own(piece: ModelProto, simplify: Simplify) -> ModelProto | None:
+def _on_its_own(subgraph: ModelProto, simplify: Simplify) -> ModelProto | None:
     """A value that crosses a cut is an input or an output, which onnxsim refuses if it has no type or rank."""
     pins = Pins(domain="onnxsim_guard.cut")
-    pins.apply(piece)
-    if (simplified := simplify(piece)) is not None:
-        if change := signature_change(piece.graph, simplified.graph):
+    pins.apply(subgraph)
+    if (simplified := simplify(subgraph)) is not None:
+        if change := signature_change(subgraph.graph, simplified.graph):
             raise WorkError(change)
         pins.release(simplified)
     return simplified
@@ -84,7 +84,7 @@ class _Whole:
         cuts, load = [0], 0
         for at in range(len(self._nodes)):
             load += self._load(at)
-            if load >= tuning.PIECE_LOAD or at + 1 == len(self._nodes):
+            if load >= tuning.PARTITION_LOAD or at + 1 == len(self._nodes):
                 cuts.append(at + 1)
                 load = 0
         return cuts
@@ -92,10 +92,10 @@ class _Whole:
     def reworked(self, runs: Iterable[Run], simplify: Simplify) -> Changes:
         changes = {}
         for start, end in self._between_wide_nodes(runs):
-            piece = self._piece(start, end)
-            simplified = _on_its_own(piece, simplify) if piece.graph.output else self._model_of(GraphProto())
+            subgraph = self._subgraph(start, end)
+            simplified = _on_its_own(subgraph, simplify) if subgraph.graph.output else self._model_of(GraphProto())
             if simplified is not None:
-                self._keep_apart(piece.graph, simplified.graph, start, end)
+                self._keep_apart(subgraph.graph, simplified.graph, start, end)
                 changes[start, end] = simplified
         return changes
 
@@ -137,23 +137,23 @@ class _Whole:
     def _leaves(self, name: str, end: int) -> bool:
         return name in self._outputs or self._last_read.get(name, 0) >= end
 
-    def _piece(self, start: int, end: int) -> ModelProto:
+    def _subgraph(self, start: int, end: int) -> ModelProto:
         made = self._made(start, end)
         given = dict.fromkeys([name for names in self._reads[start:end] for name in names if name and name not in made])
         leaving = [name for name in made if self._leaves(name, end)]
         leaving += [name for name in given if name in self._outputs and name in self._tensors]
         inside = made.keys() - leaving
-        piece = self._model_of(GraphProto(name=self._model.graph.name))
-        graph = piece.graph
+        subgraph = self._model_of(GraphProto(name=self._model.graph.name))
+        graph = subgraph.graph
         graph.node.extend(self._nodes[start:end])
         graph.input.extend(self._declared([name for name in given if name not in self._tensors]))
         graph.output.extend(self._declared(leaving))
         graph.initializer.extend([self._tensors[name] for name in given if name in self._tensors])
         graph.value_info.extend(self._declared([name for name in made if name in inside and name in self._types]))
-        return piece
+        return subgraph
 
     def _keep_apart(self, sent: GraphProto, result: GraphProto, start: int, end: int) -> None:
-        """Rename what onnxsim made up, and each tensor that it changed and that other pieces read too."""
+        """Rename what onnxsim made up, and each tensor that it changed and that other subgraphs read too."""
         known = {name for graph in scopes.graphs(sent) for name in scopes.defined_names(graph)}
         new = [name for graph in scopes.graphs(result) for name in scopes.defined_names(graph) if name not in known]
         for tensor in result.initializer:

@@ -11,8 +11,8 @@ import onnxruntime as ort
 
 from onnxsim_guard.analysis.runtime import RunError, Session, session_options
 from onnxsim_guard.errors import GuardError, explained
+from onnxsim_guard.gate.difference import Difference, Tolerance, difference
 from onnxsim_guard.options import Options
-from onnxsim_guard.verify.difference import Difference, Tolerance, difference
 from onnxsim_guard.verify.inputs import InputMaker
 
 Arrays = dict[str, Any]
@@ -26,7 +26,7 @@ class Failure(NamedTuple):
     was_loaded: bool
 
 
-class _Trial(NamedTuple):
+class _TestRun(NamedTuple):
     feeds: Arrays
     expected: Arrays
     # The outputs on which the input model agrees with itself when onnxruntime's optimizer is on.
@@ -34,7 +34,7 @@ class _Trial(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Bench:
+class Reference:
     options: Options
     scratch: Path
     maker: InputMaker
@@ -72,7 +72,7 @@ class Bench:
             for style in self.maker.distinct_styles(number):
                 try:
                     feeds = self.maker.make(style, number)
-                    self._store(number, _Trial(feeds, _outputs(session, feeds)))
+                    self._store(number, _TestRun(feeds, _outputs(session, feeds)))
                     break
                 except RunError as error:
                     failures.append(error)
@@ -120,11 +120,11 @@ class Bench:
                 raise GuardError(f"cannot load --custom-lib {self.options.custom_lib}; check the path") from error
         return Session(str(path), settings)
 
-    def _store(self, number: int, trial: _Trial) -> None:
+    def _store(self, number: int, trial: _TestRun) -> None:
         with explained("write scratch data", "free some space, or set TMPDIR"), self._path(number).open("wb") as file:
             pickle.dump(trial, file, pickle.HIGHEST_PROTOCOL)
 
-    def _load(self, number: int) -> _Trial:
+    def _load(self, number: int) -> _TestRun:
         with self._path(number).open("rb") as file:
             return pickle.load(file)  # type: ignore[no-any-return]
 

@@ -21,7 +21,7 @@ _QUANTIZED_OPS = ("Conv", "Gemm", "MatMul")
 @bookkeeping
 def project_unguarded(context: Context) -> PassResult:
     """The largest that the model would be with every fold made, before any is narrowed or cheapened."""
-    analysis, findings = context.analysis, context.findings
+    analysis, findings = context.graph, context.findings
     large = {node.name for node in analysis.nodes if node.constant and not all(map(is_small, node.outputs))}
     if not large <= findings.projected_nodes:
         findings.projected_nodes |= large
@@ -35,8 +35,8 @@ def project_unguarded(context: Context) -> PassResult:
 
 
 @bookkeeping
-def survey(context: Context) -> PassResult:
-    analysis, findings = context.analysis, context.findings
+def note_statistics(context: Context) -> PassResult:
+    analysis, findings = context.graph, context.findings
     for node in analysis.nodes:
         if not analysis.inference.is_standard(node.proto, node.op):
             findings.custom_outputs.update(value.name for value in node.outputs)
@@ -46,18 +46,18 @@ def survey(context: Context) -> PassResult:
 
 
 @bookkeeping
-def survey_fit(context: Context) -> PassResult:
+def note_fit(context: Context) -> PassResult:
     """What the next tool will make of the constant nodes that are left."""
-    return _survey_fit(context, CostModel(context.analysis))
+    return _note_fit(context, CostModel(context.graph))
 
 
 @bookkeeping
-def survey_planned_fit(context: Context) -> PassResult:
+def note_planned_fit(context: Context) -> PassResult:
     """The same, for those that the plan would leave."""
-    return _survey_fit(context, context.plan.costs)
+    return _note_fit(context, context.plan.costs)
 
 
-def _survey_fit(context: Context, costs: CostModel) -> PassResult:
+def _note_fit(context: Context, costs: CostModel) -> PassResult:
     findings, targets = context.findings, context.options.target
     ours = {decision.node for decision in findings.decisions if decision.action in (Action.HELD, Action.SHRUNK)}
     held = [node for node in costs.kept if node.name in ours or node.output.name in ours]
@@ -70,7 +70,7 @@ def _survey_fit(context: Context, costs: CostModel) -> PassResult:
 
 
 def _lacked_ops(context: Context, tool: str) -> str | None:
-    nodes = [node for node in context.analysis.nodes if node.op in PROFILES[tool].lacks and not node.constant]
+    nodes = [node for node in context.graph.nodes if node.op in PROFILES[tool].lacks and not node.constant]
     if not nodes:
         return None
     counts = ", ".join(f"{count} {op}" for op, count in Counter(node.op for node in nodes).items())
@@ -82,7 +82,7 @@ def _lacked_ops(context: Context, tool: str) -> str | None:
 
 
 def _conversion(context: Context, costs: CostModel, name: str) -> Conversion:
-    analysis, tool, gone = context.analysis, PROFILES[name], set(costs.removed)
+    analysis, tool, gone = context.graph, PROFILES[name], set(costs.removed)
     # The converter's graph is taken to weigh what ours does.
     graph = projected_size(analysis, costs) - fit.stored_bytes_without(Profile(), analysis, gone)
     before = fit.stored_bytes_without(tool, analysis, gone)

@@ -6,7 +6,7 @@ from onnx.shape_inference import infer_shapes
 
 from models.cases import parse, random
 from onnxsim_guard.storage import tuning
-from onnxsim_guard.upstream import pieces
+from onnxsim_guard.upstream import partition
 from tests.helpers import all_ops, guard, ops
 
 LAYERS = 24
@@ -27,7 +27,7 @@ def layers():
 def test_no_fusion_is_lost_at_a_cut(monkeypatch, load):
     whole = guard(layers())
     monkeypatch.setattr(tuning, "WHOLE_LOAD", 0)
-    monkeypatch.setattr(tuning, "PIECE_LOAD", load)
+    monkeypatch.setattr(tuning, "PARTITION_LOAD", load)
 
     cut = guard(layers())
 
@@ -43,10 +43,10 @@ def test_graph_is_cut_at_values_of_unknown_rank(monkeypatch, load):
     model = parse(f"g (float[n, m] x) => (float[n, m] y) {{ x0 = Squeeze(x)  {nodes}  y = Add(x, x12) }}", **weights)
     whole, sizes = guard(model), []
     monkeypatch.setattr(tuning, "WHOLE_LOAD", 0)
-    monkeypatch.setattr(tuning, "PIECE_LOAD", load)
+    monkeypatch.setattr(tuning, "PARTITION_LOAD", load)
 
     assert all_ops(guard(model).model) == all_ops(whole.model)
-    pieces.simplify_in_pieces(model, lambda piece: sizes.append(len(piece.graph.node)))
+    partition.simplify_in_partitions(model, lambda piece: sizes.append(len(piece.graph.node)))
     assert max(sizes) < len(model.graph.node) / 2
 
 
@@ -61,30 +61,30 @@ def test_piece_whose_input_onnxsim_renames_is_not_taken(monkeypatch):
 
 def test_graph_that_no_piece_changes_is_not_rebuilt(monkeypatch):
     monkeypatch.setattr(tuning, "WHOLE_LOAD", 0)
-    monkeypatch.setattr(tuning, "PIECE_LOAD", 100)
+    monkeypatch.setattr(tuning, "PARTITION_LOAD", 100)
     model = guard(layers(), perform_optimization=False).model
 
-    assert pieces.simplify_in_pieces(model, lambda piece: None) is None
+    assert partition.simplify_in_partitions(model, lambda piece: None) is None
 
 
 def test_very_wide_node_is_not_shown_and_its_neighbours_are_simplified(monkeypatch):
-    monkeypatch.setattr(pieces, "_WIDEST_SHOWN", 8)
+    monkeypatch.setattr(partition, "_WIDEST_SHOWN", 8)
     weights = {f"w{k}": random(4, seed=k) for k in range(8)}
     text = f"a = Identity(x)  b = Neg(a)  c = Sum(b, {', '.join(weights)})  d = Identity(c)  y = Sin(d)"
     model, shown = parse(f"g (float[4] x) => (float[4] y) {{ {text} }}", **weights), []
     monkeypatch.setattr(tuning, "WHOLE_LOAD", 0)
 
     assert ops(guard(model).model) == ["Neg", "Sum", "Sin"]
-    pieces.simplify_in_pieces(infer_shapes(model), lambda piece: shown.extend(ops(piece)))
+    partition.simplify_in_partitions(infer_shapes(model), lambda piece: shown.extend(ops(piece)))
     assert set(shown) == {"Identity", "Neg", "Sin"}
 
 
 def test_each_piece_is_bounded(monkeypatch):
     monkeypatch.setattr(tuning, "WHOLE_LOAD", 0)
-    monkeypatch.setattr(tuning, "PIECE_LOAD", 100)
+    monkeypatch.setattr(tuning, "PARTITION_LOAD", 100)
     model, sizes = guard(layers(), perform_optimization=False).model, []
 
-    result = pieces.simplify_in_pieces(model, lambda piece: sizes.append(len(piece.graph.node)) or piece)
+    result = partition.simplify_in_partitions(model, lambda piece: sizes.append(len(piece.graph.node)) or piece)
 
     assert max(sizes) < len(model.graph.node) / 3
     assert result.graph.node == model.graph.node

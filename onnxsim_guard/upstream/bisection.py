@@ -10,19 +10,18 @@ from onnx import ModelProto
 
 from onnxsim_guard import logs
 from onnxsim_guard.analysis.dataflow import Node
+from onnxsim_guard.analysis.replacement import Replacement
+from onnxsim_guard.analysis.spelling import speller
 from onnxsim_guard.errors import WorkError
+from onnxsim_guard.gate.regions import Region
 from onnxsim_guard.ir import scopes
-from onnxsim_guard.ir.types import Type
+from onnxsim_guard.ir.extract import extract
 from onnxsim_guard.options import Options
 from onnxsim_guard.passes.context import Context
 from onnxsim_guard.report import Undone
+from onnxsim_guard.sizes import MIB
 from onnxsim_guard.storage.weights import stored_bytes
 from onnxsim_guard.upstream import simplifier
-from onnxsim_guard.verify.rewrites.blame import Judged
-from onnxsim_guard.verify.rewrites.cut_outs import CutOut
-from onnxsim_guard.verify.rewrites.regions import Cutter
-from onnxsim_guard.verify.rewrites.stand_ins import Shortening
-from onnxsim_guard.verify.rewrites.trials import LARGEST_RUN
 from onnxsim_guard.workers.calls import run_native
 
 # Runs onnxsim with these nodes marked and these passes skipped as well, and raises WorkError if it fails.
@@ -30,12 +29,13 @@ Attempt = Callable[[list[Node], list[str]], object]
 
 # Each costs a few runs of onnxsim, so after this many, an undone rewrite is put down to onnxsim as a whole.
 _MOST_TRACED = 8
+_LARGEST_TRACED = 8 * MIB
 
 
 def nodes_at_fault(context: Context, attempt: Attempt, error: WorkError) -> tuple[list[Node], Undone] | None:
     """The first node whose showing makes onnxsim fail, and those like it. None if it fails with none shown."""
     # An owner comes before the nodes of its bodies, which its mark would hide.
-    nodes = sorted((node for node in context.analysis.nodes if node.outputs), key=lambda node: node.depth)
+    nodes = sorted((node for node in context.graph.nodes if node.outputs), key=lambda node: node.depth)
 
     def fails(marked: list[Node], skipped: list[str]) -> bool:
         logs.progress.info("looking for the node on which onnxsim fails")
@@ -55,24 +55,21 @@ def nodes_at_fault(context: Context, attempt: Attempt, error: WorkError) -> tupl
     return alike, Undone(tuple(node.name for node in alike), failure, name or "onnxsim")
 
 
-def pass_behind(context: Context, wrong: Judged, cutter: Cutter) -> str:
-    """The pass that turns the region, on its own, into the ops that onnxsim made of it."""
-    region = wrong.region
-    side = CutOut(region.before, cutter.match.before, region.leaves, context.weights)
-    is_heavy = sum(map(stored_bytes, side.tensors.values())) > LARGEST_RUN
-    if is_heavy or not region.before.sites or len(context.findings.rewrites.undone) >= _MOST_TRACED:
+def pass_behind(context: Context, replacement: Replacement) -> str:
+    """The pass that turns the old nodes, on their own, into the ops that onnxsim made of them."""
+    values, tally, spell = context.graph.values, context.findings.rewrites, speller(context.symbols)
+    if len(tally.undone) + len(tally.declined) >= _MOST_TRACED:
         return ""
-    inputs = {side.names[name]: cutter.values[earlier].type for name, earlier in region.before.leaves.items()}
-    model = side.model(cutter.match.before.model, inputs, Shortening())
-    for name in side.weights:
-        model.graph.initializer.append(side.tensors[name])
-        model.graph.initializer[-1].name = side.names[name]
-    types = {side.names[name]: cutter.values[name].type for name in region.before.computed}
-    for name in types.keys() - {model.graph.output[0].name}:
-        model.graph.value_info.add(name=name).type.CopyFrom(types[name].to_proto())
-    model.graph.output[0].type.CopyFrom(types.get(model.graph.output[0].name, Type()).to_proto())
+    region = Region.around(replacement, values)
+    old = region.old
+    stored = {name: tensor for name in old.inputs if (tensor := values[name].tensor) is not None}
+    if not old.nodes or sum(map(stored_bytes, stored.values())) > _LARGEST_TRACED:
+        return ""
+    names = [*old.inputs, *(name for node in old.nodes for name in node.output if name)]
+    types, inputs = {name: spell(values[name].type) for name in names}, [n for n in old.inputs if n not in stored]
+    model = extract(context.model, old.nodes, inputs, old.outputs, types, stored.values())
     context.weights.load_into(model)
-    made = Counter(node.op_type for node in region.after.nodes if node.op_type != "Identity")
+    made = Counter(node.op_type for node in region.new.nodes if node.op_type != "Identity")
     with suppress(WorkError):
         return run_native(
             "onnxsim",
@@ -88,6 +85,8 @@ def _pass_that_makes(model: ModelProto, made: Counter[str], options: Options, pa
             Counter(node.op_type for node in result.graph.node if node.op_type not in ("Identity", "Constant")) == made
         )
 
+    # Until dead nodes go, no pass seems to have done its work.
+    passes = sorted(passes, key=lambda name: name != "eliminate_deadend")
     return _first_pass(passes, makes_them) if makes_them([]) else ""
 
 

@@ -1,0 +1,91 @@
+"""What to feed a region so that a fault would show. It comes from the region's own ops and constants."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from onnx import AttributeProto, NodeProto
+
+from onnxsim_guard.gate.samples import Fill, is_float
+from onnxsim_guard.ir import ops, scopes
+
+# A free dimension is less than this, so a bound from here on takes everything.
+ENDLESS = 2**31 - 1
+_MOST_EDGES = 12
+_LINEAR = (ops.COPYING - {"Gather", "GatherElements", "GatherND"}) | frozenset(
+    "Add BatchNormalization Concat Conv ConvTranspose Gemm MatMul Mul Neg Shape Size Sub Sum".split()
+)
+_COMPARING = frozenset("Equal Greater GreaterOrEqual IsInf IsNaN Less LessOrEqual".split())
+_SIGNED, _LARGE = range(-9, 10), range(-(2**40), 2**40)
+# An index, a flag or a count.
+_TAME = range(2)
+
+
+@dataclass(frozen=True)
+class Probes:
+    """`nodes` are those of both sides, and `settings` their small constants."""
+
+    nodes: list[NodeProto]
+    settings: Mapping[str, np.ndarray]
+
+    @cached_property
+    def ops(self) -> set[str]:
+        return {node.op_type for node in scopes.with_nested(self.nodes)}
+
+    @cached_property
+    def counts(self) -> set[str]:
+        """The values that may say how large a result is, or how often a loop turns, and so must stay small."""
+        found = {name for node in self.nodes if node.op_type == "Loop" for name in scopes.reads(node)}
+        for node in reversed(self.nodes):
+            if node.op_type in ops.SIZED_BY_VALUES:
+                found.update(node.input[node.op_type not in ("ConstantOfShape", "Range") :])
+            if node.op_type != "Shape" and not found.isdisjoint(node.output):
+                found.update(node.input)
+        return found
+
+    def fills(self) -> Iterator[list[Fill]]:
+        """Each list has one kind of input, with tamer forms for a region that does not run on it."""
+        edges = tuple(dict.fromkeys(near for edge in self._edges() for near in _around(edge)))
+        kinds = [Fill(integers=_SIGNED), Fill(100, integers=_LARGE), Fill(0, integers=range(1))]
+        if not self.ops <= _LINEAR:
+            epsilons = [math.sqrt(edge) for edge in self._edges() if 0 < edge < 1e-7]
+            kinds += [Fill(scale, integers=range(-999, 1000)) for scale in (1e-3, 1e4, *sorted(set(epsilons))[:2])]
+            kinds += [Fill(is_signed=False, integers=range(1, 3)), Fill(values=edges)]
+        if self.ops & _COMPARING:
+            kinds.append(Fill(values=(math.nan, math.inf, -math.inf, 0, 1, -1)))
+        divides = not self.ops.isdisjoint(("Div", "Mod"))  # An integer division by 0 ends the process.
+        yield from ([fill._replace(avoids_zero=divides), tame(fill, divides)] for fill in kinds)
+
+    def lengths(self) -> list[int]:
+        """The bounds, windows and indices that a free axis must get past, the longest first."""
+        shapes = {node.input[place] for node in self.nodes if (place := shape_operand(node)) is not None}
+        numbers = [n for name, a in self.settings.items() if a.dtype.kind == "i" and name not in shapes for n in a.flat]
+        lists = (entry for node in self.nodes for entry in node.attribute[:] if entry.name not in ("axes", "perm"))
+        numbers += [number for entry in lists for number in entry.ints]
+        return sorted({abs(int(number)) for number in numbers if 3 < abs(int(number)) < ENDLESS}, reverse=True)
+
+    def _edges(self) -> list[float]:
+        floats = (entry for node in scopes.with_nested(self.nodes) for entry in node.attribute[:])
+        found = [0.0, *(entry.f for entry in floats if entry.type == AttributeProto.FLOAT)]
+        operands = {name for node in self.nodes if node.op_type in ops.ELEMENTWISE for name in node.input[:]}
+        for name, array in self.settings.items():
+            if name in operands and array.dtype.kind not in "bcOUS":
+                found += array.astype(np.float64 if is_float(array.dtype) else np.int64).ravel().tolist()
+        return list(dict.fromkeys(filter(math.isfinite, found)))[:_MOST_EDGES]
+
+
+def tame(fill: Fill, divides: bool = False) -> Fill:
+    """The same floats, with integers that any op takes."""
+    return fill._replace(integers=range(1, 3) if divides else _TAME, values=(), avoids_zero=divides)
+
+
+def shape_operand(node: NodeProto) -> int | None:
+    """The input that lists lengths, as opposed to places."""
+    place = (ops.SHAPE_INPUT | {"Split": 1, "Tile": 1}).get(node.op_type)
+    return place if place is not None and place < len(node.input) else None
+
+
+def _around(edge: float) -> list[float]:
+    return [edge, edge - 1, edge + 1, 0.9 * edge, 1.1 * edge, 2 * edge, -edge, -2 * edge]

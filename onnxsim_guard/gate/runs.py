@@ -1,0 +1,129 @@
+"""One run of both sides of a region in onnxruntime, and the comparison of their results."""
+
+from collections.abc import Callable, Mapping
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+from onnx import ModelProto, checker, defs, shape_inference
+
+from onnxsim_guard.analysis.runtime import Kernels, RunError, Runnable
+from onnxsim_guard.gate import precision
+from onnxsim_guard.gate.difference import NO_TOLERANCE, beyond_rounding, difference, is_as_accurate
+from onnxsim_guard.gate.samples import is_float
+from onnxsim_guard.gate.shortening import Shortening
+from onnxsim_guard.gate.subgraphs import Subgraph
+from onnxsim_guard.gate.verdicts import TESTED, Verdict, untested, wrong
+from onnxsim_guard.ir import scopes
+from onnxsim_guard.ir.types import Type, from_numpy
+
+_SECONDS_FOR_A_LOOP = 2
+_RETYPING_ERRORS = (shape_inference.InferenceError, checker.ValidationError, defs.SchemaError)
+
+
+class Strictness(IntEnum):
+    """How far a new result may be from the old."""
+
+    # By rounding, or by being nearer to what float64 gives.
+    ROUNDING = 0
+    # The same, but a result that overflowed must still do so.
+    OVERFLOW = 1
+    BITS = 2
+
+
+class Runs:
+    def __init__(self, old: Subgraph, new: Subgraph, kernels: Kernels, strictness: Strictness) -> None:
+        self._old, self._new, self._kernels, self._strictness = old, new, kernels, strictness
+        self._has_bodies = any(map(scopes.bodies, [*old.side.nodes, *new.side.nodes]))
+        # Whether the old side ran the last time.
+        self.has_run = False
+
+    def compare(self, feeds: Mapping[str, np.ndarray], shortening: Shortening) -> Verdict:
+        self.has_run, retype = False, None
+        try:
+            try:
+                self._session(self._old, feeds, shortening, None)
+            except RunError:
+                retype = self._with_kernels
+            expected = self._outputs(self._old, feeds, shortening, retype)
+        except RunError as error:
+            return untested(f"onnxruntime cannot run it ({error})")
+        self.has_run = True
+        try:
+            actual = self._outputs(self._new, feeds, shortening, retype)
+        except RunError as error:
+            return wrong(f"the result does not run ({error})")
+        for place, (was, now) in enumerate(zip(expected, actual, strict=True)):
+            is_strict = self._strictness is Strictness.BITS
+            found = difference(was, now, NO_TOLERANCE) if is_strict else beyond_rounding(was, now)
+            if found and is_strict and not beyond_rounding(was, now):
+                return wrong("it rounds differently, and the model goes on to quantize the result")
+            if found and (is_strict or not self._is_as_accurate(was, now, place, feeds, shortening)):
+                return wrong(f"the result {found.description}")
+        is_telling = any(map(_is_telling, expected)) or not any(array.size for array in feeds.values())
+        return TESTED if is_telling or not shortening.lengths else untested("its test runs gave no values")
+
+    def _is_as_accurate(
+        self, was: Any, now: Any, place: int, feeds: Mapping[str, np.ndarray], shortening: Shortening
+    ) -> bool:
+        """On harsh inputs the old side may itself be far off. Its result in float64 tells."""
+        if not isinstance(was, np.ndarray) or not is_float(was.dtype) or Type.of_array(was) != _type_of(now):
+            return False
+        if self._strictness is Strictness.OVERFLOW and (np.isfinite(was) != np.isfinite(now)).any():
+            return False
+        try:
+            return is_as_accurate(was, now, self._outputs(self._old, feeds, shortening, self._in_float64)[place])
+        except RunError:
+            return False
+
+    def _with_kernels(self, model: ModelProto) -> ModelProto:
+        return precision.with_kernels(model, self._kernels.loads)
+
+    def _in_float64(self, model: ModelProto) -> ModelProto:
+        return self._with_kernels(precision.in_float64(model))
+
+    def _session(
+        self,
+        subgraph: Subgraph,
+        feeds: Mapping[str, np.ndarray],
+        shortening: Shortening,
+        retype: Callable[[ModelProto], ModelProto] | None,
+    ) -> Runnable:
+        # With their ranks, since onnxruntime builds some ops from others by those.
+        types = {name: Type(from_numpy(feeds[name].dtype), (None,) * feeds[name].ndim) for name in subgraph.fed}
+
+        def model() -> ModelProto:
+            try:
+                return (retype or _as_it_is)(subgraph.model(types, shortening))
+            except _RETYPING_ERRORS as error:
+                raise RunError(str(error)) from error
+
+        key = (subgraph.structure, *types.values(), *shortening.lengths.items(), retype and retype.__name__)
+        return self._kernels.session(key, model)
+
+    def _outputs(
+        self,
+        subgraph: Subgraph,
+        feeds: Mapping[str, np.ndarray],
+        shortening: Shortening,
+        retype: Callable[[ModelProto], ModelProto] | None,
+    ) -> list[Any]:
+        values: dict[str, Any] = {**feeds, **subgraph.shortened_settings(shortening)}
+        if subgraph.computed_outputs:
+            given = {subgraph.names[name]: feeds[name] for name in subgraph.fed}
+            session = self._session(subgraph, feeds, shortening, retype)
+            results = session.run(given, _SECONDS_FOR_A_LOOP if self._has_bodies else None)
+            values.update(zip(subgraph.computed_outputs, results, strict=True))
+        return [values[name] for name in subgraph.side.outputs]
+
+
+def _as_it_is(model: ModelProto) -> ModelProto:
+    return model
+
+
+def _type_of(result: Any) -> Type | None:
+    return Type.of_array(result) if isinstance(result, np.ndarray) else None
+
+
+def _is_telling(result: Any) -> bool:
+    return not isinstance(result, np.ndarray) or bool((result == result).any())

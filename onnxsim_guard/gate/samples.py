@@ -1,0 +1,77 @@
+"""Seeded test inputs, for the test of one rewrite and for CHECK_N."""
+
+import math
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+# Both are prime, so that no row of a tensor repeats another.
+_POOL, _SEED_STEP = 8191, 613
+
+
+class Fill(NamedTuple):
+    """What the elements of test inputs are drawn from."""
+
+    # Floats are normal, or else uniform from 0 to 1, and then multiplied by the scale.
+    scale: float = 1
+    is_signed: bool = True
+    integers: range = range(2)
+    # If there are any, floats and integers are these, as far as their types hold them.
+    values: tuple[float, ...] = ()
+    avoids_zero: bool = False
+
+
+def is_float(dtype: np.dtype[Any]) -> bool:
+    return dtype.kind not in "biuOUS" and "int" not in dtype.name
+
+
+def draw(dtype: np.dtype[Any], shape: tuple[int, ...], fill: Fill, seed: int) -> np.ndarray:
+    """A lone boolean follows the seed, so that two seeds take both branches of an If."""
+    count, start = math.prod(shape), seed * _SEED_STEP % _POOL
+    if dtype.kind == "b" and count == 1:
+        return np.full(shape, seed % 2 == 0)
+    pool = _pool(dtype, fill)
+    data = pool[start : start + count].copy() if count <= _POOL else np.resize(pool[start : start + _POOL], count)
+    return data.reshape(shape)
+
+
+@lru_cache(maxsize=64)
+def _pool(dtype: np.dtype[Any], fill: Fill) -> np.ndarray:
+    """Drawn once, since drawing is slower than most test runs. It is there twice, so that any start will do."""
+    uniform, normal = _noise()
+    with np.errstate(all="ignore"):
+        if dtype.kind == "b":
+            data = uniform < (0.5 if fill.scale else 0)
+        elif values := _held_by(dtype, fill.values):
+            data = np.array(values)[(uniform * len(values)).astype(int)]
+        elif is_float(dtype):
+            data = (normal if fill.is_signed else uniform) * fill.scale
+        else:
+            low, high = _limits(dtype)
+            low, high = max(fill.integers.start, low), min(fill.integers.stop, high + 1)
+            data = np.floor(low + uniform * (high - low)).astype(np.int64)
+        if fill.avoids_zero and not is_float(dtype) and dtype.kind != "b":
+            data = np.where(data == 0, 1, data)
+        return np.tile((data.astype(str) if dtype.kind == "O" else data).astype(dtype), 2)
+
+
+@lru_cache(maxsize=1)
+def _noise() -> tuple[np.ndarray, np.ndarray]:
+    generator = np.random.default_rng(0)
+    return generator.random(_POOL), generator.standard_normal(_POOL)
+
+
+def _held_by(dtype: np.dtype[Any], values: tuple[float, ...]) -> list[float]:
+    if is_float(dtype):
+        return [value for value in values if not math.isfinite(value) or np.isfinite(np.array(value).astype(dtype))]
+    low, high = _limits(dtype)
+    return [int(value) for value in values if low < value <= high or value == 0]
+
+
+def _limits(dtype: np.dtype[Any]) -> tuple[int, int]:
+    return (
+        (int(np.iinfo(dtype).min), int(np.iinfo(dtype).max))
+        if dtype.kind in "iu"
+        else (0, 1 if dtype.kind == "V" else 99)
+    )

@@ -1,0 +1,78 @@
+"""Sizes for free dimensions, at which the model can run."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from onnxsim_guard.gate.probes import ENDLESS
+from onnxsim_guard.symbolic.expressions import Expr, evaluate, symbol
+from onnxsim_guard.symbolic.facts import Facts
+
+Sizes = dict[str, int]
+
+_MOST_EMPTIED = 3
+_MOST_BUMPS = 8
+_MOST_LENGTHS = 3
+# An axis may be a small share of its symbol, as after some strides.
+_MOST_DOUBLINGS = 10
+
+
+@dataclass
+class SizePicker:
+    # The symbols of the model's inputs.
+    inputs: Sequence[str]
+    _solved: dict[object, Sizes | None] = field(default_factory=dict)
+
+    def for_region(
+        self, names: Collection[str], axes: Sequence[Expr], lengths: Sequence[int], facts: Facts
+    ) -> list[Sizes]:
+        """Small sizes, ones, empty dimensions, and sizes that take the free `axes` past each of the `lengths`."""
+        found = (sizes for sizes in self._candidates(sorted(names), axes, lengths, facts) if sizes is not None)
+        return [dict(pairs) for pairs in dict.fromkeys(tuple((name, s[name]) for name in sorted(names)) for s in found)]
+
+    def _candidates(
+        self, names: list[str], axes: Sequence[Expr], lengths: Sequence[int], facts: Facts
+    ) -> Iterator[Sizes | None]:
+        if not names:
+            yield {}
+            return
+        yield (least := self._pick(names, facts, 2, 1))
+        # Where the model needs a multiple of some window, this gives two of them.
+        longest = max(least[name] for name in names) if least else 0
+        yield self._pick(names, facts, 2 * longest if longest > 5 else 3, 1)
+        yield self._pick(names, facts, 1, 0)
+        emptiable = [name for name in names if not facts.is_positive(symbol(name))][:_MOST_EMPTIED]
+        for empty in dict.fromkeys([*((name,) for name in emptiable), tuple(emptiable)]) if emptiable else ():
+            yield self._pick(names, facts, 2, 1, empty)
+        for length in (*(length + 1 for length in lengths[:1]), *(2 * length for length in lengths[:_MOST_LENGTHS])):
+            wish = min(_reaching(length, axes), ENDLESS - 1)
+            yield self._pick(names, facts, wish, wish if 4 * wish < ENDLESS else 0)
+
+    def _pick(self, names: list[str], facts: Facts, first: int, step: int, empty: tuple[str, ...] = ()) -> Sizes | None:
+        fixed = {name: 0 for name in empty if name in self.inputs}
+        key = facts, facts.learnt, first, step, *fixed
+        if key not in self._solved:
+            wishes = {name: first + step * (place % 4) for place, name in enumerate(self.inputs)}
+            self._solved[key] = facts.solve(wishes, fixed)
+        if (solved := self._solved[key]) is None:
+            return None
+        others = [name for name in names if name not in solved]
+        for bump in range(_MOST_BUMPS):
+            sizes = solved | {n: 0 if n in empty else first + step * (k % 4) + bump**2 for k, n in enumerate(others)}
+            if not others or facts.admits(sizes):
+                return sizes
+        return None
+
+
+def _reaching(length: int, axes: Sequence[Expr]) -> int:
+    """A size for every symbol, at which each axis that can be is at least this long."""
+    wishes = [length << doublings for doublings in range(_MOST_DOUBLINGS)]
+
+    def least_for(axis: Expr) -> int:
+        try:
+            return next(
+                (wish for wish in wishes if evaluate(axis, dict.fromkeys(axis.symbols, wish)) >= length), length
+            )
+        except ZeroDivisionError:
+            return length
+
+    return max(map(least_for, axes), default=length)

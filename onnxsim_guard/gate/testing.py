@@ -1,0 +1,233 @@
+"""The test of one region: at which shapes it is run, and how a large one is made small."""
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+
+from onnxsim_guard.analysis.dataflow import Node, Value
+from onnxsim_guard.analysis.graph import Graph
+from onnxsim_guard.analysis.runtime import Kernels, RunError
+from onnxsim_guard.gate.probes import Probes, tame
+from onnxsim_guard.gate.regions import Region, is_at_hand
+from onnxsim_guard.gate.runs import Runs, Strictness
+from onnxsim_guard.gate.samples import Fill, draw, is_float
+from onnxsim_guard.gate.shortening import Layout, Shape, Shortening
+from onnxsim_guard.gate.sizes import SizePicker, Sizes
+from onnxsim_guard.gate.subgraphs import Constants, Subgraph, knowledge_of, with_opsets
+from onnxsim_guard.gate.verdicts import TESTED, Verdict, untested, wrong
+from onnxsim_guard.ir import scopes
+from onnxsim_guard.ir.types import Type, dtype_bits, to_numpy
+from onnxsim_guard.sizes import KIB, MIB
+from onnxsim_guard.symbolic.expressions import Expr, evaluate, symbols
+
+# The bytes of a region's weights and values. Past the first, its long axes are shortened. Nothing past the second runs.
+RUN_AS_IT_IS = 256 * KIB
+LARGEST_RUN = 128 * MIB
+# Each kind of input is drawn again and again, until about so many elements have gone in and come out.
+_ELEMENTS_WANTED, _MOST_SEEDS = 64, 16
+_HIGHEST_GUESSED_RANK, _MOST_UNRANKED = 6, 2
+_SUMMING = frozenset("Conv ConvTranspose Einsum Gemm MatMul".split())
+
+
+class Case(NamedTuple):
+    """The sizes of the free dimensions, and a guess at the shape of each input whose rank is unknown."""
+
+    sizes: Sizes
+    guesses: Mapping[Value, Shape]
+
+    def shape_of(self, value: Value) -> Shape:
+        """A size that depends on the data counts as 1."""
+        if value in self.guesses:
+            return self.guesses[value]
+        return tuple(evaluate(size, dict.fromkeys(symbols(size), 1) | self.sizes) for size in value.sizes or ())
+
+    def __str__(self) -> str:
+        parts = [f"{name}={size}" for name, size in self.sizes.items()]
+        parts += [f"a shape of {list(shape)}" for shape in self.guesses.values()]
+        return f", at {', '.join(parts)}" if parts else ""
+
+
+class Test:
+    def __init__(self, graph: Graph, region: Region, kernels: Kernels, strictness: Strictness) -> None:
+        self._graph, self._region, self._kernels, self._strictness = graph, region, kernels, strictness
+        self._inputs = [value for value in region.inputs if not is_at_hand(value)]
+
+    def verdict(self, picker: SizePicker, known: dict[object, Verdict]) -> Verdict:
+        """`known` has the verdict on each structure so far."""
+        region, model = self._region, self._graph.model
+        if untyped := [value.name for value in self._inputs if not value.type.dtype]:
+            return untested(f"no test input can be made for {untyped[0]}")
+        try:
+            self._constants = constants = Constants(region, self._graph.evaluator)
+        except RunError as error:
+            return untested(str(error))
+        self._old = Subgraph(region.old, region, constants, model)
+        self._new = Subgraph(region.new, region, constants, with_opsets(model, region.replacement.opsets))
+        # A weight that both sides read is just one more input. Any other makes the region one of a kind.
+        self._own_weights = [name for name in constants.weights if (name in self._old.fed) != (name in self._new.fed)]
+        # Which elements an index picks does matter.
+        weights = (
+            type_ if is_float(to_numpy(type_.dtype)) else (name, type_) for name, type_ in constants.weights.items()
+        )
+        inputs = (*weights, *map(knowledge_of, self._inputs))
+        key = (self._old.structure, self._new.structure, self._strictness, *inputs)
+        if self._own_weights:
+            return self._in_every_case(picker)
+        if key not in known:
+            known[key] = self._in_every_case(picker)
+        return known[key]
+
+    def _in_every_case(self, picker: SizePicker) -> Verdict:
+        self._probes = Probes([*self._region.old.nodes, *self._region.new.nodes], self._constants.settings)
+        self._runs = Runs(self._old, self._new, self._kernels, self._strictness)
+        verdicts: list[Verdict] = []
+        for case in self._cases(picker):
+            with suppress(ArithmeticError):  # No tensor has the shape that these sizes give.
+                verdicts.append(self._at(case, is_thorough=TESTED not in verdicts or bool(case.guesses)))
+                if verdicts[-1].is_wrong:
+                    return wrong(f"{verdicts[-1].why}{case}")
+                if any(
+                    1 in shape for shape in case.guesses.values()
+                ):  # It broadcasts to anything, and so shows little.
+                    verdicts.pop()
+        return _best(verdicts) if verdicts else untested("no sizes were found at which it runs")
+
+    def _cases(self, picker: SizePicker) -> Iterator[Case]:
+        names = {name for value in self._inputs for name in _symbols_of(value)}
+        axes = [size for value in self._inputs for size in value.sizes or () if isinstance(size, Expr)]
+        lengths = sorted({*self._probes.lengths(), *filter(None, map(_factor, self._region.inside))}, reverse=True)
+        facts = next((node.facts for node in self._region.replacement.producers), self._graph.symbols.facts)
+        chosen = picker.for_region(names, axes, lengths, facts)
+        unranked = [value for value in self._inputs if value.sizes is None]
+        if not unranked:
+            yield from (Case(sizes, {}) for sizes in chosen)
+        elif len(unranked) <= _MOST_UNRANKED:
+            ranks = itertools.product(range(_HIGHEST_GUESSED_RANK + 1), repeat=len(unranked))
+            static = [size for value in self._region.inputs for size in value.sizes or () if isinstance(size, int)]
+            alike = list(dict.fromkeys(size for size in (2 * max(lengths, default=0), *static, 3) if size > 1))[:3]
+            rows = [(2, 3, 4) * 2, (1, 2) * 3, *((size,) * _HIGHEST_GUESSED_RANK for size in alike)]
+            for each, sizes, row in itertools.product(ranks, chosen[:1], rows):
+                yield Case(sizes, {value: row[:rank] for value, rank in zip(unranked, each, strict=True)})
+
+    def _at(self, case: Case, *, is_thorough: bool) -> Verdict:
+        """A shortened run stands in for the real one. If it does not pass, the real one decides where that fits."""
+        real, types = Shortening(), {value.name: Type(value.type.dtype, case.shape_of(value)) for value in self._inputs}
+        if any(size < 0 for type_ in types.values() for size in type_.static or ()):
+            raise ArithmeticError
+        size = self._bytes(case, real)
+        if size <= RUN_AS_IT_IS and not case.guesses:
+            return self._run(case, real, is_thorough)
+        layout, verdict = self._layout(case, types | self._constants.weights)
+        if verdict.is_wrong:
+            return verdict
+        # Whether two ways of summing round alike depends on the length of the sum.
+        may_shorten = self._strictness is not Strictness.BITS or not is_thorough or not self._probes.ops & _SUMMING
+        whole = [length for name in self._own_weights for length in self._constants.weights[name].static or ()]
+        for kept in ((whole, ()) if is_thorough else ((),)) if may_shorten else ():
+            shortening = Shortening(layout, kept)
+            if self._bytes(case, shortening) <= LARGEST_RUN:
+                verdict = self._run(case, shortening, is_thorough)
+                if verdict.evidence or not shortening.lengths:
+                    return verdict
+                break
+        return (
+            self._run(case, real, is_thorough) if size <= LARGEST_RUN and (is_thorough or verdict.is_wrong) else verdict
+        )
+
+    def _layout(self, case: Case, types: dict[str, Type]) -> tuple[Layout, Verdict]:
+        """The real shapes can show that a rewrite is wrong, and never that it is right."""
+        known = {value.name: array for value in self._inputs if (array := _held(value, case, Shortening())) is not None}
+        layout, results = Layout(), []
+        for subgraph in (self._old, self._new):
+            found = subgraph.inferred(types, known)
+            shapes = {name: type_.static for name, type_ in found.items() if type_.static is not None}
+            layout.add(subgraph.side.nodes, shapes, self._constants.settings | known)
+            results.append([found.get(name, Type()) for name in subgraph.side.outputs])
+        for was, now in zip(*results, strict=True):
+            if was.nbytes is not None and now.nbytes is not None and was != now:
+                return layout, wrong(f"the result is {now} instead of {was}")
+        return layout, untested("it is too large to run, even when shortened")
+
+    def _bytes(self, case: Case, shortening: Shortening) -> int:
+        values = [*self._inputs, *(value for node in self._region.inside for value in node.outputs)]
+        types = [Type(value.type.dtype, case.shape_of(value)) for value in values if value.type.dtype]
+        for body in (body for node in self._region.inside if node.has_bodies for body in scopes.bodies(node.proto)):
+            inner = (
+                self._graph.values.get(name) for scope in scopes.graphs(body) for name in scopes.defined_names(scope)
+            )
+            types += [Type(value.type.dtype, case.shape_of(value)) for value in inner if value and value.type.dtype]
+        types += self._constants.weights.values()
+        return sum(math.prod(shortening.shape(t.static or ())) * dtype_bits(t.dtype) // 8 for t in types)
+
+    def _run(self, case: Case, shortening: Shortening, is_thorough: bool) -> Verdict:
+        """With each kind of input if `is_thorough`, and otherwise with the first kind on which it runs."""
+        try:
+            fixed = {name: shortening.sample(self._constants.array(name)) for name in self._constants.weights}
+        except RunError as error:
+            return untested(str(error))
+        fixed |= {v.name: array for v in self._inputs if (array := _held(v, case, shortening)) is not None}
+        drawn = {value: shortening.shape(case.shape_of(value)) for value in self._inputs if value.name not in fixed}
+        results = [shortening.shape(case.shape_of(value)) for value in self._region.replacement.values]
+        elements = min(max(map(math.prod, shapes), default=1) for shapes in (drawn.values(), results))
+        has_flag = any(value.type.nbytes == 1 for value in drawn)
+        seeds = min(_ELEMENTS_WANTED // max(elements, 1), _MOST_SEEDS) if is_thorough and drawn else 1
+        verdicts: list[Verdict] = []
+        for fills in self._probes.fills():
+            for fill in fills:
+                for seed in range(max(seeds, 1 + has_flag)):
+                    feeds = {
+                        v.name: self._draw(v, shape, fill, seed + 17 * k) for k, (v, shape) in enumerate(drawn.items())
+                    }
+                    verdicts.append(self._runs.compare(fixed | feeds, shortening))
+                    if verdicts[-1].is_wrong:
+                        return verdicts[-1]
+                if self._runs.has_run:
+                    break
+            if not drawn or not is_thorough:
+                break
+        return _best(verdicts)
+
+    def _draw(self, value: Value, shape: Shape, fill: Fill, seed: int) -> np.ndarray:
+        dtype = to_numpy(value.type.dtype)
+        if value.name in self._probes.counts and (not is_float(dtype) or math.prod(shape) <= 8):
+            fill = Fill(2, is_signed=False, integers=range(1, 4)) if fill.integers.start else tame(Fill())
+        return draw(dtype, shape, fill, seed)
+
+
+def _best(verdicts: list[Verdict]) -> Verdict:
+    """A run that did not happen takes nothing from one that did."""
+    return next((verdict for verdict in verdicts if verdict.evidence), verdicts[0])
+
+
+def _held(value: Value, case: Case, shortening: Shortening) -> np.ndarray | None:
+    """The elements of a value that is computed from sizes. One that is not known counts as 1."""
+    known, dtype = value.symbolic, to_numpy(value.type.dtype)
+    if known is None or not any(part is not None for part in known.elements or known.ratios or ()):
+        return None
+    if known.ratios and not known.elements:
+        numbers = [
+            evaluate(r.numerator, case.sizes) / evaluate(r.denominator, case.sizes) if r else 1 for r in known.ratios
+        ]
+        return np.array(numbers).astype(dtype).reshape(case.shape_of(value))
+    sizes = shortening.shape(1 if size is None else evaluate(size, case.sizes) for size in known.elements or ())
+    return np.array(sizes, np.int64).astype(dtype).reshape(case.shape_of(value))
+
+
+def _factor(node: Node) -> int | None:
+    """What a Reshape needs its input's free axes to be a multiple of."""
+    if node.op != "Reshape" or not node.has_input(0):
+        return None
+    given, made = (math.prod(s for s in v.sizes or () if isinstance(s, int)) for v in (node.input(0), node.output))
+    return made // math.gcd(made, given) if made and given % made else None
+
+
+def _symbols_of(value: Value) -> set[str]:
+    sizes = [*(value.sizes or ())]
+    if value.symbolic:
+        sizes += [size for size in value.symbolic.elements or () if size is not None]
+        sizes += [size for ratio in value.symbolic.ratios or () if ratio for size in ratio]
+    return {name for size in sizes for name in symbols(size)}

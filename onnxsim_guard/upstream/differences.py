@@ -1,0 +1,240 @@
+"""Turning onnxsim's result into replacements, one for each rewrite, and offering each to the gate.
+
+Values are paired by where they are used, since a fused node may keep a name and change its meaning. Where a node
+that onnxsim left alone reads another value than before, onnxsim claims that the two are equal.
+"""
+
+from collections.abc import Callable, Collection, Iterable
+from functools import cache
+from typing import NamedTuple
+
+from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto, defs
+
+from onnxsim_guard.analysis.dataflow import Node, Value
+from onnxsim_guard.analysis.replacement import Replacement
+from onnxsim_guard.gate.verdicts import EXACT, Verdict, untested
+from onnxsim_guard.ir import scopes
+from onnxsim_guard.ir.outlines import outline_of
+from onnxsim_guard.passes import annotations
+from onnxsim_guard.passes.context import Context
+
+# So many nodes on, a difference can still cancel, as when two Reshapes are dropped from around a Gelu.
+_LONGEST_DOUBT = 16
+
+
+class Declined(NamedTuple):
+    replacement: Replacement
+    verdict: Verdict
+
+
+class _Made(NamedTuple):
+    """A node of the result, with our scope that it belongs in."""
+
+    place: int
+    node: NodeProto
+    scope: GraphProto
+
+
+class Differences:
+    def __init__(self, context: Context, result: ModelProto, offer: Callable[[Context, Replacement], Verdict]) -> None:
+        self._context, self._graph, self._result, self._offer = context, context.graph, result, offer
+        self._before = dict(self._graph.values)
+        self._by_name = {node.proto.name: node for node in self._graph.nodes}
+        ours, theirs = scopes.opsets(context.model), scopes.opsets(result)
+        self._opsets = {domain: version for domain, version in theirs.items() if ours.get(domain) != version}
+        self._made: dict[str, _Made] = {}
+        self._stored: dict[str, tuple[TensorProto, GraphProto]] = {}
+        # Our value for each of the result's names that has one so far, and those of ours that are spoken for.
+        self._equal: dict[str, Value] = {}
+        self._paired: set[Value] = set()
+        # The names that follow a declined claim, with their distance from it. Ours stand in for them.
+        self._doubts: dict[str, int] = {}
+        # The value of ours that a changed node's result is likely to equal.
+        self._guesses: dict[str, Value] = {}
+        self._declined: dict[Value, Declined] = {}
+
+    def offer_all(self) -> list[Declined]:
+        annotations.carry_over(self._context.model.graph, self._result.graph)
+        self._visit(self._context.model.graph, self._result.graph)
+        return list(self._declined.values())
+
+    def _visit(self, scope: GraphProto, new: GraphProto) -> None:
+        for theirs, ours in zip(new.input, scope.input, strict=False):
+            self._pair(theirs.name, self._before[ours.name])
+        for sparse in scope.sparse_initializer:
+            self._pair(sparse.values.name, self._before[sparse.values.name])
+        for tensor in new.initializer:
+            if self._holds(old := self._before.get(tensor.name), tensor) and old:
+                self._pair(tensor.name, old)
+            else:
+                self._stored[tensor.name] = tensor, scope
+        outputs = [value.name for value in new.output]
+        for proto in new.node:
+            self._made.update(dict.fromkeys(proto.output[:], _Made(len(self._made), proto, scope)))
+            if twin := self._twin(proto, scope, outputs):
+                self._follow(twin, proto)
+        for declared, name in zip(scope.output[:], outputs, strict=False):
+            old = self._graph.values[declared.name]
+            if old.producer and self._equal.get(name) is not old and (declined := self._claim(old, name)):
+                self._declined[old] = declined
+
+    def _twin(self, proto: NodeProto, scope: GraphProto, outputs: list[str]) -> Node | None:
+        """Our node that differs from this one in its inputs at most. An output's name may have moved to it."""
+        name = next(filter(None, proto.output), "")
+        named = self._before[name].producer if name in self._before else None
+        for node in (named, self._by_name.get(proto.name) if name in outputs else None):
+            if node and node.scope is scope and node.proto.name == proto.name and self._is_same_op(node, proto):
+                return node
+        return None
+
+    def _is_same_op(self, node: Node, proto: NodeProto) -> bool:
+        if list(map(bool, proto.input[:])) != list(map(bool, node.inputs)):
+            return False
+        if node.has_bodies or outline_of(proto).signature != node.signature:
+            is_same = _frame(node.proto) == _frame(proto)
+            if not is_same:
+                return False
+        opset = self._opsets.get("")
+        return not opset or bool(proto.domain) or _means_the_same(node.op, self._graph.inference.opset, opset)
+
+    def _follow(self, twin: Node, proto: NodeProto) -> None:
+        """Pair the twins' outputs, unless the result's node has to be judged along with its readers."""
+        names, outputs = proto.input[:], list(filter(None, proto.output[:]))
+        changed = [
+            (old, name)
+            for old, name in zip(twin.inputs, names, strict=True)
+            if old and self._equal.get(name) is not old and not self._holds(old, self._tensor(name))
+        ]
+        if any(old.producer is None or old in self._paired for old, _ in changed):
+            self._guesses |= {name: old for old, name in changed if old.producer and old not in self._paired}
+            return
+        declined = {old: found for old, name in dict(changed).items() if (found := self._claim(old, name))}
+        doubt = (
+            max((self._doubts[name] + 1 for name in names if name in self._doubts), default=0) if self._doubts else 0
+        )
+        # The node may give the same result all the same, as with Relu(Relu(x)).
+        may_heal = not twin.has_bodies and not doubt and all(old.rank is not None for old in declined)
+        if declined and may_heal and not any(map(self._claim, twin.outputs, outputs)):
+            return
+        self._declined |= declined
+        for name, value in zip(outputs, twin.outputs, strict=True):
+            if name not in self._equal:
+                self._pair(name, value)
+            if declined or 0 < doubt <= _LONGEST_DOUBT:
+                self._doubts[name] = 1 if declined else doubt
+        for bodies in zip(scopes.bodies(twin.proto), scopes.bodies(proto), strict=True) if twin.has_bodies else ():
+            self._visit(*bodies)
+
+    def _claim(self, old: Value, name: str) -> Declined | None:
+        """Neighbouring rewrites are told apart at the values between them that prove equal."""
+        for inner in [each for made in self._behind(name, ())[:-1] for each in made.node.output if each]:
+            guess = self._guesses.pop(inner, None) or self._before.get(inner)
+            self._before.pop(inner, None)  # Each is tried once.
+            if guess and guess.producer and guess is not old and guess not in self._paired and guess.consumers:
+                self._try(guess, inner, ())
+        declined = self._try(old, name, ())
+        if declined and len(self._behind(name, self._doubts)) > len(declined.replacement.nodes):
+            return declined if self._try(old, name, self._doubts) else None
+        return declined
+
+    def _try(self, old: Value, name: str, unsure: Collection[str]) -> Declined | None:
+        """The `unsure` names count as having no equal."""
+        former, (replacement, drafts) = old.name, self._replacement(old, name, unsure)
+        home = replacement.scopes[drafts[name]] if name in drafts else self._equal.get(name, old).scope
+        if not any(home is scope for scope in self._graph.scopes_around(old.scope)):
+            return Declined(replacement, untested("it moves a value into a body"))
+        is_idle = self._graph.changes_nothing(replacement)
+        if not (verdict := EXACT if is_idle else self._offer(self._context, replacement)).evidence:
+            return Declined(replacement, verdict)
+        for value in (value for node in replacement.matched for value in node.outputs):
+            self._declined.pop(value, None)
+        values = self._graph.values
+        for each, draft in drafts.items():
+            if draft in values or each == name:
+                self._pair(each, values.get(draft) or values[former])
+        return None
+
+    def _replacement(self, old: Value, name: str, unsure: Collection[str]) -> tuple[Replacement, dict[str, str]]:
+        """With the name that each new value has in it."""
+        behind = self._behind(name, unsure)
+        reads = dict.fromkeys(filter(None, [name, *(read for made in behind for read in scopes.reads(made.node))]))
+        equal = {read: self._equal[read] for read in reads if read in self._equal and read not in unsure}
+        tensors = [self._stored[read] for read in reads if read in self._stored and read not in equal]
+        copy = GraphProto(node=[made.node for made in behind], initializer=[tensor for tensor, _ in tensors])
+        drafts = {each: self._context.names.fresh(each) for each in scopes.defined_names(copy)}
+        inner = {
+            each: self._context.names.fresh(each) for g in scopes.graphs(copy)[1:] for each in scopes.defined_names(g)
+        }
+        renames = {read: value.name for read, value in equal.items()} | drafts | inner
+        scopes.rename_values(copy, renames)
+        for tensor in copy.initializer:
+            self._context.weights.adopt(tensor)
+        stops, doubted = set(equal.values()), {self._equal[each] for each in unsure}
+        domains = {"", *(node.domain for node in scopes.nodes(copy))}
+        return Replacement(
+            {old: renames.get(name, name)},
+            [(node, made.scope) for node, made in zip(copy.node, behind, strict=True)],
+            [(tensor, scope) for tensor, (_, scope) in zip(copy.initializer, tensors, strict=True)],
+            matched=self._gone_behind(old, stops, doubted),
+            opsets={domain: version for domain, version in self._opsets.items() if domain in domains},
+        ), drafts
+
+    def _behind(self, name: str, unsure: Collection[str]) -> list[_Made]:
+        """The result's nodes that make the value and that have no equal yet, in running order."""
+        found, waiting = dict[int, _Made](), [name]
+        for each in waiting:
+            is_open = each and (each not in self._equal or each in unsure)
+            if is_open and (made := self._made.get(each)) and made.place not in found:
+                found[made.place] = made
+                waiting += scopes.reads(made.node)
+        return [found[place] for place in sorted(found)]
+
+    def _gone_behind(self, old: Value, stops: set[Value], doubted: set[Value]) -> set[Node]:
+        """Our nodes that make the value, and that the result does not have."""
+        found, waiting = set[Node](), [old]
+        for value in waiting:
+            is_gone = value is old or (value not in stops and (value not in self._paired or value in doubted))
+            if is_gone and value.producer and value.producer not in found:
+                found.add(value.producer)
+                waiting += value.producer.reads
+        return found
+
+    def _pair(self, name: str, value: Value) -> None:
+        if self._doubts.pop(name, None):
+            self._paired.discard(self._equal[name])
+        self._equal[name] = value
+        self._paired.add(value)
+
+    def _tensor(self, name: str) -> TensorProto | None:
+        if name in self._equal:
+            return self._equal[name].tensor if self._equal[name].constant else None
+        return self._stored[name][0] if name in self._stored else None
+
+    def _holds(self, old: Value | None, tensor: TensorProto | None) -> bool:
+        if old is None or old.tensor is None or tensor is None:
+            return False
+        return old.tensor == tensor or (old.constant and self._context.weights.are_equal(old.tensor, tensor))
+
+
+def _frame(node: NodeProto) -> tuple[object, ...]:
+    """All but the names of its values, and what is inside its bodies."""
+    attributes = {
+        entry.name: (len(entry.g.input), len(entry.g.output)) if entry.type == AttributeProto.GRAPH else entry
+        for entry in node.attribute[:]
+    }
+    return scopes.op_of(node), node.overload, list(map(bool, node.output[:])), attributes
+
+
+@cache
+def _means_the_same(op: str, old_opset: int, new_opset: int) -> bool:
+    """Most new versions of an op only admit more types."""
+
+    def definition(opset: int) -> Iterable[object]:
+        schema = defs.get_schema(op, opset)
+        settings = {name: entry.default_value for name, entry in schema.attributes.items()}
+        return settings, [formal.name for formal in schema.inputs], "" if op in ("If", "Loop", "Scan") else schema.doc
+
+    try:
+        return definition(old_opset) == definition(new_opset)
+    except defs.SchemaError:
+        return True
