@@ -2,6 +2,7 @@
 
 import contextlib
 import multiprocessing
+import sys
 
 import onnxruntime
 
@@ -17,6 +18,7 @@ def _serve(connection):
         with contextlib.suppress(Exception):
             return action(*arguments)
 
+    connection.send("ready")
     with contextlib.suppress(EOFError):
         while True:
             model, feeds = connection.recv()
@@ -31,12 +33,14 @@ class Runtime:
     def run(self, model, feeds):
         """The outputs for each feed, or None where the model does not load, fails or crashes."""
         if self._process is None:
-            context = multiprocessing.get_context("forkserver")
-            context.set_forkserver_preload(["numpy", "onnxruntime"])  # So that a restart is quick.
+            context = multiprocessing.get_context("spawn" if sys.platform == "win32" else "forkserver")
+            if sys.platform != "win32":
+                context.set_forkserver_preload(["numpy", "onnxruntime"])  # So that a restart is quick.
             self._connection, far_end = context.Pipe()
             self._process = context.Process(target=_serve, args=(far_end,), daemon=True)
             self._process.start()
             far_end.close()
+            self._connection.recv()  # The time that it takes to start is no hang.
         with contextlib.suppress(EOFError, ConnectionError):
             self._connection.send((model.SerializeToString(), feeds))
             if self._connection.poll(_PATIENCE_SECONDS):
