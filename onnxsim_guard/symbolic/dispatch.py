@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from onnx import NodeProto
 
+from onnxsim_guard.symbolic import expressions as ex
 from onnxsim_guard.symbolic.facts import Facts
 from onnxsim_guard.symbolic.rules import (  # noqa: F401  (importing a module registers its rules)
     attention,
@@ -66,7 +67,7 @@ def _finished(call: Call, tensor: Tensor, position: int) -> Tensor:
     if any(isinstance(size, int) and not 0 <= size < 2**63 for size in simplest.shape or ()):
         raise ValueError("no tensor has this shape")
     shape, elements = (
-        part and tuple(None if size is None or call.facts.is_too_large(size) else size for size in part)
+        part and tuple(size if size is None or ex.weight(size) <= ex.WEIGHT_LIMIT else None for size in part)
         for part in (simplest.shape, simplest.elements)
     )
     if (shape, elements) == key[1:]:

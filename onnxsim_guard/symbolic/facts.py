@@ -23,7 +23,6 @@ from onnxsim_guard.symbolic.solving import Relation, Requirement
 
 _CONSEQUENCE_DEPTH = 4
 _MOST_SELECTS = 6
-_WEIGHT_LIMIT_FOR_NAMESAKES = 32
 # Each case copies the facts, so a model gets only so many. Past them, sizes stay right but grow longer.
 _MOST_CASES = 500
 
@@ -98,12 +97,6 @@ class Facts:
 
     def has_fresh(self, size: Size) -> bool:
         return any(map(self.is_fresh, ex.symbols(size)))
-
-    def is_too_large(self, size: Size) -> bool:
-        """Whether a name serves better. A long size in namesakes only spells out what happens if they differ."""
-        if ex.weight(size) <= _WEIGHT_LIMIT_FOR_NAMESAKES:
-            return False
-        return ex.weight(size) > ex.WEIGHT_LIMIT or not self.namesakes.keys().isdisjoint(ex.symbols(size))
 
     def mark_disputed(self, value: str) -> None:
         self._disputed_values.add(value)
