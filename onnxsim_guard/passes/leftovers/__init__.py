@@ -1,0 +1,1 @@
+"""Removing the detours that exporters leave behind."""

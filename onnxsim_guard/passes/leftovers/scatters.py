@@ -1,0 +1,42 @@
+"""Rules that drop a ScatterND which overwrites everything, as `x[:] = updates` is exported."""
+
+import math
+
+import numpy as np
+
+from onnxsim_guard.analysis.dataflow import Node, Value
+from onnxsim_guard.passes.builder import Builder
+from onnxsim_guard.passes.rewriting import Rewritten, rule
+
+_OVERWRITING = (None, "none")
+
+
+@rule("ScatterND(x, indices, updates, reduction=reduction)")
+def drop_full_scatter(op: Builder, x: Value, indices: Value, updates: Value, reduction: str | None) -> Rewritten:
+    """The indices list each place of the leading axes, in order."""
+    listed = indices.type.static
+    if reduction not in _OVERWRITING or not indices.constant or not listed or x.sizes is None:
+        return None
+    count, depth = math.prod(listed[:-1]), listed[-1]
+    leading = tuple(size for size in x.sizes[:depth] if isinstance(size, int))
+    if not 0 < len(leading) == depth or not 0 < count == math.prod(leading):
+        return None
+    places = op.graph.evaluator.probe(indices) if listed[:-1] == leading or x.type.elements else None
+    if places is None:
+        return None
+    places = np.where(places < 0, places + leading, places).reshape(count, depth)
+    if not np.array_equal(places.T, np.indices(leading).reshape(depth, count)):
+        return None
+    return updates if listed[:-1] == leading else op.Reshape(updates, np.array(x.sizes, np.int64))
+
+
+@rule("ScatterND(x, rows := (Reshape | Unsqueeze)(Range(0, _, 1), ...), updates, reduction=reduction)", shares=True)
+def drop_scatter_over_range(
+    op: Builder, node: Node, x: Value, rows: Value, updates: Value, reduction: str
+) -> Rewritten:
+    if reduction not in _OVERWRITING or not x.sizes or not rows.sizes or rows.sizes[1:] != (1,):
+        return None
+    return updates if node.facts.are_equal(rows.sizes[0], x.sizes[0]) else None
+
+
+RULES = [drop_full_scatter, drop_scatter_over_range]

@@ -1,0 +1,73 @@
+"""HardSigmoid, HardSwish and Gelu, from the forms that exporters write."""
+
+import numpy as np
+import pytest
+
+from models.cases import parse
+from onnxsim_guard.passes.fusions.table import fuse_standard_ops
+from tests.helpers import ops
+from tests.passes.rule_cases import floats, rewritten
+
+NUMBERS = {"zero": 0, "one": 1, "three": 3, "five": 5, "six": 6, "sixth": 1 / 6, "fifth": 0.2, "half": 0.5}
+NUMBERS |= {"deep_three": [[[3]]], "threes": [3, 3, 3, 4]}
+INPUT = [[-7, -3, -1, 0], [0.5, 2.9, 9, np.nan]]
+RELU6 = "shifted = Add(x, three)  clipped = Clip(shifted, zero, six)"
+
+
+def fused(nodes, opset=17, dtype=np.float32, **options):
+    kind = {np.float16: "float16", np.float32: "float", np.float64: "double"}[dtype]
+    model = parse(f"g ({kind}[n, 4] x) => ({kind}[] y) {{ {nodes} }}", opset, 9, **floats(dtype, **NUMBERS))
+    return ops(rewritten(fuse_standard_ops, model, {"x": np.array(INPUT, dtype)}, **options))
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        f"{RELU6}  y = Div(clipped, six)",
+        f"{RELU6}  y = Mul(sixth, clipped)",
+        "a = Add(three, x)  b = Relu(a)  c = Min(b, six)  y = Div(c, six)",
+        "a = Mul(x, fifth)  b = Add(a, half)  y = Clip(b, zero, one)",
+        "a = Mul(x, fifth)  b = Add(a, half)  c = Min(b, one)  y = Max(c, zero)",
+        "a = Add(x, three)  b = Div(a, six)  y = Clip(b, zero, one)",
+    ],
+)
+def test_hard_sigmoid(nodes):
+    assert fused(nodes) == ["HardSigmoid"]
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        f"{RELU6}  gate = Div(clipped, six)  y = Mul(x, gate)",
+        f"{RELU6}  product = Mul(x, clipped)  y = Div(product, six)",
+        f"{RELU6}  part = Mul(x, sixth)  y = Mul(clipped, part)",
+    ],
+)
+def test_hard_swish_where_the_opset_has_it(nodes):
+    assert fused(nodes, 14) == ["HardSwish"]
+    assert fused(nodes, 13) == ["HardSigmoid", "Mul"]
+
+
+def test_clip_with_attributes():
+    assert fused("a = Add(x, three)  b = Clip<min = 0.0, max = 6.0>(a)  y = Div(b, six)", 10) == ["HardSigmoid"]
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        f"{RELU6}  y = Div(clipped, five)",
+        f"{RELU6}  product = Mul(x, clipped)  y = Div(product, five)",
+        f"{RELU6}  gate = Div(clipped, six)  y = Add(gate, clipped)",
+        "a = Add(x, three)  b = Clip(a, one, six)  y = Div(b, six)",
+        "a = Mul(x, fifth)  b = Add(a, half)  y = Clip(b, zero, six)",
+        "a = Mul(x, threes)  b = Add(a, half)  y = Clip(b, zero, one)",
+        "a = Mul(x, fifth)  b = Add(a, deep_three)  y = Clip(b, zero, one)",
+        "gate = HardSigmoid(x)  y = Mul(x, gate)",
+    ],
+)
+def test_near_miss_of_a_hard_activation_stays(nodes):
+    assert len(fused(nodes)) == nodes.count(" = ")
+
+
+def test_float64_stays_since_onnxruntime_lacks_the_kernel():
+    assert fused(f"{RELU6}  y = Div(clipped, six)", dtype=np.float64) == ["Add", "Clip", "Div"]
