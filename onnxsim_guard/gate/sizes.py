@@ -6,11 +6,14 @@ from dataclasses import dataclass, field
 from onnxsim_guard.gate.probes import ENDLESS
 from onnxsim_guard.symbolic.expressions import Expr, evaluate, symbol
 from onnxsim_guard.symbolic.facts import Facts
+from onnxsim_guard.symbolic.solving import MOST_WORK
 
 Sizes = dict[str, int]
 
 _MOST_EMPTIED = 3
 _MOST_BUMPS = 8
+# Only the first sizes are worth a long search.
+_SOME_WORK = MOST_WORK // 200
 _MOST_LENGTHS = 3
 # An axis may be a small share of its symbol, as after some strides.
 _MOST_DOUBLINGS = 10
@@ -52,7 +55,7 @@ class SizePicker:
         key = facts, facts.learnt, first, step, *fixed
         if key not in self._solved:
             wishes = {name: first + step * (place % 4) for place, name in enumerate(self.inputs)}
-            self._solved[key] = facts.solve(wishes, fixed)
+            self._solved[key] = facts.solve(wishes, fixed, MOST_WORK if (first, empty) == (2, ()) else _SOME_WORK)
         if (solved := self._solved[key]) is None:
             return None
         others = [name for name in names if name not in solved]

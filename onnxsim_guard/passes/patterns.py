@@ -14,6 +14,7 @@ The operands of a commutative op match in either order.
 import ast
 import math
 from collections.abc import Iterator
+from functools import cache
 from typing import Any
 
 from onnx import AttributeProto, helper
@@ -60,13 +61,13 @@ def _input_called(graph: Graph, node: Node, name: str) -> Value | None:
     return next((value for formal, value in zip(formals, node.inputs, strict=False) if formal.name == name), None)
 
 
+@cache
 def _ops_of(call: ast.Call) -> frozenset[str]:
     return frozenset(part.id for part in ast.walk(call.func) if isinstance(part, ast.Name))
 
 
 def _match_node(graph: Graph, call: ast.Call, node: Node, bound: Bindings) -> Iterator[Bindings]:
-    is_op = node.op == call.func.id if isinstance(call.func, ast.Name) else node.op in _ops_of(call)
-    if not is_op or (bound[NODES] and node.scope is not bound[NODES][0].scope):
+    if node.op not in _ops_of(call) or (bound[NODES] and node.scope is not bound[NODES][0].scope):
         return
     bound, parts = bound | {NODES: (*bound[NODES], node)}, call.args
     spoken_for = []

@@ -194,7 +194,9 @@ class Facts:
         for left, relation, right, _ in body.requirements:
             self.prefer(left, relation, right)
 
-    def solve(self, wishes: Mapping[str, int], fixed: Mapping[str, int]) -> dict[str, int] | None:
+    def solve(
+        self, wishes: Mapping[str, int], fixed: Mapping[str, int], most_work: int = solving.MOST_WORK
+    ) -> dict[str, int] | None:
         """Sizes near the wishes that meet every requirement on the inputs, or None if none were found.
 
         Earlier wishes give way later. The result also has the symbols that only a requirement names.
@@ -207,7 +209,10 @@ class Facts:
         needed = tuple(requirement for requirement in usable if not requirement.is_soft)
         # A size of 0 is the last resort, since a run on empty tensors says little.
         attempts = dict.fromkeys([(usable, False), (needed, False), (needed, True)])
-        problems = [solving.Problem(each, wishes, fixed, least, formulas, allow_zero) for each, allow_zero in attempts]
+        problems = [
+            solving.Problem(each, wishes, fixed, least, formulas, allow_zero, most_work)
+            for each, allow_zero in attempts
+        ]
         tied = (namesakes.solve(problem, self.namesakes) for problem in problems if self.namesakes)
         return next((sizes for sizes in chain(tied, map(solving.solve, problems)) if sizes is not None), None)
 

@@ -10,7 +10,7 @@ from onnxsim_guard.symbolic import expressions as ex
 from onnxsim_guard.symbolic.expressions import Size
 
 # In terms and atoms evaluated: 50,000 steps on short requirements, and fewer on long ones.
-_MOST_WORK = 1_000_000
+MOST_WORK = 1_000_000
 _COST_OF_A_STEP = 16
 DEFAULT_SIZE = 2
 _NEARBY = 64
@@ -65,11 +65,12 @@ class Problem(NamedTuple):
     # The symbols that follow from others.
     formulas: Mapping[str, Size]
     allow_zero: bool
+    most_work: int
 
 
 def solve(problem: Problem) -> dict[str, int] | None:
     """Depth first, one symbol a level. A dead end jumps back to the latest symbol that had a part in it."""
-    requirements, wishes, fixed, least, formulas, allow_zero = problem
+    requirements, wishes, fixed, least, formulas, allow_zero, most_work = problem
     mentioned = sorted({name for requirement in requirements for name in requirement.symbols})
     names = [name for name in mentioned if name not in fixed]
     wished = {name: position for position, name in enumerate(wishes)}
@@ -93,7 +94,8 @@ def solve(problem: Problem) -> dict[str, int] | None:
     levels: list[tuple[Iterator[int], set[int]]] = []
     is_consistent = True
     work = 0
-    while work < _MOST_WORK:
+    most_work += sum(costs.values()) + _COST_OF_A_STEP * (len(names) + 1)  # One step for each symbol is free.
+    while work < most_work:
         work += _COST_OF_A_STEP
         if is_consistent:
             if len(levels) == len(names):

@@ -9,10 +9,12 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from itertools import accumulate, pairwise
 
-from onnx import GraphProto, ModelProto, ValueInfoProto
+from onnx import GraphProto, ModelProto
 
 from onnxsim_guard.errors import WorkError
 from onnxsim_guard.ir import scopes
+from onnxsim_guard.ir.extract import extract
+from onnxsim_guard.ir.types import Type
 from onnxsim_guard.storage import tuning
 from onnxsim_guard.upstream.pins import Pins
 from onnxsim_guard.upstream.results import signature_change
@@ -142,15 +144,9 @@ class _Whole:
         given = dict.fromkeys([name for names in self._reads[start:end] for name in names if name and name not in made])
         leaving = [name for name in made if self._leaves(name, end)]
         leaving += [name for name in given if name in self._outputs and name in self._tensors]
-        inside = made.keys() - leaving
-        subgraph = self._model_of(GraphProto(name=self._model.graph.name))
-        graph = subgraph.graph
-        graph.node.extend(self._nodes[start:end])
-        graph.input.extend(self._declared([name for name in given if name not in self._tensors]))
-        graph.output.extend(self._declared(leaving))
-        graph.initializer.extend([self._tensors[name] for name in given if name in self._tensors])
-        graph.value_info.extend(self._declared([name for name in made if name in inside and name in self._types]))
-        return subgraph
+        types = {name: Type.from_proto(self._types[name].type) for name in (*given, *made) if name in self._types}
+        inputs, tensors = given.keys() - self._tensors.keys(), filter(None, map(self._tensors.get, given))
+        return extract(self._model, self._nodes[start:end], filter(inputs.__contains__, given), leaving, types, tensors)
 
     def _keep_apart(self, sent: GraphProto, result: GraphProto, start: int, end: int) -> None:
         """Rename what onnxsim made up, and each tensor that it changed and that other subgraphs read too."""
@@ -170,9 +166,6 @@ class _Whole:
     @cached_property
     def _names(self) -> scopes.Names:
         return scopes.Names.of(self._model.graph)
-
-    def _declared(self, names: list[str]) -> list[ValueInfoProto]:
-        return [self._types.get(name) or ValueInfoProto(name=name) for name in names]
 
     def _model_of(self, graph: GraphProto) -> ModelProto:
         return ModelProto(ir_version=self._model.ir_version, opset_import=self._model.opset_import, graph=graph)

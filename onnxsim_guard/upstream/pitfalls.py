@@ -27,7 +27,6 @@ def misleads_onnxsim(analysis: Analysis, node: Node) -> bool:
         or any(map(_has_declared_rank, node.reads))
         or would_be_damaged(analysis, node)
         or _is_deprecated(analysis, node)
-        or (node.op == "Loop" and _may_break_on_data(analysis, node))
         or (node.op == "Mul" and _scales_overflow(analysis, node))
         or (node.op in _POOLS and _rounds_up_after_a_pad(node))
         or (any(map(_is_long_vector, node.reads)) and _propagates_data(analysis, node))
@@ -55,22 +54,6 @@ def _has_declared_rank(value: Value) -> bool:
 def _is_deprecated(analysis: Analysis, node: Node) -> bool:
     schema = analysis.inference.schema(node.proto, node.op)
     return schema is not None and schema.deprecated
-
-
-def _may_break_on_data(analysis: Analysis, loop: Node) -> bool:
-    """onnxruntime obeys the body's condition even where the loop has none. Unrolling does not, and test data may
-    never meet it."""
-    body = scopes.bodies(loop.proto)[0] if loop.has_bodies and not loop.has_input(1) else None
-    behind = [analysis.values[body.output[0].name]] if body and body.output else []
-    counters = {value.name for value in body.input[:2]} if body else set()
-    seen = set(behind)
-    for value in behind:
-        if not value.constant and value.name not in counters:
-            if value.producer is None:
-                return True
-            behind += [read for read in value.producer.reads if read not in seen]
-            seen.update(value.producer.reads)
-    return False
 
 
 def _scales_overflow(analysis: Analysis, node: Node) -> bool:

@@ -1,5 +1,6 @@
 """Making inputs for a model, when the user gives none."""
 
+import math
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -8,6 +9,7 @@ from onnx import GraphProto, TensorProto, TypeProto, ValueInfoProto
 
 from onnxsim_guard.analysis.runtime import RunError
 from onnxsim_guard.analysis.symbols import Symbols
+from onnxsim_guard.gate.samples import Fill, draw
 from onnxsim_guard.ir.types import Type, to_numpy
 from onnxsim_guard.options import Options
 from onnxsim_guard.passes.pinning import check_dim_names
@@ -16,6 +18,7 @@ from onnxsim_guard.sizes import GIB, format_size
 from onnxsim_guard.verify.dimensions import SCALES, Axis, Scale, choose_sizes
 
 _LARGEST_INPUT = 4 * GIB
+_SEEDS_APART = 50
 
 
 class Style(NamedTuple):
@@ -94,10 +97,9 @@ class InputMaker:
         return tuple(shape)
 
     def make(self, style: Style, trial: int) -> dict[str, Any]:
-        generator = np.random.default_rng(trial)
         sizes = dict(self._sizes)
         feeds = {}
-        for value in self._inputs:
+        for place, value in enumerate(self._inputs):
             if value.name in self._given:
                 feeds[value.name] = self._given[value.name]
                 continue
@@ -107,29 +109,18 @@ class InputMaker:
             shape = self._shape_of(value, style, trial, sizes)
             if (size := Type(type_.dtype, shape).nbytes or 0) > _LARGEST_INPUT:
                 raise RunError(f"input {value.name!r} would take {format_size(size)}")
-            arrays = [self._array(type_.dtype, shape, style, generator, trial) for _ in range(1 + is_sequence)]
+            arrays = [self._array(type_.dtype, shape, style, trial, 2 * place + k) for k in range(1 + is_sequence)]
             feeds[value.name] = arrays if is_sequence else arrays[0]
         return feeds
 
-    def _array(
-        self, dtype: int, shape: tuple[int, ...], style: Style, generator: np.random.Generator, trial: int
-    ) -> np.ndarray:
-        stored_as, count = to_numpy(dtype), int(np.prod(shape))
-        values: np.ndarray
+    def _array(self, dtype: int, shape: tuple[int, ...], style: Style, trial: int, place: int) -> np.ndarray:
+        stored_as, count = to_numpy(dtype), math.prod(shape)
         if self._fill != "random":
             values = np.arange(count) if self._fill == "arange" else np.full(count, self._fill == "ones", np.uint8)
-        elif dtype == TensorProto.BOOL and count == 1:
-            # Two trials take both branches of every If. Later ones mix the flags.
-            values = np.array([trial % 2 == 0 if trial < 2 or len(self._flags) < 2 else generator.random() < 0.5])
-        elif dtype == TensorProto.BOOL:
-            values = generator.random(count) < 0.5
-        elif _is_drawn_from_integers(dtype):
-            values = generator.integers(style.integers.start, style.integers.stop, count)
-        else:
-            values = generator.random(count, np.float32)
-        if dtype == TensorProto.STRING:
-            values = values.astype(str)
-        return values.astype(stored_as, copy=False).reshape(shape)
+            return (values.astype(str) if dtype == TensorProto.STRING else values).astype(stored_as).reshape(shape)
+        # Two trials take both branches of every If. Later ones mix the flags.
+        seed = trial + 2 * _SEEDS_APART * place + (trial >> 1 + place // 2 % 3) * (place > 0)
+        return draw(stored_as, shape, Fill(is_signed=False, integers=style.integers), seed)
 
 
 def _tensor_type(proto: TypeProto) -> tuple[Type, bool]:

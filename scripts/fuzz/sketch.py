@@ -10,6 +10,7 @@ from models.cases import random
 
 END = 2**63 - 1
 FREE_DIMENSIONS = ("N", "M")
+LONG_AXES = (96, 130, 256, 333)
 OPSETS = (9, 10, 11, 12, 13, 13, 14, 17, 17, 18, 18, 19, 20, 21, 23)
 
 
@@ -53,6 +54,8 @@ class Sketch(Random):
         self.inputs, self.constants, self.lines = {}, {}, []
         self.tensors = []
         self._names = 0
+        # Past some size the guard shortens a region, so some graphs have axes that long.
+        self._long_axes_left = 2 if self.chance(0.25) else 0
 
     # Choices
 
@@ -78,6 +81,9 @@ class Sketch(Random):
     def size(self):
         if self.has_free_dimensions and self.chance(0.35):
             return self.choice(FREE_DIMENSIONS)
+        if self._long_axes_left and self.chance(0.6):
+            self._long_axes_left -= 1
+            return self.pick(*LONG_AXES)
         return self.mostly(self.pick(1, 2, 2, 3, 3, 4), 0, odds=0.97)
 
     def shape(self, lowest_rank=1, highest_rank=4):

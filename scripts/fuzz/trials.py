@@ -8,7 +8,7 @@ import onnxruntime
 
 from scripts.fuzz.sketch import FREE_DIMENSIONS, numpy_dtype
 
-SIZES = ((2, 3), (3, 2), (4, 4), (1, 1), (1, 3), (3, 1), (0, 2), (2, 0), (0, 0))
+SIZES = ((2, 3), (3, 2), (4, 4), (1, 1), (1, 3), (3, 1), (0, 2), (2, 0), (0, 0), (33, 70), (130, 2))
 # As a share of an output's largest value, or of 1.
 TOLERANCES = {"float16": 2e-2, "float32": 1e-4, "float64": 1e-6}
 ORDINARY_FILLS = ("normal", "whole")
