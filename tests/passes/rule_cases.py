@@ -5,6 +5,9 @@ import onnx
 
 from onnxsim_guard.passes import manager
 from tests.helpers import assert_same_outputs, context_of
+from tests.versions import needs
+
+OPSET_23 = needs(onnx="1.19", onnxruntime="1.24", to="run the ops of opset 23")
 
 
 def rewritten(rules, model, feeds=None, **options):

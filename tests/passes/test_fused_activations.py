@@ -10,6 +10,7 @@ from tests.passes.rule_cases import floats, rewritten
 
 NUMBERS = {"zero": 0, "one": 1, "three": 3, "five": 5, "six": 6, "sixth": 1 / 6, "fifth": 0.2, "half": 0.5}
 NUMBERS |= {"deep_three": [[[3]]], "threes": [3, 3, 3, 4]}
+NUMBERS |= {"two": 2, "root": 2**0.5, "by_root": 0.5**0.5, "outer": (2 / np.pi) ** 0.5, "inner": 0.044715}
 INPUT = [[-7, -3, -1, 0], [0.5, 2.9, 9, np.nan]]
 RELU6 = "shifted = Add(x, three)  clipped = Clip(shifted, zero, six)"
 
@@ -71,3 +72,38 @@ def test_near_miss_of_a_hard_activation_stays(nodes):
 
 def test_float64_stays_since_onnxruntime_lacks_the_kernel():
     assert fused(f"{RELU6}  y = Div(clipped, six)", dtype=np.float64) == ["Add", "Clip", "Div"]
+
+
+ERF = "a = Div(x, root)  curve = Erf(a)"
+TANH = "a = Pow(x, three)  b = Mul(a, inner)  c = Add(x, b)  d = Mul(outer, c)  curve = Tanh(d)"
+HALF_FIRST = "whole = Add(curve, one)  part = Mul(half, x)  y = Mul(part, whole)"
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        f"{ERF}  {HALF_FIRST}",
+        f"{ERF}  whole = Add(curve, one)  part = Mul(half, whole)  y = Mul(x, part)",
+        "a = Mul(x, by_root)  curve = Erf(a)  whole = Add(one, curve)  part = Mul(x, whole)  y = Mul(part, half)",
+        f"{TANH}  {HALF_FIRST}",
+        f"""a = Mul(x, outer)  b = Mul(inner, x)  c = Mul(b, x)  d = Add(one, c)  e = Mul(a, d)  curve = Tanh(e)
+            {HALF_FIRST}""",
+    ],
+)
+def test_gelu(nodes):
+    assert fused(nodes, 20) == ["Gelu"]
+
+
+@pytest.mark.parametrize(
+    ("nodes", "opset", "options"),
+    [
+        (ERF.replace("root", "two"), 20, {}),
+        (TANH.replace("inner", "fifth"), 20, {}),
+        (TANH.replace("three", "two"), 20, {}),
+        (ERF, 19, {}),
+        (ERF, 20, {"target": "tract"}),
+        (ERF, 20, {"skipped_optimizers": ["fuse_gelu"]}),
+    ],
+)
+def test_gelu_stays_apart_on_a_near_miss_or_where_it_is_not_wanted(nodes, opset, options):
+    assert "Gelu" not in fused(f"{nodes}  {HALF_FIRST}", opset, **options)

@@ -100,6 +100,36 @@ def test_scatter_over_a_range_of_every_row_is_its_updates(counted, stays):
 
 
 @pytest.mark.parametrize(
+    ("down", "across", "stays"), [([1, 2], [0, 1], False), ([1, 2], [1, 2], True), ([0, 1], [1, 2], True)]
+)
+def test_gather_of_every_pair_takes_rows_and_then_columns(down, across, stays):
+    model = parse(
+        """g (float[4, 5] x, int64[n] columns) => (float[?, ?, ?] y, int64 needs_one) {
+            needs_one = Gather(columns, zero)  count = Size(columns)  rows = Range(zero, count, one)
+            i = Unsqueeze(rows, down)  j = Unsqueeze(columns, across)
+            both = Max(i, j)  shape = Shape(both)  all_i = Expand(i, shape)  all_j = Expand(j, shape)
+            first = Unsqueeze(all_i, last)  second = Unsqueeze(all_j, last)  pairs = Concat<axis = -1>(first, second)
+            y = GatherND(x, pairs) }""",
+        down=down,
+        across=across,
+        last=[-1],
+        zero=0,
+        one=1,
+    )
+    assert ("GatherND" in left(model, columns=np.array([4, -1, 0]))) == stays
+
+
+@pytest.mark.parametrize(("axis", "stays"), [(0, False), (1, True)])
+def test_broadcast_does_not_run_for_a_size_that_one_operand_has(axis, stays):
+    model = parse(
+        """g (float[a, b] x, float[c] z) => (int64[1] y) {
+            both = Max(z, x)  shape = Shape(both)  y = Gather(shape, axis) }""",
+        axis=[axis],
+    )
+    assert ("Max" in left(model)) == stays
+
+
+@pytest.mark.parametrize(
     ("detour", "expected"),
     [
         ("Cast<to = 6>(x)", ["Shape"]),

@@ -97,4 +97,39 @@ def fuse_hard_swish(op: Builder, x: Value, alpha: float, beta: float) -> Rewritt
     return op.HardSwish(x) if has_kernels(x) and is_near(alpha, 1 / 6, x) and is_near(beta, 1 / 2, x) else None
 
 
-RULES = [fuse_hard_sigmoid, fuse_clipped_line, fuse_hard_gate, fuse_hard_swish]
+def _gelu_of(curve: str, **parts: list[str]) -> Forms:
+    """x * (1 + curve) / 2, with the half anywhere."""
+    whole = f"Add({curve}, 1)"
+    halved = [f"Mul({whole}, 0.5)", f"Div({whole}, 2)", f"Add(Mul({curve}, 0.5), 0.5)"]
+    roots = f"Mul(Mul(x, 0.5), {whole})", f"Mul(Mul(x, {whole}), 0.5)", f"Div(Mul(x, {whole}), 2)", "Mul(x, halved)"
+    return Forms(*roots, halved=halved, **parts)
+
+
+@rule(
+    _gelu_of("Erf(scaled)", scaled=["Mul(x, factor)", "Div(x, divisor)"]),
+    wanted=makes("Gelu", "fuse_gelu"),
+    since_opset=20,
+)
+def fuse_erf_gelu(op: Builder, node: Node, x: Value, factor: Value, divisor: Value) -> Rewritten:
+    """x * (1 + erf(x / sqrt(2))) / 2"""
+    is_gelu = is_near(ratio(op, factor, divisor), math.sqrt(1 / 2), x)
+    return op.Gelu(x) if is_gelu and has_kernels(x) and keeps_rank(node.output, x) else None
+
+
+@rule(
+    _gelu_of(
+        "Tanh(cubic)",
+        cubic=["Mul(outer, Add(x, cube))", "Mul(Mul(x, outer), Add(square, 1))"],
+        cube=["Mul(inner, Pow(x, 3))", "Mul(inner, Mul(Mul(x, x), x))", "Mul(square, x)"],
+        square=["Mul(inner, Mul(x, x))", "Mul(inner, Pow(x, 2))", "Mul(Mul(inner, x), x)"],
+    ),
+    wanted=makes("Gelu", "fuse_gelu"),
+    since_opset=20,
+)
+def fuse_tanh_gelu(op: Builder, node: Node, x: Value, outer: Value, inner: Value) -> Rewritten:
+    """x * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 * x**3))) / 2"""
+    is_gelu = is_near(number(op, outer), math.sqrt(2 / math.pi), x) and is_near(number(op, inner), 0.044715, x)
+    return op.Gelu(x, approximate="tanh") if is_gelu and has_kernels(x) and keeps_rank(node.output, x) else None
+
+
+RULES = [fuse_hard_sigmoid, fuse_clipped_line, fuse_hard_gate, fuse_hard_swish, fuse_erf_gelu, fuse_tanh_gelu]

@@ -1,13 +1,17 @@
 """What the fusions ask of the user's tools, and of the values in a match."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 
+import numpy as np
 from onnx import TensorProto
 
-from onnxsim_guard.analysis.dataflow import Value
+from onnxsim_guard.analysis.dataflow import Node, Value
 from onnxsim_guard.options import Options
-from onnxsim_guard.passes.builder import Builder
+from onnxsim_guard.passes.builder import Builder, Operand
+from onnxsim_guard.symbolic.expressions import Expr, Size
+
+_REARRANGING = ("Expand", "Reshape", "Transpose", "Unsqueeze")
 
 
 def makes(op_type: str, *onnxsim_passes: str) -> Callable[[Options], bool]:
@@ -39,3 +43,44 @@ def is_near(found: float, wanted: float, like: Value) -> bool:
 def keeps_rank(result: Value, x: Value) -> bool:
     """A constant of one element may still add axes."""
     return x.rank is not None and result.rank == x.rank
+
+
+def are_same(node: Node, found: Sequence[Size | None] | None, wanted: Sequence[Size]) -> bool:
+    """Whether they are proved to be."""
+    pairs = list(zip(found or (), wanted, strict=False))
+    is_whole = found is not None and len(found) == len(wanted)
+    return is_whole and all(size is not None and node.facts.are_equal(size, other) for size, other in pairs)
+
+
+def made_by(value: Value, *op_types: str) -> Node | None:
+    node = value.producer
+    return node if node and node.op in op_types and value is node.output else None
+
+
+def size_of(op: Builder, value: Value, axis: int) -> Operand:
+    """One size as a list, read before the nodes that Attention may take over."""
+    size = (value.sizes or ())[axis]
+    if isinstance(size, int):
+        return np.array([size], np.int64)
+    while (node := made_by(value, *_REARRANGING)) and size in (sizes := node.input(0).sizes or ()):
+        value, axis = node.input(0), sizes.index(size)
+    if (node := made_by(value, "Concat")) and len(node.inputs) == 2:
+        lengths = [part.sizes[axis] for part in node.reads if part.sizes and part.rank == value.rank]
+        if len(lengths) == 2 and lengths[0] + lengths[1] == size:
+            return op.Add(*(op.Shape(part, start=axis, end=axis + 1) for part in node.reads))
+    return op.Shape(value, start=axis, end=axis + 1)
+
+
+def ones(count: int) -> np.ndarray:
+    """In the target of an Expand, they keep what is there."""
+    return np.ones(count, np.int64)
+
+
+def may_need_elements(op: Builder, node: Node, sizes: Iterable[Size], op_type: str) -> bool:
+    """For an op that onnxruntime refuses at a size of 0. Only --target-opset gives that size up, and says so."""
+    doubtful = [size for size in sizes if not node.facts.is_positive(size)]
+    if doubtful and op.context.options.target_opset_version is None:
+        return False
+    for size in doubtful:
+        op.need_nonempty(size, op_type)
+    return all(isinstance(size, Expr) and not node.facts.has_fresh(size) for size in doubtful)

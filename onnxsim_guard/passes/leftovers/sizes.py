@@ -42,6 +42,16 @@ def measure_source(op: Builder, node: Node) -> Rewritten:
     return op.Gather(op.Shape(x), np.array(axes, np.int64)) if axes and measured.only_reader else None
 
 
+@rule("Gather(Shape((Add | And | Max | Min | Mul | Or | Sub)(x, _)), _)", wanted=folds, since_opset=15)
+def measure_operand(op: Builder, node: Node, x: Value) -> Rewritten:
+    """Nor need two values be broadcast for the sake of a size that one of them has."""
+    sizes = op.graph.evaluator.symbolic(node.output).elements or ()
+    if node.output.type.static != (1,) or not sizes or not x.sizes or sizes[0] not in x.sizes:
+        return None
+    axis = x.sizes.index(sizes[0])
+    return op.Shape(x, start=axis, end=axis + 1)
+
+
 @rule(
     Forms(
         "(Resize | Upsample)(x, scales)",
@@ -107,7 +117,7 @@ def _as_list(op: Builder, scalar: Value, depth: int) -> Operand:
 
 def _joints(context: Context) -> dict[Size, list[tuple[Order, str]]]:
     """The tensors at Concats that have each free size. One more reader there breaks up no runtime's fusion."""
-    found = defaultdict(list)
+    found: defaultdict[Size, list[tuple[Order, str]]] = defaultdict(list)
     for node in context.graph.nodes:
         is_joined = node.op == "Reshape" and any(reader.op == "Concat" for reader in node.output.consumers)
         for size in node.output.sizes or () if is_joined or node.op == "Concat" else ():
@@ -135,4 +145,4 @@ def read_sizes_from_tensor(op: Builder, node: Node) -> Rewritten:
     return op.Shape(tensor, start=start, end=end) if tensor.sizes[start:end] == sizes else None
 
 
-RULES = [measure_source, constant_resize_scales, compute_sizes_as_lists, read_sizes_from_tensor]
+RULES = [measure_source, measure_operand, constant_resize_scales, compute_sizes_as_lists, read_sizes_from_tensor]

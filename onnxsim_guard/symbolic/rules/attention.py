@@ -24,6 +24,8 @@ def _standard_attention(call: Call) -> list[Tensor]:
     if len(call.shape()) == 3 and not all(isinstance(call.shape(position)[2], int) for position in range(3)):
         call.dispute()  # ONNX's inference takes a free hidden size for 0.
     total = added + (call.shape(4)[2] if call.has(4) else 0)
+    for size in (batch, length, total):
+        call.facts.require_at_most(1, size)  # onnxruntime's kernel takes no empty tensor but the cache.
     is_plain = all(isinstance(size, int) and size > 0 for size in (total, added, values))
     if len(call.node.output) > 3 and call.has(4) and not is_plain:
         call.dispute()  # It also miscounts the scores where a length is free or 0.

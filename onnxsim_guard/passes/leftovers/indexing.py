@@ -1,4 +1,4 @@
-"""Rules that drop a ScatterND which overwrites everything, as `x[:] = updates` is exported."""
+"""Rules for ScatterND and GatherND whose indices only count, as `x[:] = y` and `x[rows, columns]` are exported."""
 
 import math
 
@@ -39,4 +39,31 @@ def drop_scatter_over_range(
     return updates if node.facts.are_equal(rows.sizes[0], x.sizes[0]) else None
 
 
-RULES = [drop_full_scatter, drop_scatter_over_range]
+@rule(
+    """GatherND(x, grid := Concat(
+        Unsqueeze(Expand(down := Unsqueeze(rows := Range(0, _, 1), ...), _), ...),
+        Unsqueeze(Expand(across := Unsqueeze(columns, ...), _), ...),
+        axis=axis), batch_dims=0)""",
+    shares=True,
+)
+def gather_rows_then_columns(
+    op: Builder, node: Node, x: Value, grid: Value, down: Value, rows: Value, across: Value, columns: Value, axis: int
+) -> Rewritten:
+    """Every pair of a row and a column needs no list of the pairs."""
+    rank = down.rank or 0
+    if not (grid.only_reader and columns.rank == 1 and across.rank == rank == (grid.rank or 0) - 1):
+        return None
+    first, second = ([at for at, size in enumerate(value.sizes or ()) if size != 1] for value in (down, across))
+    if axis not in (-1, rank) or not len(first) == len(second) == 1 or first >= second:
+        return None
+    pairs = [a if b == 1 else b for a, b in zip(down.sizes or (), across.sizes or (), strict=True)]
+    if not all(map(node.facts.are_equal, grid.sizes or (), (*pairs, 2))):
+        return None
+    counts = [*(rows.sizes or ()), *(columns.sizes or ())]
+    if not all(map(node.facts.is_positive, counts)):  # With no pair at all, the other list may be out of range.
+        return None
+    picked, added = op.Gather(op.Gather(x, rows), columns, axis=1), sorted(set(range(rank)) - {*first, *second})
+    return op.Unsqueeze(picked, axes=added) if added else picked
+
+
+RULES = [drop_full_scatter, drop_scatter_over_range, gather_rows_then_columns]

@@ -1,0 +1,141 @@
+"""The rule that makes Attention, with the nodes around it that keep masked rows and NaN as they were."""
+
+import math
+
+import numpy as np
+from onnx import TensorProto
+
+from onnxsim_guard.analysis.dataflow import Node, Value
+from onnxsim_guard.passes.alternatives import Forms
+from onnxsim_guard.passes.builder import Builder, Operand
+from onnxsim_guard.passes.fusions.heads import guarded, without_repeats
+from onnxsim_guard.passes.fusions.operands import (
+    are_same,
+    made_by,
+    makes,
+    may_need_elements,
+    number,
+    ones,
+    ratio,
+    size_of,
+)
+from onnxsim_guard.passes.patterns import Pattern, setting
+from onnxsim_guard.passes.rewriting import Rewritten, rule
+
+_JUST_UNDER_ONE = np.array(np.nextafter(np.float32(1), np.float32(0)))
+# PyTorch swaps the last two axes with the others merged.
+_SWAP_IN_THREE_AXES = Pattern("Reshape(Transpose(merged := Reshape(k, _), perm=[0, 2, 1]), _)")
+_CHOICE = Pattern("Where(condition, first, second)")
+
+
+@rule(
+    Forms(
+        "MatMul(weights, v)",
+        weights=["Where(guard := IsNaN(softmax), 0, softmax)", "softmax"],
+        softmax=["Softmax(masked, axis=axis)"],
+        masked=["Add(scaled, mask)", "scaled"],
+        scaled=["Mul(scores, factor)", "Div(scores, divisor)", "scores"],
+        scores=["MatMul(queries, keys)"],
+        queries=["Mul(q, q_factor)", "Div(q, q_divisor)", "q"],
+        keys=["Mul(columns, k_factor)", "columns"],
+    ),
+    wanted=makes("Attention"),
+    since_opset=23,
+)
+def fuse_softmax_attention(
+    op: Builder,
+    node: Node,
+    q: Value,
+    columns: Value,
+    v: Value,
+    mask: Value | None,
+    masked: Value,
+    axis: int,
+    guard: Value | None,
+    factor: Value | None,
+    divisor: Value | None,
+    q_factor: Value | None,
+    q_divisor: Value | None,
+    k_factor: Value | None,
+) -> Rewritten:
+    """softmax(scale * q @ columns + mask) @ v, where the columns are the keys."""
+    scale = ratio(op, factor, divisor) * ratio(op, q_factor, q_divisor) * number(op, k_factor, 1)
+    rank = node.output.rank
+    if not (scale > 0 and rank in (3, 4) and axis in (-1, rank - 1) and q.type.dtype == TensorProto.FLOAT):
+        return None
+    if not q.rank == columns.rank == v.rank == masked.rank == rank or not _agree(node, q, columns, v, masked):
+        return None
+    (batch, *heads, length, _), (*_, total, _) = node.output.sizes or (), v.sizes or ()
+    batched = [x for x in (q, v, mask) if x and x.rank == rank and node.facts.are_equal((x.sizes or ())[0], batch)]
+    source = batched[0] if batched else mask if are_same(node, (q.sizes or ())[:1], (v.sizes or ())[:1]) else None
+    if not source or not may_need_elements(op, node, (batch, length, total), "Attention"):
+        return None
+    keys, values, shared = without_repeats(op, node, _keys(op, node, columns), v)
+    queries = q if are_same(node, (q.sizes or ())[1:-2], heads) else op.Expand(q, np.array([*heads, 1, 1], np.int64))
+    # MatMul and Add broadcast the batch, and Attention does so only for the mask.
+    whole_batch = op.Concat(size_of(op, source, 0), ones(rank - 1), axis=0)
+    operands = [
+        operand if like in batched else op.Expand(operand, whole_batch)
+        for operand, like in ((queries, q), (keys, v), (values, v))
+    ]
+    if mask:
+        operands.append(_spread(op, node, _as_before(op, mask, has_guard=bool(guard)), mask, q, v))
+    y = op.Attention(*operands, scale=scale, **({"q_num_heads": 1, "kv_num_heads": 1} if rank == 3 else {}))
+    return guarded(op, y, operands[2], math.prod(heads), shared) if guard else y
+
+
+def _agree(node: Node, q: Value, columns: Value, v: Value, masked: Value) -> bool:
+    """The keys match the values, and the mask adds neither heads nor places."""
+    (*_, length, width), (*k_leading, _, total) = q.sizes or (), columns.sizes or ()
+    (batch, *shared, values, v_width), (_, *heads, rows, places) = v.sizes or (), masked.sizes or ()
+    is_fixed = all(isinstance(size, int) and size for size in (*heads, width, v_width))
+    is_shared_well = shared in (heads, [1]) and are_same(node, k_leading, (batch, *shared))
+    return is_fixed and is_shared_well and are_same(node, (values, rows, places), (total, length, total))
+
+
+def _keys(op: Builder, node: Node, columns: Value) -> Value | str:
+    """The columns as rows, which they mostly were before."""
+    sizes, maker = columns.sizes or (), columns.producer
+    swap = [*range(len(sizes) - 2), len(sizes) - 1, len(sizes) - 2]
+    if transpose := made_by(columns, "Transpose"):
+        order = setting(op.graph, transpose, "perm") or range(len(sizes))[::-1]
+        rows = transpose.input(0)
+        return rows if list(order) == swap else op.Transpose(rows, perm=[order[axis] for axis in swap])
+    for match in _SWAP_IN_THREE_AXES.matches(op.graph, maker) if maker else ():
+        given, wanted = (*(match["k"].sizes or ()), *(match["merged"].sizes or ())[1:]), [*swap, *swap[-2:]]
+        if are_same(node, given, [sizes[axis] for axis in wanted]):
+            keys: Value = match["k"]
+            return keys
+    return op.Transpose(columns, perm=swap)
+
+
+def _as_before(op: Builder, mask: Value, *, has_guard: bool) -> Operand:
+    """Attention gives zeros for a row whose mask is all the least float or -inf.
+
+    Softmax spreads such a row evenly, as it does for the next float up. For -inf alone it gives NaN.
+    """
+    for match in _CHOICE.matches(op.graph, mask.producer) if mask.producer else ():
+        choices = [op.graph.evaluator.content(v) if v.constant else None for v in (match["first"], match["second"])]
+        if all(each is not None and (has_guard or not np.isneginf(each).any()) for each in choices):
+            return op.Where(match["condition"], *(np.asarray(each * _JUST_UNDER_ONE) for each in choices))
+    array = op.graph.evaluator.probe(mask) if mask.is_stored_constant else None
+    if array is not None and array.ndim and (array.max(-1) > np.finfo(np.float32).min).all():
+        return mask
+    raised = op.Mul(mask, _JUST_UNDER_ONE)
+    if has_guard:
+        return raised
+    highest = op.ReduceMax(mask, axes=[-1]) if mask.rank else mask
+    return op.Add(raised, op.Sub(highest, highest))
+
+
+def _spread(op: Builder, node: Node, bias: Operand, mask: Value, q: Value, v: Value) -> Operand:
+    """onnxruntime broadcasts a mask over the batch and the heads only."""
+    given = (1, 1, *(mask.sizes or ()))[-2:]
+    is_whole = [node.facts.are_equal(size, (like.sizes or ())[-2]) for size, like in zip(given, (q, v), strict=True)]
+    if mask.rank == 3:
+        bias = op.Unsqueeze(bias, axes=[1 if q.rank == 3 else 0])
+    if all(is_whole) and (mask.rank or 0) >= 2:
+        return bias
+    rank = q.rank or 0
+    lengths = [ones(1) if whole else size_of(op, like, rank - 2) for whole, like in zip(is_whole, (q, v), strict=True)]
+    return op.Expand(bias, op.Concat(*lengths, axis=0))
