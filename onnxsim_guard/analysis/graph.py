@@ -14,6 +14,7 @@ from onnxsim_guard.analysis.result import Analysis
 from onnxsim_guard.analysis.sweep import Sweep
 from onnxsim_guard.ir import scopes
 from onnxsim_guard.ir.builder import make_node
+from onnxsim_guard.storage.validation import MAX_NESTING
 
 
 class Graph(Analysis):
@@ -70,7 +71,6 @@ class Graph(Analysis):
             scope.initializer.append(tensor)
             scope.initializer[-1].name = heirs.get(tensor.name, tensor.name)
             self._released.append(self._sweep.define_stored(scope.initializer[-1], scope))
-            self._needs_sweep |= scope is not self.graphs[0]
         for entry, scope in replacement.saved_shapes:
             scope.value_info.append(entry)
             scope.value_info[-1].name = heirs.get(entry.name, entry.name)
@@ -111,20 +111,25 @@ class Graph(Analysis):
             node = heapq.heappop(self._outdated)[2]
             if node.is_removed or node is last:
                 continue
-            self._needs_sweep |= node.has_bodies
-            last, outputs = node, [] if node.has_bodies else node.outputs
-            before = list(map(_knowledge, outputs))
-            if outputs:
-                self._sweep.infer_again(node)
-            for value, known in zip(outputs, before, strict=True):
+            last, before = node, list(map(_knowledge, node.outputs))
+            self._sweep.infer_again(node)
+            for value, known in zip(node.outputs, before, strict=True):
                 if _knowledge(value) != known:
-                    self._outdate(value.consumers)
+                    self._outdate(value, value.consumers)
 
     def settle(self) -> bool:
-        """Bring the protobuf up to date. False if the analysis must start over, as after a change in a body."""
+        """Bring the protobuf up to date. False if the analysis must start over."""
         if not self._is_edited:
             return True
         self.collect()
+        # An owner reads what its bodies read, so each turn can free the nodes of one more scope.
+        for _ in range(MAX_NESTING if len(self.graphs) > 1 and not self._needs_sweep else 0):
+            self._follow_bodies()
+            if not self._released:
+                break
+            self.collect()
+            if self._needs_sweep:
+                break
         for value, wish in self._namesakes:
             if wish not in self.values and self.values.get(value.name) is value and not value.exported:
                 self._rename(value, wish)
@@ -146,6 +151,21 @@ class Graph(Analysis):
                 scopes.sort_nodes(scope)
         return not self._needs_sweep and self.symbols.facts.learnt == self._learnt
 
+    def _follow_bodies(self) -> None:
+        reads = {id(scope): dict.fromkeys(self.values[value.name] for value in scope.output) for scope in self.graphs}
+        for node in sorted((node for node in self.nodes if not node.is_removed), key=lambda node: -node.depth):
+            if node.has_bodies:
+                bodies = scopes.bodies(node.proto)
+                outer = (value for body in bodies for value in reads[id(body)] if value.scope is not body)
+                now = dict.fromkeys([*filter(None, node.inputs), *outer])
+                for value in (value for value in node.reads if value not in now):
+                    del value.consumers[node]
+                    self._released.append(value)
+                node.reads = list(now)
+                for value in now:
+                    self._link(value, node)
+            reads[id(node.scope)].update(dict.fromkeys(node.reads))
+
     def _number_and_name(self) -> None:
         """A new node may have asked for the name of one that is still there."""
         taken = {(id(node.scope), node.proto.name) for node in self.nodes if len(node.order) == 1}
@@ -164,10 +184,13 @@ class Graph(Analysis):
         scopes.rename_in(proto.output, renames)
         for body in scopes.bodies(proto):
             scopes.rename_values(body, renames)
-        self._sweep.add(proto, scope, member.facts if member else self.symbols.facts, member.depth if member else 0)
+        facts, depth = (member.facts, member.depth) if member else (self.symbols.facts.child(), 0)
+        learnt = facts.learnt
+        self._sweep.add(proto, scope, facts, depth)
+        self._needs_sweep |= member is None or facts.learnt != learnt
         for node in self.nodes[first:]:
             node.order = (*(place or (-1,)), next(self._serials))
-            self._needs_sweep |= node.has_bodies or node.scope is not self.graphs[0]
+            self._needs_sweep |= node.has_bodies
             self._released += node.outputs
             for value in node.reads:
                 self._link(value, node)
@@ -191,9 +214,8 @@ class Graph(Analysis):
             else:
                 node.reads[node.reads.index(old)] = new
             self._link(new, node)
-        self._needs_sweep |= old.scope is not self.graphs[0]
         if _knowledge(old) != _knowledge(new):
-            self._outdate(moved)
+            self._outdate(new, moved)
         self._released.append(old)
 
     def _export_as(self, old: Value, new: Value) -> None:
@@ -225,9 +247,14 @@ class Graph(Analysis):
             if self.values.get(value.name) is value:
                 del self.values[value.name]
 
-    def _outdate(self, nodes: Iterable[Node]) -> None:
-        for node in nodes:
-            heapq.heappush(self._outdated, (node.order, next(self._serials), node))
+    def _outdate(self, value: Value, readers: Iterable[Node]) -> None:
+        """What goes into a body or comes out of one is only followed by a new sweep."""
+        self._needs_sweep |= value.exported and len(self.graphs) > 1
+        for node in readers:
+            if node.has_bodies:
+                self._needs_sweep |= value in node.inputs
+            else:
+                heapq.heappush(self._outdated, (node.order, next(self._serials), node))
 
 
 def _is_used(value: Value) -> bool:

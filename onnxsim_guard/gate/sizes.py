@@ -1,6 +1,6 @@
 """Sizes for free dimensions, at which the model can run."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from onnxsim_guard.gate.probes import ENDLESS
@@ -25,12 +25,11 @@ class SizePicker:
     inputs: Sequence[str]
     _solved: dict[object, Sizes | None] = field(default_factory=dict)
 
-    def for_region(
-        self, names: Collection[str], axes: Sequence[Expr], lengths: Sequence[int], facts: Facts
-    ) -> list[Sizes]:
+    def for_region(self, axes: Sequence[Expr], lengths: Sequence[int], facts: Facts) -> list[Sizes]:
         """Small sizes, ones, empty dimensions, and sizes that take the free `axes` past each of the `lengths`."""
-        found = (sizes for sizes in self._candidates(sorted(names), axes, lengths, facts) if sizes is not None)
-        return [dict(pairs) for pairs in dict.fromkeys(tuple((name, s[name]) for name in sorted(names)) for s in found)]
+        names = sorted({name for axis in axes for name in axis.symbols})
+        found = (sizes for sizes in self._candidates(names, axes, lengths, facts) if sizes is not None)
+        return [dict(pairs) for pairs in dict.fromkeys(tuple((name, s[name]) for name in names) for s in found)]
 
     def _candidates(
         self, names: list[str], axes: Sequence[Expr], lengths: Sequence[int], facts: Facts
@@ -38,7 +37,9 @@ class SizePicker:
         if not names:
             yield {}
             return
-        yield (least := self._pick(names, facts, 2, 1))
+        # After some strides, a small size leaves axes of 1, on which most ops do nothing.
+        first = _reaching(2, axes)
+        yield (least := self._pick(names, facts, first, first // 2, most_work=MOST_WORK))
         # Where the model needs a multiple of some window, this gives two of them.
         longest = max(least[name] for name in names) if least else 0
         yield self._pick(names, facts, 2 * longest if longest > 5 else 3, 1)
@@ -50,12 +51,20 @@ class SizePicker:
             wish = min(_reaching(length, axes), ENDLESS - 1)
             yield self._pick(names, facts, wish, wish if 4 * wish < ENDLESS else 0)
 
-    def _pick(self, names: list[str], facts: Facts, first: int, step: int, empty: tuple[str, ...] = ()) -> Sizes | None:
+    def _pick(
+        self,
+        names: list[str],
+        facts: Facts,
+        first: int,
+        step: int,
+        empty: tuple[str, ...] = (),
+        most_work: int = _SOME_WORK,
+    ) -> Sizes | None:
         fixed = {name: 0 for name in empty if name in self.inputs}
-        key = facts, facts.learnt, first, step, *fixed
+        key = facts, facts.learnt, first, step, most_work, *fixed
         if key not in self._solved:
             wishes = {name: first + step * (place % 4) for place, name in enumerate(self.inputs)}
-            self._solved[key] = facts.solve(wishes, fixed, MOST_WORK if (first, empty) == (2, ()) else _SOME_WORK)
+            self._solved[key] = facts.solve(wishes, fixed, most_work)
         if (solved := self._solved[key]) is None:
             return None
         others = [name for name in names if name not in solved]

@@ -22,7 +22,7 @@ from onnxsim_guard.gate.verdicts import TESTED, Verdict, untested, wrong
 from onnxsim_guard.ir import scopes
 from onnxsim_guard.ir.types import Type, dtype_bits, to_numpy
 from onnxsim_guard.sizes import KIB, MIB
-from onnxsim_guard.symbolic.expressions import Expr, evaluate, symbols
+from onnxsim_guard.symbolic.expressions import Expr, Size, evaluate, symbols
 
 # The bytes of a region's weights and values. Past the first, its long axes are shortened. Nothing past the second runs.
 RUN_AS_IT_IS = 256 * KIB
@@ -30,6 +30,7 @@ LARGEST_RUN = 128 * MIB
 # Each kind of input is drawn again and again, until about so many elements have gone in and come out.
 _ELEMENTS_WANTED, _MOST_SEEDS = 64, 16
 _HIGHEST_GUESSED_RANK, _MOST_UNRANKED = 6, 2
+_RECURRENT = frozenset(("GRU", "LSTM", "RNN"))
 _SUMMING = frozenset("Conv ConvTranspose Einsum Gemm MatMul".split())
 
 
@@ -97,11 +98,14 @@ class Test:
         return _best(verdicts) if verdicts else untested("no sizes were found at which it runs")
 
     def _cases(self, picker: SizePicker) -> Iterator[Case]:
-        names = {name for value in self._inputs for name in _symbols_of(value)}
-        axes = [size for value in self._inputs for size in value.sizes or () if isinstance(size, Expr)]
+        axes = list(
+            dict.fromkeys(size for value in self._inputs for size in _sizes_in(value) if isinstance(size, Expr))
+        )
         lengths = sorted({*self._probes.lengths(), *filter(None, map(_factor, self._region.inside))}, reverse=True)
         facts = next((node.facts for node in self._region.replacement.producers), self._graph.symbols.facts)
-        chosen = picker.for_region(names, axes, lengths, facts)
+        chosen = picker.for_region(axes, lengths, facts)
+        if self._probes.ops & _RECURRENT:  # On an empty input, onnxruntime ends the process.
+            chosen = [sizes for sizes in chosen if 0 not in sizes.values()]
         unranked = [value for value in self._inputs if value.sizes is None]
         if not unranked:
             yield from (Case(sizes, {}) for sizes in chosen)
@@ -225,9 +229,9 @@ def _factor(node: Node) -> int | None:
     return made // math.gcd(made, given) if made and given % made else None
 
 
-def _symbols_of(value: Value) -> set[str]:
+def _sizes_in(value: Value) -> list[Size]:
     sizes = [*(value.sizes or ())]
     if value.symbolic:
         sizes += [size for size in value.symbolic.elements or () if size is not None]
         sizes += [size for ratio in value.symbolic.ratios or () if ratio for size in ratio]
-    return {name for size in sizes for name in symbols(size)}
+    return sizes
