@@ -25,7 +25,9 @@ class NodeTypes:
     def assign(self, node: Node) -> None:
         """Set the type of each output. A dimension that is still None is for the caller to name."""
         if node.op in _NEEDS_BOTH_OPERANDS and _pairs_data_with_weight(node):
-            key: tuple[object, ...] = (node.signature, *[(v.type, v.tensor is None) for v in node.reads], "by type")
+            key: tuple[object, ...] = (node.signature, *[(v.type, v.constant) for v in node.reads], "by type")
+        elif node.op in ops.SPREADING and _spreads_weight(node):
+            key = (node.signature, node.input(0).type, self._key(node.input(1)), "by type")
         else:
             key = (node.signature, *[value and (value.key or self._key(value)) for value in node.inputs])
         if (known := node.facts.memo.get(key)) is not None:
@@ -126,8 +128,13 @@ def _pairs_data_with_weight(node: Node) -> bool:
     """Then the weight's values tell nothing about the result, and one answer serves every layer."""
     if len(node.inputs) != 2 or len(node.reads) != 2:
         return False
-    data, weight = node.reads if node.reads[1].tensor is not None else node.reads[::-1]
-    return weight.tensor is not None and data.tensor is None and not data.constant and not _holds_sizes(data)
+    data, weight = node.reads if node.reads[1].constant else node.reads[::-1]
+    return weight.constant and not data.constant and not _holds_sizes(data)
+
+
+def _spreads_weight(node: Node) -> bool:
+    is_constant = len(node.reads) == 2 and all(value.constant for value in node.reads)
+    return is_constant and node.input(0).type.dtype == TensorProto.FLOAT and node.input(1).type.elements is not None
 
 
 def _makes_a_symbol(node: Node) -> bool:

@@ -48,7 +48,7 @@ class Job:
     def __init__(self, model: ModelLike, options: Options, output: Path | None = None) -> None:
         self.options = options
         simplifier.check_options(options)
-        simplifier.import_schemas(options)
+        simplifier.import_schemas(options, again=False)
         if output:
             check_writable(output)
         self._cleanup = ExitStack()

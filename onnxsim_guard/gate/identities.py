@@ -15,6 +15,12 @@ from onnxsim_guard.storage.weights import Weights
 _IDLE_IF_SAME_TYPE = ops.RESHAPING | ops.SPREADING
 
 
+def is_passed_on(old: Value, new: object) -> bool:
+    """The commonest identity, which needs no region: the old value's node gives its input as it is."""
+    node = old.producer
+    return node is not None and node.has_input(0) and node.input(0) is new and _is_idle(node)
+
+
 def is_proved_size(old: Value, new: Value | TensorProto | None, weights: Weights) -> bool:
     """Whether the analysis knows every element of the old value, and the new one holds the same."""
     if isinstance(new, Value) and not new.is_stored_constant:
@@ -51,4 +57,4 @@ def is_same_expression(region: Region, weights: Weights) -> bool:
 def _is_idle(node: Node) -> bool:
     if node.op == "Cast":
         return node.input(0).type.dtype == node.output.type.dtype != 0
-    return node.op in _IDLE_IF_SAME_TYPE and node.keeps_shape
+    return node.op == "Identity" or (node.op in _IDLE_IF_SAME_TYPE and node.keeps_shape)

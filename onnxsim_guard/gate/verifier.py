@@ -53,7 +53,7 @@ class Verifier:
         if _would_read_itself(graph, replacement):
             return untested("it would read its own result")
         pairs = [(old, graph.values.get(name) or tensors.get(name)) for old, name in replacement.values.items()]
-        if all(identities.is_proved_size(old, new, weights) for old, new in pairs):
+        if all(identities.is_passed_on(old, new) or identities.is_proved_size(old, new, weights) for old, new in pairs):
             return EXACT
         region = Region.around(replacement, graph.values)
         if any(node.random for node in region.inside):

@@ -1,7 +1,7 @@
 """Drafting the nodes and constants of a replacement. Nothing is in the graph until the gate commits it."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -29,7 +29,12 @@ class Builder:
         """New values are named after the `stem`."""
         self.context, self.graph, self.opset = context, context.graph, context.graph.inference.opset
         self.decisions: list[Decision] = []
-        self._scope, self._stem, self._draft = scope, stem, Replacement()
+        self._scope, self._stem = scope, stem
+
+    @cached_property
+    def _draft(self) -> Replacement:
+        """Most rules look at a node, and draft nothing."""
+        return Replacement()
 
     def __getattr__(self, op_type: str) -> Callable[..., str]:
         if not op_type[0].isupper():

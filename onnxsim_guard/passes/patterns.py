@@ -36,6 +36,13 @@ class Pattern:
         root = ast.parse(f"({text})", mode="eval").body
         assert isinstance(root, ast.Call), "a pattern starts with an op"
         self._root, self.ops = root, _ops_of(root)
+        operands = (part.value if isinstance(part, ast.NamedExpr) else part for part in root.args)
+        self._ops_before = [_ops_of(part) for part in operands if isinstance(part, ast.Call)]
+
+    def may_match(self, node: Node) -> bool:
+        """A glance at the nodes before it, which rules most nodes out."""
+        before = [value.producer.op for value in node.reads if value.producer] if self._ops_before else []
+        return not any(ops.isdisjoint(before) for ops in self._ops_before)
 
     def matches(self, graph: Graph, node: Node) -> Iterator[Bindings]:
         """Only nodes of one scope match."""

@@ -41,6 +41,12 @@ class Rule:
     shares: bool = False
     # The user asked for the loss, so the gate waives it, and the rule is never blamed for a difference.
     lossy: bool = False
+    # A quick test of the root, for a rule that is tried on many nodes.
+    when: Callable[[Node], object] | None = None
+
+    @cached_property
+    def glance(self) -> Callable[[Node], object] | None:
+        return self.when or (self.pattern.may_match if isinstance(self.pattern, Pattern) else None)
 
     @cached_property
     def parameters(self) -> list[str]:
@@ -130,9 +136,8 @@ class _Walk:
     def _rewrite(self, node: Node) -> list[Node] | None:
         """Returns the nodes that may match now and did not before, or None if the node stays."""
         context, graph = self._context, self._context.graph
-        if not self._admits(node):
-            return None
-        for rule in self._rules_for(node.op):
+        rules = [rule for rule in self._rules_for(node.op) if rule.glance is None or rule.glance(node)]
+        for rule in rules if rules and self._admits(node) else ():
             for replacement, op in () if (rule.name, node.name) in context.declined else self._proposals(rule, node):
                 readers, first = [reader for old in replacement.values for reader in old.consumers], len(graph.nodes)
                 verdict = gate.commit(context, replacement, Evidence.WAIVED if rule.lossy else None)

@@ -17,6 +17,8 @@ def worth_folding(costs: CostModel, foldable: Sequence[Node], price: int) -> lis
     In the cut, a node on the source side is kept and a value on that side is needed. A needed
     value is paid for unless its producer is kept, and a kept node needs all that it reads.
     """
+    if price and sum(node.output_bytes for node in foldable) <= price:
+        return list(foldable)  # To keep any node costs more than all of them store.
     inside = set(foldable)
     inner_uses = Counter(value for node in foldable for value in node.reads)
     network = Network()

@@ -75,9 +75,9 @@ def arguments_for_rewriters(switches: Switches) -> dict[str, Any]:
     }
 
 
-def import_schemas(options: Options) -> None:
+def import_schemas(options: Options, *, again: bool = True) -> None:
     """Done before a fork, so that each child does not build onnxsim's table of ops again."""
-    if options.import_custom_schemas:
+    if options.import_custom_schemas and (again or not _schemas_imported.is_set()):
         onnxsim.import_onnx_schemas()
         _schemas_imported.set()
 

@@ -45,31 +45,31 @@ def _earliest(op: Builder, node: Node, *key: Hashable) -> Value | None:
     return None
 
 
+def _holds_sizes(node: Node) -> bool:
+    known = node.output.symbolic
+    return known is not None and (known.elements is not None or known.ratios is not None) and len(node.outputs) == 1
+
+
 def _elements(value: Value) -> tuple[Size | None, ...]:
     return (value.symbolic and value.symbolic.elements) or ()
 
 
-@rule(dispatch.OPS, wanted=folds)
+@rule(dispatch.OPS, when=_holds_sizes, wanted=folds)
 def fold_known_sizes(op: Builder, node: Node) -> Rewritten:
-    return known_content(node.output) if len(node.outputs) == 1 else None
+    return known_content(node.output)
 
 
-@rule(dispatch.OPS, wanted=unless_skipped("eliminate_common_subexpression"))
+@rule(dispatch.OPS, when=_holds_sizes, wanted=unless_skipped("eliminate_common_subexpression"))
 def reuse_sizes(op: Builder, node: Node) -> Rewritten:
-    held = len(node.outputs) == 1 and node.output.held_sizes
+    held = node.output.held_sizes
     return _earliest(op, node, node.output.type, held) if held else None
 
 
-@rule(dispatch.OPS - {"Shape"}, wanted=folds)
+@rule(dispatch.OPS - {"Shape"}, when=_holds_sizes, wanted=folds)
 def gather_sizes(op: Builder, node: Node) -> Rewritten:
     """Sizes that all stand in one earlier Shape take one Gather, however they were put together."""
     sizes = _elements(node.output)
-    if (
-        not sizes
-        or len(node.outputs) > 1
-        or node.output.rank not in (0, 1)
-        or not all(isinstance(s, Expr) for s in sizes)
-    ):
+    if not sizes or node.output.rank not in (0, 1) or not all(isinstance(s, Expr) for s in sizes):
         return None
     shape = _earliest(op, node, node.output.type.dtype, sizes[0])
     if shape is None or shape is node.inputs[0] or not set(sizes) <= set(held := _elements(shape)):
@@ -77,7 +77,7 @@ def gather_sizes(op: Builder, node: Node) -> Rewritten:
     return op.Gather(shape, np.array(list(map(held.index, sizes)), np.int64).reshape(node.output.type.static or ()))
 
 
-@rule({"Where", "Reshape", "Cast", "Mul", "Abs"}, wanted=folds)
+@rule({"Where", "Reshape", "Cast", "Mul", "Abs"}, when=_holds_sizes, wanted=folds)
 def concat_sizes(op: Builder, node: Node) -> Rewritten:
     """A vector whose sizes are each at hand takes one Concat, such as one that a Where has cleared of -1s."""
     sizes, one = _elements(node.output), Type(node.output.type.dtype, (1,))
