@@ -4,12 +4,17 @@ from collections.abc import Hashable
 
 from onnx import TensorProto
 
-from onnxsim_guard.analysis.constness import known_content
 from onnxsim_guard.analysis.dataflow import Node, Value
+from onnxsim_guard.analysis.evaluation import SMALL_ELEMENTS, fingerprint
+from onnxsim_guard.analysis.graph import Graph
+from onnxsim_guard.analysis.replacement import Replacement
 from onnxsim_guard.gate.regions import Region
 from onnxsim_guard.ir import ops, scopes
 from onnxsim_guard.ir.types import Type
 from onnxsim_guard.storage.weights import Weights
+from onnxsim_guard.symbolic import dispatch
+from onnxsim_guard.symbolic.facts import Facts
+from onnxsim_guard.symbolic.tensors import Tensor
 
 # With the dtype and the shape of their input, these give that input.
 _IDLE_IF_SAME_TYPE = ops.RESHAPING | ops.SPREADING
@@ -21,15 +26,45 @@ def is_passed_on(old: Value, new: object) -> bool:
     return node is not None and node.has_input(0) and node.input(0) is new and _is_idle(node)
 
 
-def is_proved_size(old: Value, new: Value | TensorProto | None, weights: Weights) -> bool:
-    """Whether the analysis knows every element of the old value, and the new one holds the same."""
-    if isinstance(new, Value) and not new.is_stored_constant:
-        return old.type == new.type and old.held_sizes is not None and old.held_sizes == new.held_sizes
-    tensor = new.tensor if isinstance(new, Value) else new
-    if tensor is None or Type.of_tensor(tensor) != old.type:
+def are_proved_sizes(replacement: Replacement, graph: Graph) -> bool:
+    """Whether the analysis knows every element of the old values, and the new ones hold the same."""
+    if not all(
+        old.content is not None or (old.symbolic and old.symbolic.elements) or old.held_sizes
+        for old in replacement.values
+    ):
         return False
-    content = known_content(old) if old.content is None else old.content
-    return content is not None and content.dtype != object and content.tobytes() == weights.array(tensor).tobytes()
+    drafts = {
+        tensor.name: tensor
+        for tensor, _ in replacement.tensors
+        if (Type.of_tensor(tensor).elements or 0) <= SMALL_ELEMENTS
+    }
+    made = {
+        name: Tensor.of_array(graph.evaluator.weights.array(tensor), tensor.data_type)
+        for name, tensor in drafts.items()
+    }
+
+    def known(name: str) -> Tensor:
+        return made.get(name) or (graph.evaluator.symbolic(graph.values[name]) if name in graph.values else Tensor())
+
+    for node, _ in replacement.nodes:
+        # On a few known sizes, the rules of these two need no fact, and teach none.
+        operands = list(map(known, node.input))
+        if scopes.op_of(node) not in ("Concat", "Gather") or not all(operand.elements for operand in operands):
+            return False
+        facts = Facts()
+        made[node.output[0]] = (
+            dispatch.infer(node, node.op_type, graph.inference.opset, operands, facts) or [Tensor()]
+        )[0]
+    return all(_hold_the_same(graph.evaluator.symbolic(old), known(name)) for old, name in replacement.values.items())
+
+
+def _hold_the_same(old: Tensor, new: Tensor) -> bool:
+    if old.shape != new.shape or new.dtype not in (0, old.dtype):
+        return False
+    if old.array is not None and new.array is not None:
+        return fingerprint(old.array) == fingerprint(new.array)
+    held = old.elements or old.ratios
+    return bool(held and None not in held and held == (new.elements or new.ratios))
 
 
 def is_same_expression(region: Region, weights: Weights) -> bool:

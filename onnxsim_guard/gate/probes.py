@@ -14,9 +14,8 @@ from onnxsim_guard.ir import ops, scopes
 # A free dimension is less than this, so a bound from here on takes everything.
 ENDLESS = 2**31 - 1
 _MOST_EDGES = 12
-_LINEAR = (ops.COPYING - {"Gather", "GatherElements", "GatherND"}) | frozenset(
-    "Add BatchNormalization Concat Conv ConvTranspose Gemm MatMul Mul Neg Shape Size Sub Sum".split()
-)
+_MOVING = (ops.COPYING - {"Gather", "GatherElements", "GatherND"}) | {"Concat", "Pad", "Shape", "Size"}
+_LINEAR = _MOVING | frozenset("Add BatchNormalization Conv ConvTranspose Gemm MatMul Mul Neg Sub Sum".split())
 _COMPARING = frozenset("Equal Greater GreaterOrEqual IsInf IsNaN Less LessOrEqual".split())
 _SIGNED, _LARGE = range(-9, 10), range(-(2**40), 2**40)
 # An index, a flag or a count.
@@ -48,7 +47,9 @@ class Probes:
     def fills(self) -> Iterator[list[Fill]]:
         """Each list has one kind of input, with tamer forms for a region that does not run on it."""
         edges = tuple(dict.fromkeys(near for edge in self._edges() for near in _around(edge)))
-        kinds = [Fill(integers=_SIGNED), Fill(100, integers=_LARGE), Fill(0, integers=range(1))]
+        kinds = [Fill(integers=_SIGNED)]
+        if not self.ops <= _MOVING:
+            kinds += [Fill(100, integers=_LARGE), Fill(0, integers=range(1))]
         if not self.ops <= _LINEAR:
             epsilons = [math.sqrt(edge) for edge in self._edges() if 0 < edge < 1e-7]
             kinds += [Fill(scale, integers=range(-999, 1000)) for scale in (1e-3, 1e4, *sorted(set(epsilons))[:2])]

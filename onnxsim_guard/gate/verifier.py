@@ -49,16 +49,17 @@ class Verifier:
         return verdict
 
     def _judge(self, graph: Graph, replacement: Replacement, strictness: Strictness) -> Verdict:
-        weights, tensors = graph.evaluator.weights, {tensor.name: tensor for tensor, _ in replacement.tensors}
         if _would_read_itself(graph, replacement):
             return untested("it would read its own result")
-        pairs = [(old, graph.values.get(name) or tensors.get(name)) for old, name in replacement.values.items()]
-        if all(identities.is_passed_on(old, new) or identities.is_proved_size(old, new, weights) for old, new in pairs):
+        is_passed_on = all(
+            identities.is_passed_on(old, graph.values.get(new)) for old, new in replacement.values.items()
+        )
+        if is_passed_on or identities.are_proved_sizes(replacement, graph):
             return EXACT
         region = Region.around(replacement, graph.values)
         if any(node.random for node in region.inside):
             return untested("its result is random")
-        if "" not in replacement.opsets and identities.is_same_expression(region, weights):
+        if "" not in replacement.opsets and identities.is_same_expression(region, graph.evaluator.weights):
             return EXACT
         first = self._tested(graph, region, strictness)
         # A rewrite may rely on where its inputs come from.
