@@ -3,8 +3,10 @@
     python -m scripts.export_models FOLDER [NAME...]
 
 It needs torch, transformers and huggingface_hub. NAME.nofold exports without PyTorch's own folding.
+The names in _dyn come from PyTorch's default exporter, and need onnxscript. mobilenet_tf needs tensorflow and tf2onnx.
 """
 
+import functools
 import shutil
 import sys
 from pathlib import Path
@@ -14,6 +16,8 @@ import transformers
 from huggingface_hub import hf_hub_download
 from torch import nn
 from torch.nn import functional
+
+from scripts.detector import Detector
 
 PUBLISHED = {
     "minilm": ("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"),
@@ -25,6 +29,13 @@ PUBLISHED = {
 FIXED = ("flow", "whisperdec.nofold", "distilgpt2.nofold", "beit", "swin")
 TEXT, IMAGE = {0: "batch", 1: "sequence"}, {0: "batch", 2: "height", 3: "width"}
 EAGER = {"attn_implementation": "eager"}
+TINY = {
+    "vocab_size": 512,
+    "hidden_size": 64,
+    "intermediate_size": 128,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+}
 
 
 class Traced(nn.Module):
@@ -61,8 +72,11 @@ def whisperdec():
     return Traced(network, logits), {"input_ids": tokens(448), "audio": torch.randn(1, 1500, 384)}
 
 
-def untrained(config, kind=transformers.AutoModel):
-    network = kind.from_config(config, **EAGER)
+def untrained(config, kind=transformers.AutoModel, attention="eager"):
+    return perturbed(kind.from_config(config, attn_implementation=attention))
+
+
+def perturbed(network):
     # Fresh parameters are often all zeros or all ones, and would merge as trained ones never do.
     for parameter in network.parameters():
         parameter.data += torch.randn_like(parameter) / 50
@@ -150,14 +164,15 @@ def llama_free():
     return free_text(small_llama(layers=6, heads=8))
 
 
-def llama_cache():
-    def step(network, ids, mask, positions, *past):
-        cache = transformers.DynamicCache()
-        for layer, (keys, values) in enumerate(zip(past[::2], past[1::2], strict=True)):
-            cache.update(keys, values, layer)
-        logits = network(ids, mask, positions, cache, use_cache=True).logits
-        return logits, *(tensor for layer in cache.layers for tensor in (layer.keys, layer.values))
+def step(network, ids, mask, positions, *past):
+    cache = transformers.DynamicCache()
+    for layer, (keys, values) in enumerate(zip(past[::2], past[1::2], strict=True)):
+        cache.update(keys, values, layer)
+    logits = network(ids, mask, positions, cache, use_cache=True).logits
+    return logits, *(tensor for layer in cache.layers for tensor in (layer.keys, layer.values))
 
+
+def llama_cache():
     ids, past = tokens(4).repeat(2, 1), {f"past{k}": torch.rand(2, 2, 3, 32) for k in range(8)}
     inputs = {"input_ids": ids, "attention_mask": torch.ones(2, 7).long(), "position_ids": torch.ones_like(ids), **past}
     axes = {"input_ids": TEXT, "attention_mask": {0: "batch", 1: "total"}, "position_ids": TEXT}
@@ -181,24 +196,73 @@ def flow_free():
     return module, {side: torch.rand(2, 3, 96, 128) for side in inputs}, dict.fromkeys(inputs, IMAGE)
 
 
+def bert_dyn():
+    network = untrained(transformers.BertConfig(**TINY), attention="sdpa")
+    module = Traced(network, lambda network, ids, mask: network(ids, mask).to_tuple()[:2])
+    inputs = {"input_ids": torch.randint(5, 500, (2, 7)), "attention_mask": torch.ones(2, 7).long()}
+    return module, inputs, dict.fromkeys(inputs, TEXT)
+
+
+def qwen_dyn():
+    config = transformers.Qwen3Config(num_key_value_heads=2, head_dim=16, tie_word_embeddings=True, **TINY)
+    network = untrained(config, transformers.AutoModelForCausalLM, attention="sdpa")
+    module = Traced(network, lambda network, ids, mask, *past: step(network, ids, mask, None, *past))
+    past = {f"past{k}": torch.rand(2, 2, 4, 16) for k in range(4)}
+    inputs = {"input_ids": torch.randint(5, 500, (2, 3)), "attention_mask": torch.ones(2, 7).long(), **past}
+    axes = {"input_ids": TEXT, "attention_mask": {0: "batch", 1: "total"}}
+    return module, inputs, axes | {name: {0: "batch", 2: "past"} for name in past}
+
+
+def yolo_dyn():
+    module = Traced(perturbed(Detector()), lambda network, image: network(image))
+    return module, {"image": torch.rand(2, 3, 96, 160)}, {"image": IMAGE}
+
+
+def export_mobilenet_tf(path):
+    """Channels last, as Keras has them."""
+    import keras
+    import tensorflow
+    import tf2onnx
+
+    keras.utils.set_random_seed(0)
+    shape = (None, None, None, 3)
+    settings = {"alpha": 0.5, "weights": None, "classes": 10, "classifier_activation": None}
+    network = keras.applications.MobileNetV3Small(shape[1:], **settings)
+    for vector in (weight for weight in network.weights if len(weight.shape) == 1):
+        vector.assign_add(keras.random.uniform(vector.shape, 0.01, 0.1))
+    image = [tensorflow.TensorSpec(shape, name="image")]
+    inference = tensorflow.function(functools.partial(network, training=False), image)
+    tf2onnx.convert.from_function(inference, image, opset=17, output_path=str(path))
+
+
+def export_with_torch(name, path):
+    torch.manual_seed(0)
+    module, inputs, *axes = EXPORTED[name.removesuffix(".nofold")]()
+    if name.endswith("_dyn"):
+        settings = {"opset_version": 18, "external_data": False, "dynamic_shapes": ((*axes[0].values(),),)}
+    else:
+        settings = {"dynamo": False, "opset_version": 17, "do_constant_folding": not name.endswith(".nofold")}
+        settings["dynamic_axes"] = axes[0] if axes else None
+    with torch.no_grad():
+        torch.onnx.export(module.eval(), (*inputs.values(),), path, input_names=[*inputs], **settings)
+
+
 # Each returns a module and its sample inputs. The free ones also return their free axes.
 FREE = {make.__name__: make for make in (gpt2_free, llama_free, llama_cache, swin_free, segformer_free, flow_free)}
+FREE |= {make.__name__: make for make in (bert_dyn, qwen_dyn, yolo_dyn)}
 EXPORTED = {make.__name__: make for make in (distilgpt2, whisperdec, swin, beit, flow)} | FREE
 
 
 def main(folder, *names):
     Path(folder).mkdir(parents=True, exist_ok=True)
-    for name in names or (*FIXED, *FREE, *PUBLISHED):
+    for name in names or (*FIXED, *FREE, *PUBLISHED, "mobilenet_tf"):
         path = Path(folder, f"{name}.onnx")
         if name in PUBLISHED:
             shutil.copyfile(hf_hub_download(*PUBLISHED[name]), path)
+        elif name == "mobilenet_tf":
+            export_mobilenet_tf(path)
         else:
-            torch.manual_seed(0)
-            module, inputs, *axes = EXPORTED[name.removesuffix(".nofold")]()
-            settings = {"dynamo": False, "opset_version": 17, "do_constant_folding": not name.endswith(".nofold")}
-            settings["dynamic_axes"] = axes[0] if axes else None
-            with torch.no_grad():
-                torch.onnx.export(module.eval(), (*inputs.values(),), path, input_names=[*inputs], **settings)
+            export_with_torch(name, path)
         print(f"{path}: {path.stat().st_size / 1e6:.2f} MB")
 
 

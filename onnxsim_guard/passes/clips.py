@@ -31,17 +31,11 @@ def _bounded(graph: Graph, node: Node) -> Bounded | None:
     if node.op == "Relu":
         return Bounded(node.input(0), 0, math.inf)
     if node.op == "Clip":
-        # A bound that is left out is the largest finite number.
-        largest = float(np.finfo(to_numpy(dtype)).max)
-        bounds = [
-            graph.evaluator.scalar(node.input(place)) if node.has_input(place) else setting(graph, node, name)
-            for place, name in ((1, "min"), (2, "max"))
-        ]
-        if any(bound is None and node.has_input(place) for place, bound in enumerate(bounds, 1)):
+        low, high = (setting(graph, node, name) for name in ("min", "max"))
+        if not all(isinstance(bound, float) for place, bound in enumerate((low, high), 1) if node.has_input(place)):
             return None
-        return Bounded(
-            node.input(0), *(d if b is None else b for b, d in zip(bounds, (-largest, largest), strict=True))
-        )
+        largest = float(np.finfo(to_numpy(dtype)).max)  # What a bound that is left out stands for.
+        return Bounded(node.input(0), -largest if low is None else low, largest if high is None else high)
     if len(node.inputs) != 2 or len(node.reads) != 2:
         return None
     x, constant = sorted(node.reads, key=lambda value: value.constant)

@@ -39,9 +39,7 @@ def _ways_back(graph: Graph, affine: Affine, path: list[Node]) -> Iterator[tuple
     if node is None or len(path) == _LONGEST_PATH:
         return
     if layer := layer_behind(graph, affine.x):
-        if affine.axis is None or (
-            affine.axis == layer.axis and {len(affine.scale), len(affine.shift)} <= {1, layer.channels}
-        ):
+        if affine.axis in (None, layer.axis) and {len(affine.scale), len(affine.shift)} <= {1, layer.channels}:
             yield layer, affine, path
     elif node.op in MOVING and (earlier := affine.before(node)):
         yield from _ways_back(graph, earlier, [*path, node])
@@ -94,17 +92,13 @@ def fold_input_scale(op: Builder, node: Node, layer: Layer, affine: Affine, step
     return layer.redrafted(op, affine.x, weight, offsets, [node, step])
 
 
+def _folding(name: str, roots: set[str], onnxsim_pass: str) -> Rule:
+    return Rule(name, Search(roots, _paths), _fold, unless_skipped(onnxsim_pass), _FIRST_OPSET)
+
+
 RULES = [
-    Rule(
-        "fold_scale", Search({"Div", "Mul", "Neg"}, _paths), _fold, unless_skipped("fuse_mul_into_conv"), _FIRST_OPSET
-    ),
-    Rule("fold_shift", Search({"Add", "Sub"}, _paths), _fold, unless_skipped("fuse_add_bias_into_conv"), _FIRST_OPSET),
-    Rule(
-        "fold_batch_norm",
-        Search({"BatchNormalization"}, _paths),
-        _fold,
-        unless_skipped("fuse_bn_into_conv"),
-        _FIRST_OPSET,
-    ),
+    _folding("fold_scale", {"Div", "Mul", "Neg"}, "fuse_mul_into_conv"),
+    _folding("fold_shift", {"Add", "Sub"}, "fuse_add_bias_into_conv"),
+    _folding("fold_batch_norm", {"BatchNormalization"}, "fuse_bn_into_conv"),
     fold_input_scale,
 ]

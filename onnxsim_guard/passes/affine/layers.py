@@ -150,7 +150,7 @@ def layer_behind(graph: Graph, value: Value) -> Layer | None:
     """The layer that makes the value, if nothing else needs it."""
     node = sole_producer(value)
     if node is None or node.op != "Add":
-        return node and layer_at(graph, node)
+        return layer_at(graph, node) if node else None
     product = next((p for read in node.reads if (p := sole_producer(read)) and p.op == "MatMul"), None)
     if not (layer := product and layer_at(graph, product)) or not (added := affine_of(graph, node)):
         return None

@@ -24,9 +24,10 @@ def _pairs(graph: Graph, root: Node) -> Iterator[Bindings]:
     before = sole_producer(root.input(0))
     between = [before] if before and before.op == "Reshape" and root.op != "Conv" else []
     first = layer_behind(graph, (between or [root])[0].input(0))
-    if first and _is_dense(first) and (second := layer_at(graph, root)) and _mixes_channels(second):
-        if first.axis == second.axis and first.channels * second.channels == math.prod(second.shape):
-            yield {NODES: [root, *between, *first.nodes], "first": first, "second": second}
+    if not (first and _is_dense(first) and (second := layer_at(graph, root)) and _mixes_channels(second)):
+        return
+    if first.axis == second.axis and first.channels * second.channels == math.prod(second.shape):
+        yield {NODES: [root, *between, *first.nodes], "first": first, "second": second}
 
 
 def _is_dense(layer: Layer) -> bool:

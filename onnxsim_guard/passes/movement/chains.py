@@ -49,7 +49,7 @@ def shorten_moves(op: Builder, node: Node, chain: list[Node]) -> Rewritten:
     else:
         # Converters take Transposes only up to some rank.
         highest = max(inner.output.rank or 0 for inner in chain if inner.op == "Transpose")
-        ways = [
+        ways: list[list[Move]] = [
             [*first, partial(op.Transpose, perm=perm), *last]
             for sizes, perm in _transposes(view, x.sizes, node.output.sizes)
             if len(perm) <= max(highest, 4) and any(inner.op == "Transpose" for inner in going)

@@ -45,10 +45,8 @@ def broadcast_for_expand(op: Builder, node: Node, expanded: Value, x: Value) -> 
 @rule("Cast(filled := ConstantOfShape(shape))")
 def fill_in_cast_type(op: Builder, node: Node, filled: Value, shape: Value) -> Rewritten:
     dtype, entry = node.output.type.dtype, filled.producer and scopes.attribute(filled.producer.proto, "value")
-    name = TensorProto.DataType.Name(dtype).lower()
-    if not {dtype, filled.type.dtype} <= {*_PLAIN_DTYPES} or not op.context.options.next_tool.takes(
-        "ConstantOfShape", name
-    ):
+    is_taken = op.context.options.next_tool.takes("ConstantOfShape", TensorProto.DataType.Name(dtype).lower())
+    if not is_taken or not {dtype, filled.type.dtype}.issubset(_PLAIN_DTYPES):
         return None
     number = op.context.weights.array(entry.t).reshape(1) if entry else np.zeros(1)
     with np.errstate(all="ignore"):

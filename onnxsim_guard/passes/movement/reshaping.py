@@ -17,7 +17,7 @@ def reshaping(op: Builder, facts: Facts, given: Sequence[Size], wanted: Sequence
     """No move if the shapes are equal, and None if it would take a computed target."""
     if len(given) == len(wanted) and all(map(facts.are_equal, given, wanted)):
         return []
-    target = _constant_target(facts, given, wanted)
+    target = constant_target(facts, given, wanted)
     # Other tools' shape inference loses a free size at a -1, and follows it through these.
     if target is None or -1 in target:
         if axes := _added_units(given, wanted):
@@ -38,16 +38,12 @@ def moved(x: Operand, moves: Sequence[Move]) -> Operand:
     return x
 
 
-def _constant_target(facts: Facts, given: Sequence[Size], wanted: Sequence[Size]) -> list[int] | None:
+def constant_target(facts: Facts, given: Sequence[Size], wanted: Sequence[Size]) -> list[int] | None:
     """A 0 copies the size at its place. One -1 may stand for any size, but not beside one that can be 0."""
-    target = [
-        size
-        if isinstance(size, int) and size
-        else 0
-        if axis < len(given) and facts.are_equal(size, given[axis])
-        else -1
-        for axis, size in enumerate(wanted)
-    ]
+    target = []
+    for axis, size in enumerate(wanted):
+        is_copy = axis < len(given) and facts.are_equal(size, given[axis])
+        target.append(size if isinstance(size, int) and size > 0 else 0 if is_copy else -1)
     others = [size for size, entry in zip(wanted, target, strict=True) if entry != -1]
     return None if -1 in target and (target.count(-1) > 1 or not all(map(facts.is_positive, others))) else target
 

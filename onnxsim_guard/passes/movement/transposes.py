@@ -105,10 +105,8 @@ def _islands(graph: Graph, start: Node) -> Iterator[Bindings]:
         nodes[node] = settings
         island = Island(graph, perm, dict(nodes))
         if start.output in island.entries and island.pays():
-            yield {
-                NODES: list(dict.fromkeys([start, *nodes, *island.entries.values(), *island.exits])),
-                "island": island,
-            }
+            matched = dict.fromkeys([start, *nodes, *island.entries.values(), *island.exits])
+            yield {NODES: list(matched), "island": island}
         after = [] if drops_axes(graph, node) else [reader for value in node.outputs for reader in value.consumers]
         before = [value.producer for value in operands(node) if value.producer]
         met += [other for other in dict.fromkeys(after[:_LARGEST_ISLAND] + before) if other not in met]
