@@ -19,6 +19,9 @@ class Forms(Pattern):
         self._roots, self._texts = [Pattern(root) for root in roots], parts
         self.ops = frozenset(op for root in self._roots for op in root.ops)
 
+    def may_match(self, node: Node) -> bool:
+        return any(root.may_match(node) for root in self._roots)
+
     @cached_property
     def _parts(self) -> list[tuple[str, list[Pattern | str]]]:
         return [

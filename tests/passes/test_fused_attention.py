@@ -150,6 +150,12 @@ def test_attention_takes_grouped_heads_and_a_cache_that_may_be_empty(nodes):
     assert_same_outputs(model, result, past_k=random(2, 2, 0, 8), past_v=random(2, 2, 0, 8))
 
 
+def test_warning_names_the_new_tokens_and_not_the_cache():
+    nodes = f"k = Concat<axis = 2>(past, q)  v = Neg(k)  {SCORES}  weights = Softmax(scaled)  y = MatMul(weights, v)"
+    result = guard(model_of("float[1, 2, new, 8] q, float[1, 2, kept, 8] past", nodes), target_opset_version=23)
+    assert [warning.split()[0] for warning in result.report.warnings] == ["new"]
+
+
 def test_heads_that_are_repeated_in_another_order_stay_repeated():
     assert ops(fused(decoder("y = Attention(q, k, v)", axis=1))).count("Expand") == 2
 

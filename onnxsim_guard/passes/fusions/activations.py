@@ -5,8 +5,8 @@ import math
 from onnxsim_guard.analysis.dataflow import Node, Value
 from onnxsim_guard.passes.alternatives import Forms
 from onnxsim_guard.passes.builder import Builder
-from onnxsim_guard.passes.fusions.operands import has_kernels, is_near, keeps_rank, makes, number, ratio
-from onnxsim_guard.passes.rewriting import Rewritten, rule
+from onnxsim_guard.passes.fusions.operands import fusion, has_kernels, is_near, keeps_rank, number, ratio
+from onnxsim_guard.passes.rewriting import Rewritten
 
 _CLIPPED = [
     "Clip(line, min=0, max=top)",
@@ -27,10 +27,9 @@ def _hard_sigmoid(op: Builder, clipped: Value, x: Value, alpha: float, beta: flo
     return op.HardSigmoid(x, alpha=alpha, beta=beta) if fits else None
 
 
-@rule(
+@fusion(
     Forms("Mul(clipped, factor)", "Div(clipped, divisor)", clipped=_CLIPPED, line=_SHIFTED),
-    wanted=makes("HardSigmoid"),
-    since_opset=7,
+    "HardSigmoid",
 )
 def fuse_hard_sigmoid(
     op: Builder, node: Node, x: Value, shift: Value, top: object, ceiling: Value, factor: Value, divisor: Value
@@ -41,15 +40,14 @@ def fuse_hard_sigmoid(
     return _hard_sigmoid(op, node.output, x, slope, slope * number(op, shift, 0)) if is_unit else None
 
 
-@rule(
+@fusion(
     Forms(
         *(form.replace("max=top", "max=1").replace("ceiling", "1") for form in _CLIPPED),
         line=["Add(scaled, after)", "scaled"],
         scaled=["Mul(shifted, factor)", "Div(shifted, divisor)"],
         shifted=_SHIFTED,
     ),
-    wanted=makes("HardSigmoid"),
-    since_opset=7,
+    "HardSigmoid",
 )
 def fuse_clipped_line(
     op: Builder, node: Node, x: Value, shift: Value, after: Value, factor: Value, divisor: Value
@@ -60,7 +58,7 @@ def fuse_clipped_line(
     return _hard_sigmoid(op, node.output, x, slope, offset) if shift or after else None
 
 
-@rule(
+@fusion(
     Forms(
         "Mul(Mul(y, clipped), factor)",
         "Div(Mul(y, clipped), divisor)",
@@ -69,8 +67,7 @@ def fuse_clipped_line(
         clipped=_CLIPPED,
         line=_SHIFTED,
     ),
-    wanted=makes("HardSigmoid"),
-    since_opset=7,
+    "HardSigmoid",
 )
 def fuse_hard_gate(
     op: Builder,
@@ -92,7 +89,7 @@ def fuse_hard_gate(
     return gate and op.Mul(y, gate)
 
 
-@rule("Mul(x, HardSigmoid(x, alpha=alpha, beta=beta))", wanted=makes("HardSwish"), since_opset=14)
+@fusion("Mul(x, HardSigmoid(x, alpha=alpha, beta=beta))", "HardSwish")
 def fuse_hard_swish(op: Builder, x: Value, alpha: float, beta: float) -> Rewritten:
     return op.HardSwish(x) if has_kernels(x) and is_near(alpha, 1 / 6, x) and is_near(beta, 1 / 2, x) else None
 
@@ -105,10 +102,10 @@ def _gelu_of(curve: str, **parts: list[str]) -> Forms:
     return Forms(*roots, halved=halved, **parts)
 
 
-@rule(
+@fusion(
     _gelu_of("Erf(scaled)", scaled=["Mul(x, factor)", "Div(x, divisor)"]),
-    wanted=makes("Gelu", "fuse_gelu"),
-    since_opset=20,
+    "Gelu",
+    "fuse_gelu",
 )
 def fuse_erf_gelu(op: Builder, node: Node, x: Value, factor: Value, divisor: Value) -> Rewritten:
     """x * (1 + erf(x / sqrt(2))) / 2"""
@@ -116,15 +113,15 @@ def fuse_erf_gelu(op: Builder, node: Node, x: Value, factor: Value, divisor: Val
     return op.Gelu(x) if is_gelu and has_kernels(x) and keeps_rank(node.output, x) else None
 
 
-@rule(
+@fusion(
     _gelu_of(
         "Tanh(cubic)",
         cubic=["Mul(outer, Add(x, cube))", "Mul(Mul(x, outer), Add(square, 1))"],
         cube=["Mul(inner, Pow(x, 3))", "Mul(inner, Mul(Mul(x, x), x))", "Mul(square, x)"],
         square=["Mul(inner, Mul(x, x))", "Mul(inner, Pow(x, 2))", "Mul(Mul(inner, x), x)"],
     ),
-    wanted=makes("Gelu", "fuse_gelu"),
-    since_opset=20,
+    "Gelu",
+    "fuse_gelu",
 )
 def fuse_tanh_gelu(op: Builder, node: Node, x: Value, outer: Value, inner: Value) -> Rewritten:
     """x * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 * x**3))) / 2"""

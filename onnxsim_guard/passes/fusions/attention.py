@@ -11,8 +11,8 @@ from onnxsim_guard.passes.builder import Builder, Operand
 from onnxsim_guard.passes.fusions.heads import guarded, without_repeats
 from onnxsim_guard.passes.fusions.operands import (
     are_same,
+    fusion,
     made_by,
-    makes,
     may_need_elements,
     number,
     ones,
@@ -20,7 +20,7 @@ from onnxsim_guard.passes.fusions.operands import (
     size_of,
 )
 from onnxsim_guard.passes.patterns import Pattern, setting
-from onnxsim_guard.passes.rewriting import Rewritten, rule
+from onnxsim_guard.passes.rewriting import Rewritten
 
 _JUST_UNDER_ONE = np.array(np.nextafter(np.float32(1), np.float32(0)))
 # PyTorch swaps the last two axes with the others merged.
@@ -28,7 +28,7 @@ _SWAP_IN_THREE_AXES = Pattern("Reshape(Transpose(merged := Reshape(k, _), perm=[
 _CHOICE = Pattern("Where(condition, first, second)")
 
 
-@rule(
+@fusion(
     Forms(
         "MatMul(weights, v)",
         weights=["Where(guard := IsNaN(softmax), 0, softmax)", "softmax"],
@@ -39,8 +39,7 @@ _CHOICE = Pattern("Where(condition, first, second)")
         queries=["Mul(q, q_factor)", "Div(q, q_divisor)", "q"],
         keys=["Mul(columns, k_factor)", "columns"],
     ),
-    wanted=makes("Attention"),
-    since_opset=23,
+    "Attention",
 )
 def fuse_softmax_attention(
     op: Builder,

@@ -7,9 +7,9 @@ import numpy as np
 from onnxsim_guard.analysis.dataflow import Node, Value
 from onnxsim_guard.passes.alternatives import Forms
 from onnxsim_guard.passes.builder import Builder, Operand
-from onnxsim_guard.passes.fusions.operands import are_same, makes
+from onnxsim_guard.passes.fusions.operands import are_same, fusion
 from onnxsim_guard.passes.patterns import NODES, Pattern, setting
-from onnxsim_guard.passes.rewriting import Rewritten, rule
+from onnxsim_guard.passes.rewriting import Rewritten
 from onnxsim_guard.symbolic.expressions import Size
 
 _REPEATED = Pattern("Reshape(copies := Expand(apart := (Reshape | Unsqueeze)(shared, _), target), _)")
@@ -61,17 +61,16 @@ def _is_plain(node: Node) -> bool:
     return len(node.outputs) == 1 and node.output.rank == 4 and not any(node.inputs[4:])
 
 
-@rule("Attention(q, k, v, *rest)", wanted=makes("Attention"), since_opset=23)
+@fusion("Attention(q, k, v, *rest)", "Attention")
 def share_attention_heads(op: Builder, node: Node, q: Value, k: Value, v: Value, rest: list[Operand]) -> Rewritten:
     keys, values, shared = without_repeats(op, node, k, v)
     is_counted = setting(op.graph, node, "kv_num_heads") is not None
     return op.copy(node, q, keys, values, *rest)[0] if shared and _is_plain(node) and not is_counted else None
 
 
-@rule(
+@fusion(
     "Attention(q, keys := Concat(past_k, k, axis=axis), values := Concat(past_v, v, axis=v_axis), *rest, is_causal=0)",
-    wanted=makes("Attention"),
-    since_opset=23,
+    "Attention",
     shares=True,
 )
 def fuse_attention_cache(
@@ -105,7 +104,7 @@ def fuse_attention_cache(
     return dict(zip((node.output, keys, values), results, strict=True))
 
 
-@rule(
+@fusion(
     Forms(
         "Reshape(Transpose(result, perm=[0, 2, 1, 3]), _)",
         result=["Where(IsNaN(y), Sub(guard := ReduceMean(v_heads, axes=[-2], keepdims=1), guard), y)", "y"],
@@ -114,8 +113,7 @@ def fuse_attention_cache(
         k_heads=[_SPLIT.format("k")],
         v_heads=[_SPLIT.format("v")],
     ),
-    wanted=makes("Attention"),
-    since_opset=23,
+    "Attention",
 )
 def fuse_attention_heads(
     op: Builder,

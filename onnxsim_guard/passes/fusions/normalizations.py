@@ -8,9 +8,9 @@ from onnxsim_guard.analysis.dataflow import Node, Value
 from onnxsim_guard.ir.types import to_numpy
 from onnxsim_guard.passes.alternatives import Forms
 from onnxsim_guard.passes.builder import Builder, Operand
-from onnxsim_guard.passes.fusions.operands import has_kernels, keeps_rank, makes, may_need_elements, number
+from onnxsim_guard.passes.fusions.operands import fusion, has_kernels, keeps_rank, makes, may_need_elements, number
 from onnxsim_guard.passes.patterns import setting
-from onnxsim_guard.passes.rewriting import Rewritten, rule
+from onnxsim_guard.passes.rewriting import Rewritten
 
 Shape = tuple[int, ...]
 
@@ -75,7 +75,7 @@ def _is_normalization(op: Builder, node: Node, x: Value, shape: Shape, epsilon: 
     return is_scaled_well and number(op, epsilon) > 0 and has_kernels(x) and keeps_rank(node.output, x)
 
 
-@rule(
+@fusion(
     Forms(
         *_divided("centred"),
         "Add(Mul(x, factor := Mul(inverse, scale)), offset)",
@@ -87,8 +87,8 @@ def _is_normalization(op: Builder, node: Node, x: Value, shape: Shape, epsilon: 
         squares=_squared("centred"),
         centred=[f"Sub(x, mean := {_MEAN}(x, ...))"],
     ),
-    wanted=makes("LayerNormalization", "fuse_layer_norm"),
-    since_opset=17,
+    "LayerNormalization",
+    "fuse_layer_norm",
 )
 def fuse_layer_normalization(
     op: Builder,
@@ -111,10 +111,10 @@ def fuse_layer_normalization(
     return {y: op.LayerNormalization(x, *weights, axis=-len(shape), epsilon=number(op, epsilon))}
 
 
-@rule(
+@fusion(
     Forms(*_divided("x"), inverse=_INVERSES, variance=[f"{_MEAN}(squares, ...)"], squares=_squared("x")),
-    wanted=makes("RMSNormalization", "fuse_rms_norm"),
-    since_opset=23,
+    "RMSNormalization",
+    "fuse_rms_norm",
 )
 def fuse_rms_normalization(
     op: Builder, node: Node, x: Value, variance: Value, epsilon: Value, scale: Value | None
@@ -128,15 +128,15 @@ def fuse_rms_normalization(
 
 
 # onnxruntime has no kernel for it. The nodes that it runs instead are slower, and lose digits where the mean is large.
-@rule(
+@fusion(
     "Reshape(InstanceNormalization(grouped := Reshape(x, _), gain, shift, epsilon=epsilon), _)",
+    "GroupNormalization",
     wanted=lambda options: makes("GroupNormalization")(options) and options.target_opset_version is not None,
-    since_opset=21,
 )
 def fuse_group_normalization(
     op: Builder, node: Node, x: Value, grouped: Value, gain: Value, shift: Value, epsilon: float
 ) -> Rewritten:
-    """Each group of channels is normalized as one instance. Before opset 21, the op has no scale by channel."""
+    """Each group of channels is normalized as one instance."""
     given, made, y = x.sizes or (), node.output.sizes or (), node.output
     if not (2 < len(given) == len(made) and grouped.sizes and has_kernels(x)):
         return None

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 import numpy as np
 from onnx import TensorProto
@@ -9,14 +10,38 @@ from onnx import TensorProto
 from onnxsim_guard.analysis.dataflow import Node, Value
 from onnxsim_guard.options import Options
 from onnxsim_guard.passes.builder import Builder, Operand
-from onnxsim_guard.symbolic.expressions import Expr, Size
+from onnxsim_guard.passes.patterns import Pattern
+from onnxsim_guard.passes.rewriting import Rule, rule
+from onnxsim_guard.symbolic.expressions import Expr, Size, symbols
 
+# From which each is of use: before 7 nothing broadcasts, and before 21 GroupNormalization has no scale by channel.
+_FIRST_OPSET = {
+    "HardSigmoid": 7,
+    "HardSwish": 14,
+    "LayerNormalization": 17,
+    "Gelu": 20,
+    "GroupNormalization": 21,
+    "Attention": 23,
+    "RMSNormalization": 23,
+    "RotaryEmbedding": 23,
+}
 _REARRANGING = ("Expand", "Reshape", "Transpose", "Unsqueeze")
 
 
 def makes(op_type: str, *onnxsim_passes: str) -> Callable[[Options], bool]:
-    """For a rule that makes this op, as those passes do."""
-    return lambda options: op_type not in options.next_tool.lacks and options.optimizes(*onnxsim_passes)
+    """For a rule that makes this op, as those passes do. An op that a lower target lacks would only be undone."""
+
+    def is_wanted(options: Options) -> bool:
+        target = options.target_opset_version
+        is_in_target = not isinstance(target, int) or target >= _FIRST_OPSET[op_type]
+        return is_in_target and op_type not in options.next_tool.lacks and options.optimizes(*onnxsim_passes)
+
+    return is_wanted
+
+
+def fusion(pattern: Pattern | str, op_type: str, *onnxsim_passes: str, **settings: Any) -> Callable[[Any], Rule]:
+    """Like `rule`, for one that runs wherever the op can be made."""
+    return rule(pattern, **{"wanted": makes(op_type, *onnxsim_passes), "since_opset": _FIRST_OPSET[op_type]} | settings)
 
 
 def has_kernels(value: Value) -> bool:
@@ -78,9 +103,16 @@ def ones(count: int) -> np.ndarray:
 
 def may_need_elements(op: Builder, node: Node, sizes: Iterable[Size], op_type: str) -> bool:
     """For an op that onnxruntime refuses at a size of 0. Only --target-opset gives that size up, and says so."""
-    doubtful = [size for size in sizes if not node.facts.is_positive(size)]
-    if doubtful and op.context.options.target_opset_version is None:
+    doubtful: list[Size] = []
+    for size in sizes:
+        # A cache and the new tokens together are no shorter than those.
+        if not node.facts.is_positive(size) and not any(node.facts.at_most(other, size) for other in doubtful):
+            doubtful.append(size)
+    can_be_named = all(isinstance(size, Expr) and not node.facts.has_fresh(size) for size in doubtful)
+    if doubtful and (op.context.options.target_opset_version is None or not can_be_named):
         return False
-    for size in doubtful:
-        op.need_nonempty(size, op_type)
-    return all(isinstance(size, Expr) and not node.facts.has_fresh(size) for size in doubtful)
+    op.assume_nonzero(doubtful)
+    for name in sorted({name for size in doubtful for name in symbols(size)}):
+        label = op.context.symbols.namesakes.get(name, name)
+        op.warn(f"{label} must not be 0 in the result, since onnxruntime's {op_type} takes no empty tensor")
+    return True

@@ -6,18 +6,18 @@ from onnxsim_guard.analysis.dataflow import Node, Value
 from onnxsim_guard.ir import ops
 from onnxsim_guard.passes.builder import Builder
 from onnxsim_guard.passes.context import Context
-from onnxsim_guard.passes.fusions.operands import has_kernels, made_by, makes, ones, size_of
+from onnxsim_guard.passes.fusions.operands import fusion, has_kernels, made_by, ones, size_of
 from onnxsim_guard.passes.patterns import setting
-from onnxsim_guard.passes.rewriting import Rewritten, rule
+from onnxsim_guard.passes.rewriting import Rewritten
 
 _MOST_STEPS_BACK = 12
 _ROW_BY_ROW = ops.UNARY | ops.RESHAPING | {"Expand", "Gather", "Mul", "Slice", "Transpose"}
 
 
-@rule(
+@fusion(
     "Add(Mul(x, cos), Mul(Concat(Neg(high), low, axis=axis), sin))",
-    wanted=makes("RotaryEmbedding", "fuse_rope"),
-    since_opset=23,
+    "RotaryEmbedding",
+    "fuse_rope",
 )
 def fuse_rotary_embedding(
     op: Builder, node: Node, x: Value, cos: Value, sin: Value, low: Value, high: Value, axis: int
