@@ -86,6 +86,13 @@ def test_near_miss_of_an_attention_stays(nodes, options):
     assert "Attention" not in ops(fused(model_of(f"{APART}, float[3, 5] mask", nodes), **options))
 
 
+def test_one_key_is_still_broadcast_by_the_mask():
+    model = model_of(APART.replace("5, 8] k", "keys, 8] k") + ", float[3, 5] mask", PLAIN)
+    result = rewritten(fuse_standard_ops, model, {"k": random(2, 4, 5, 8)})
+    assert "Attention" in ops(result)
+    assert_same_outputs(model, result, k=random(2, 4, 1, 8))
+
+
 def test_three_axes_are_one_head():
     inputs = "float[2, 3, 8] q, float[2, 5, 8] k, float[2, 5, 8] v, float[2, 3, 5] mask"
     assert "Attention" in ops(fused(model_of(inputs, GUARDED.replace("0, 1, 3, 2", "0, 2, 1"), "float[2, 3, 8] y")))

@@ -19,7 +19,7 @@ from onnxsim_guard.passes.fusions.operands import (
     ratio,
     size_of,
 )
-from onnxsim_guard.passes.patterns import Pattern, setting
+from onnxsim_guard.passes.patterns import NODES, Pattern, setting
 from onnxsim_guard.passes.rewriting import Rewritten
 
 _JUST_UNDER_ONE = np.array(np.nextafter(np.float32(1), np.float32(0)))
@@ -64,17 +64,17 @@ def fuse_softmax_attention(
         return None
     if not q.rank == columns.rank == v.rank == masked.rank == rank or not _agree(node, q, columns, v, masked):
         return None
-    (batch, *heads, length, _), (*_, total, _) = node.output.sizes or (), v.sizes or ()
-    batched = [x for x in (q, v, mask) if x and x.rank == rank and node.facts.are_equal((x.sizes or ())[0], batch)]
-    source = batched[0] if batched else mask if are_same(node, (q.sizes or ())[:1], (v.sizes or ())[:1]) else None
-    if not source or not may_need_elements(op, node, (batch, length, total), "Attention"):
+    (batch, *heads, length, _), total = node.output.sizes or (), (v.sizes or ())[-2]
+    whole_batch = _whole_batch(op, node, q, v, mask)
+    if not whole_batch or not may_need_elements(op, node, (batch, length, total), "Attention"):
         return None
     keys, values, shared = without_repeats(op, node, _keys(op, node, columns), v)
+    # MatMul and Add broadcast each size of 1. Attention does not, so Expands do where a size is not proved.
     queries = q if are_same(node, (q.sizes or ())[1:-2], heads) else op.Expand(q, np.array([*heads, 1, 1], np.int64))
-    # MatMul and Add broadcast the batch, and Attention does so only for the mask.
-    whole_batch = op.Concat(size_of(op, source, 0), ones(rank - 1), axis=0)
+    if not are_same(node, (columns.sizes or ())[-1:], [total]):
+        keys = op.Expand(keys, op.Concat(size_of(op, v, rank - 2), ones(1), axis=0))
     operands = [
-        operand if like in batched else op.Expand(operand, whole_batch)
+        operand if are_same(node, (like.sizes or ())[:1], [batch]) else op.Expand(operand, whole_batch)
         for operand, like in ((queries, q), (keys, v), (values, v))
     ]
     if mask:
@@ -84,12 +84,21 @@ def fuse_softmax_attention(
 
 
 def _agree(node: Node, q: Value, columns: Value, v: Value, masked: Value) -> bool:
-    """The keys match the values, and the mask adds neither heads nor places."""
-    (*_, length, width), (*k_leading, _, total) = q.sizes or (), columns.sizes or ()
-    (batch, *shared, values, v_width), (_, *heads, rows, places) = v.sizes or (), masked.sizes or ()
+    """The keys match the values, and the mask adds no rows."""
+    (*_, length, width), (batch, *shared, _, v_width) = q.sizes or (), v.sizes or ()
+    _, *heads, rows, _ = masked.sizes or ()
     is_fixed = all(isinstance(size, int) and size for size in (*heads, width, v_width))
-    is_shared_well = shared in (heads, [1]) and are_same(node, k_leading, (batch, *shared))
-    return is_fixed and is_shared_well and are_same(node, (values, rows, places), (total, length, total))
+    is_shared_well = shared in (heads, [1]) and are_same(node, (columns.sizes or ())[:-2], (batch, *shared))
+    return is_fixed and is_shared_well and node.facts.are_equal(rows, length)
+
+
+def _whole_batch(op: Builder, node: Node, q: Value, v: Value, mask: Value | None) -> str | None:
+    """The target of an Expand that gives any operand the result's batch, if one operand's batch will do."""
+    rank, batch = node.output.rank or 0, (node.output.sizes or ())[:1]
+    operands = [value for value in (q, v, mask) if value and value.rank == rank]
+    sources = [value for value in operands if are_same(node, (value.sizes or ())[:1], batch)]
+    sources += operands[2:] if are_same(node, (q.sizes or ())[:1], (v.sizes or ())[:1]) else []
+    return op.Concat(size_of(op, sources[0], 0), ones(rank - 1), axis=0) if sources else None
 
 
 def _keys(op: Builder, node: Node, columns: Value) -> Value | str:
@@ -99,10 +108,12 @@ def _keys(op: Builder, node: Node, columns: Value) -> Value | str:
     if transpose := made_by(columns, "Transpose"):
         order = setting(op.graph, transpose, "perm") or range(len(sizes))[::-1]
         rows = transpose.input(0)
+        op.rely_on(transpose)
         return rows if list(order) == swap else op.Transpose(rows, perm=[order[axis] for axis in swap])
     for match in _SWAP_IN_THREE_AXES.matches(op.graph, maker) if maker else ():
         given, wanted = (*(match["k"].sizes or ()), *(match["merged"].sizes or ())[1:]), [*swap, *swap[-2:]]
         if are_same(node, given, [sizes[axis] for axis in wanted]):
+            op.rely_on(*match[NODES])
             keys: Value = match["k"]
             return keys
     return op.Transpose(columns, perm=swap)
@@ -116,6 +127,7 @@ def _as_before(op: Builder, mask: Value, *, has_guard: bool) -> Operand:
     for match in _CHOICE.matches(op.graph, mask.producer) if mask.producer else ():
         choices = [op.graph.evaluator.content(v) if v.constant else None for v in (match["first"], match["second"])]
         if all(each is not None and (has_guard or not np.isneginf(each).any()) for each in choices):
+            op.rely_on(*match[NODES])
             return op.Where(match["condition"], *(np.asarray(each * _JUST_UNDER_ONE) for each in choices))
     array = op.graph.evaluator.probe(mask) if mask.is_stored_constant else None
     if array is not None and array.ndim and (array.max(-1) > np.finfo(np.float32).min).all():
@@ -137,4 +149,4 @@ def _spread(op: Builder, node: Node, bias: Operand, mask: Value, q: Value, v: Va
         return bias
     rank = q.rank or 0
     lengths = [ones(1) if whole else size_of(op, like, rank - 2) for whole, like in zip(is_whole, (q, v), strict=True)]
-    return op.Expand(bias, op.Concat(*lengths, axis=0))
+    return op.Expand(bias, lengths[1] if is_whole[0] and (mask.rank or 0) >= 2 else op.Concat(*lengths, axis=0))

@@ -6,6 +6,9 @@ from onnxsim_guard.symbolic.fresh import Reason
 from onnxsim_guard.symbolic.rules.call import Call, rule
 from onnxsim_guard.symbolic.tensors import Shape, Tensor
 
+# onnxruntime's kernel takes no empty tensor but the cache. Later, it runs the op's body, which does.
+_LAST_OPSET_WITH_A_KERNEL = 24
+
 
 def _by_head(call: Call, position: int, heads: str) -> Shape:
     """An input's shape as (batch, heads, length, head size), whether or not it has its heads apart."""
@@ -24,8 +27,8 @@ def _standard_attention(call: Call) -> list[Tensor]:
     if len(call.shape()) == 3 and not all(isinstance(call.shape(position)[2], int) for position in range(3)):
         call.dispute()  # ONNX's inference takes a free hidden size for 0.
     total = added + (call.shape(4)[2] if call.has(4) else 0)
-    for size in (batch, length, total):
-        call.facts.require_at_most(1, size)  # onnxruntime's kernel takes no empty tensor but the cache.
+    for size in (batch, length, total) if call.opset <= _LAST_OPSET_WITH_A_KERNEL else ():
+        call.facts.require_at_most(1, size)
     is_plain = all(isinstance(size, int) and size > 0 for size in (total, added, values))
     if len(call.node.output) > 3 and call.has(4) and not is_plain:
         call.dispute()  # It also miscounts the scores where a length is free or 0.
