@@ -7,7 +7,7 @@ import numpy as np
 from onnxsim_guard.analysis.dataflow import Node, Value
 from onnxsim_guard.passes.alternatives import Forms
 from onnxsim_guard.passes.builder import Builder, Operand
-from onnxsim_guard.passes.fusions.operands import are_same, fusion
+from onnxsim_guard.passes.fusions.operands import are_same, fusion, may_need_elements
 from onnxsim_guard.passes.patterns import NODES, Pattern, setting
 from onnxsim_guard.passes.rewriting import Rewritten
 from onnxsim_guard.symbolic.expressions import Size
@@ -133,7 +133,8 @@ def fuse_attention_heads(
     if not y.producer or not _is_plain(y.producer) or not all(_is_split(node, *pair) for pair in pairs):
         return None
     heads, shared = ((value.sizes or ())[1] for value in (q_heads, k_heads))
-    if guard and heads != shared:
+    counts = [size for value in (q_heads, k_heads) for size in (value.sizes or ())[::2]]
+    if (guard and heads != shared) or not may_need_elements(op, node, counts, "Attention"):
         return None
     joined = op.Attention(q, k, v, *rest, **_settings(op, y.producer) | {"q_num_heads": heads, "kv_num_heads": shared})
     return guarded(op, joined, v) if guard else joined
@@ -145,7 +146,7 @@ def _is_split(node: Node, joined: Value, apart: Value) -> bool:
     batch, heads, length, width = apart.sizes or ()
     given = joined.sizes or ()
     is_fixed = isinstance(heads, int) and isinstance(width, int) and given[2] == heads * width
-    # Neither is 0 where Attention runs, so the number of elements settles the other.
+    # Neither may be 0, so the number of elements settles the other.
     return is_fixed and (node.facts.are_equal(given[0], batch) or node.facts.are_equal(given[1], length))
 
 
