@@ -103,7 +103,10 @@ def _steady(
         if not guesses_left:
             carried = [type_.without_shape() for type_ in carried]
         # What a guess teaches holds only for the first turn, so each one starts from the outer facts.
-        results = run(carried, node.facts.child(scope=(node.name, guesses_left)))
+        facts = node.facts.child(scope=(node.name, guesses_left))
+        results = run(carried, facts)
+        if facts.namesakes:  # The first turn may be all that ties a state to the inputs of the same name.
+            node.facts.prefer_to_run(facts)
         widened = [_shared(before, after.type) for before, after in zip(carried, results[first:], strict=False)]
         if widened == carried or not guesses_left:
             break

@@ -55,6 +55,8 @@ class _Sweep:
         self.types = NodeTypes(self.inference, analysis.evaluator)
         self.functions = self.inference.functions
         self.branch_learnt = False
+        # The values that lack a rank only because a custom op does.
+        self.behind_custom_ops: set[Value] = set()
 
     def graph(self, graph: GraphProto, given: Sequence[Type], facts: Facts, depth: int, trusted: bool) -> list[Value]:
         self.analysis.graphs.append(graph)
@@ -123,8 +125,13 @@ class _Sweep:
 
     def hint(self, node: Node, value: Value, trusted: bool) -> Type | None:
         hint = saved_shapes.hint_for(value, node, self.premises.hints)
-        is_standard = self.inference.is_standard(node.proto, node.op)
-        if hint is None or node.disputed or (is_standard and (node.has_bodies or value.type.other or not trusted)):
+        # Where our rules give up on a standard op, its size varies, and a saved one is that of a single run.
+        is_blinded = trusted and not node.has_bodies and not self.behind_custom_ops.isdisjoint(node.reads)
+        if self.inference.is_standard(node.proto, node.op) and not is_blinded:
+            return None
+        if hint is None or hint.shape is None:
+            self.behind_custom_ops.add(value)
+        if hint is None or node.disputed:
             return None
         # In a model with free inputs, a shape with no free size was saved before they were freed.
         is_stale = not self.premises.trusts_shapes and not node.foreign and hint.static is not None

@@ -7,6 +7,7 @@ from collections.abc import Hashable, Iterable
 
 from onnxsim_guard.analysis.result import Analysis
 from onnxsim_guard.symbolic.expressions import symbols
+from onnxsim_guard.symbolic.fresh import Reason
 
 
 class _Groups:
@@ -20,8 +21,8 @@ class _Groups:
         return member
 
     def join(self, members: Iterable[Hashable]) -> None:
-        leaders = list(map(self.leader, members))
-        self._leaders.update({leader: leaders[0] for leader in leaders})
+        if leaders := list(map(self.leader, members)):
+            self._leaders.update(dict.fromkeys(leaders, leaders[0]))
 
 
 def groups(analysis: Analysis) -> dict[str, Hashable]:
@@ -29,6 +30,10 @@ def groups(analysis: Analysis) -> dict[str, Hashable]:
     main, namesakes = analysis.symbols.facts, analysis.symbols.namesakes
     scopes = dict.fromkeys([main, *(node.facts for node in analysis.nodes)])
     sides = dict.fromkeys((symbols(each.left), symbols(each.right)) for facts in scopes for each in facts.requirements)
+    fresh = {name for left, right in sides for name in left | right if main.is_fresh(name)}
+    if any(main.origin(name).reason is Reason.TOO_LARGE for name in fresh):
+        # Sizes grow that long where many namesakes meet, and which ones did is then lost.
+        return {name: namesakes.get(name, name) for name in analysis.symbols.free}
     # A fresh symbol may stand for any of the inputs', and passes a tie on.
     relays, tied = _Groups(), _Groups()
     for left, right in sides:

@@ -58,6 +58,8 @@ class Simplifier:
             return ex.from_atom(atom)
         operands = [self.simplify(operand) for operand in atom.operands]
         is_nonnegative = self.bounds.is_nonnegative
+        if atom.kind is Kind.MIN and 1 in operands:
+            operands = list(map(self._without_echoes, operands))
         if atom.kind in (Kind.MIN, Kind.MAX):
             return ex.extremum(atom.kind, operands, is_nonnegative)
         if atom.kind is Kind.QUOTIENT and operands[1] == 0:
@@ -69,6 +71,19 @@ class Simplifier:
                 return ex.extremum(Kind.MAX, operands, is_nonnegative)
             operands = [operand for operand in operands if self.is_never_one(operand)][:1] or operands
         return ex.BUILDERS[atom.kind](*operands)
+
+    def _without_echoes(self, size: Size) -> Size:
+        """In a minimum with 1, `n + 2*min(n, 1)` is as good as n: they are 0 together.
+
+        A decoder that appends its last step gives such a size, which would otherwise double with each step.
+        """
+        for atom in size.atoms if isinstance(size, Expr) else ():
+            if atom.kind is Kind.MIN and 1 in atom.operands and isinstance(size, Expr):
+                factor, echo = ex.linear_factor(size, atom), ex.from_atom(atom)
+                rest = size - factor * echo
+                if factor > 0 and self.bounds.is_nonnegative(echo) and self.bounds.is_nonnegative(rest - echo):
+                    size = rest
+        return size
 
     def _last_equal(self, atom: Atom) -> Size:
         """Hundreds of inputs may each equal the next, which is too deep for recursion."""

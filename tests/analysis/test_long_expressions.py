@@ -5,7 +5,7 @@ import pytest
 from models.cases import parse, random
 from onnxsim_guard import simplify_safe
 from onnxsim_guard.symbolic.expressions import LONGEST_TEXT
-from tests.helpers import assert_same_outputs, dims, guard, saved_dims
+from tests.helpers import assert_right_at_every_size, assert_same_outputs, dims, guard, saved_dims
 
 
 def inputs_named_apart(count):
@@ -53,3 +53,16 @@ def test_long_name_that_the_user_chose_is_kept():
 
     assert saved_dims(result, "r") == [name]
     assert_same_outputs(model, result, x=random(2))
+
+
+def test_length_of_an_unrolled_decoder_does_not_double_with_each_step():
+    steps = " ".join(
+        f"s{k} = Slice(h{k}, last, end, one)  t{k} = Tanh(s{k})  h{k + 1} = Concat <axis = 1> (h{k}, t{k})"
+        for k in range(40)
+    )
+    model = parse(f"g (float[batch, n] h0) => (float[?, ?] h40) {{ {steps} }}", last=[-1], end=[2**63 - 1], one=[1])
+
+    result = guard(model).model
+
+    assert saved_dims(result, "h40") == ["batch", "n + 40*min(n, 1)"]
+    assert assert_right_at_every_size(model, result, choices=(0, 2))

@@ -83,6 +83,16 @@ def outputs_of(model, feeds):
     return None
 
 
+def sound_runs(model, cases):
+    """After no turn of a loop, onnxruntime itself gives a traced size. Such a run is no standard to meet."""
+    untraced = onnx.ModelProto.FromString(model.SerializeToString())
+    untraced.graph.ClearField("value_info")
+    for feeds in cases:
+        outputs, true = outputs_of(model, feeds), outputs_of(untraced, feeds)
+        if outputs and true and all(map(np.array_equal, outputs, true)):
+            yield feeds, outputs
+
+
 ROWS = st.sampled_from([1, 3, 3, 2, 5])
 FEEDS = st.fixed_dictionaries(
     {
@@ -99,7 +109,7 @@ FEEDS = st.fixed_dictionaries(
 @given(models(), st.lists(FEEDS, min_size=4, max_size=4), st.booleans())
 def test_results_are_right_where_names_and_saved_shapes_are_not(model, drawn, include_subgraph):
     cases = [TRACED, *drawn, *(feeds | {name: TRACED[name] for name in "ab"} for feeds in drawn)]
-    expected = [(feeds, outputs) for feeds in cases if (outputs := outputs_of(model, feeds))]
+    expected = list(sound_runs(model, cases))
     assume(expected)
 
     result = simplify_safe(model, include_subgraph=include_subgraph, check_rewrites=False)

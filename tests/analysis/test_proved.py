@@ -315,7 +315,8 @@ def test_classical_pipeline_has_no_blank_shape():
     model = parse(
         """g (float[rows, 2] x) => (int64[?] y) {
             label, scores = ai.onnx.ml.LinearClassifier <
-                coefficients = [1.0, 2.0, 3.0, 4.0, 5.0, 0.0], intercepts = [0.0, 1.0, 2.0], classlabels_ints = [0, 1, 2]
+                coefficients = [1.0, 2.0, 3.0, 4.0, 5.0, 0.0], intercepts = [0.0, 1.0, 2.0],
+                classlabels_ints = [0, 1, 2]
             > (x)
             best = ArgMax <axis = 1> (scores)  picked = ai.onnx.ml.ArrayFeatureExtractor(names, best)
             flat = Reshape(picked, any)  y = Add(flat, label) }""",
@@ -344,3 +345,14 @@ def test_row_that_is_made_of_a_map_has_a_known_length(node, feed):
 
     assert ops(result) == []
     assert_close(run(model, {"x": feed}), run(result, {"x": feed}))
+
+
+def test_shapes_saved_behind_a_custom_op_are_kept_and_not_folded():
+    model = parse(
+        "g (float[2] x) => (int64[1] y) <float[5] s> { r = vendor.Plugin(x)  s = Sin(r)  y = Shape(s) }",
+        domains=["vendor"],
+    )
+
+    result = simplify_safe(model).model
+
+    assert (ops(result), saved_dims(result, "s")) == (["Plugin", "Sin", "Shape"], [5])
