@@ -67,7 +67,11 @@ class _Merger:
         text = str(_text(guess, self._by_name)) if isinstance(guess, Expr) else self._in_users_names(known)
         # Brackets set a size apart from a namesake that nothing in the graph ties it to.
         meanings = self._meanings.setdefault(text, {})
-        depth = meanings.setdefault(frozenset(self._groups.get(name, name) for name in known.symbols), len(meanings))
+        labels = self._symbols.namesakes
+        shown = (
+            name for name in known.symbols if not isinstance(guess, Expr) or labels.get(name, name) in guess.symbols
+        )
+        depth = meanings.setdefault(frozenset(self._groups.get(name, name) for name in shown), len(meanings))
         is_too_long = len(text) + 2 * depth > LONGEST_TEXT and (depth or not isinstance(guess, Expr))
         return self._short_name(known) if is_too_long else "(" * depth + text + ")" * depth
 

@@ -3,11 +3,15 @@
 Those are likely to be equal. The others share nothing but their name.
 """
 
+from collections import Counter
 from collections.abc import Hashable, Iterable
 
 from onnxsim_guard.analysis.result import Analysis
 from onnxsim_guard.symbolic.expressions import symbols
 from onnxsim_guard.symbolic.fresh import Reason
+
+# A name that falls into more groups than this is that of a cache, which each layer reads by itself.
+_MOST_MEANINGS = 2
 
 
 class _Groups:
@@ -44,4 +48,7 @@ def groups(analysis: Analysis) -> dict[str, Hashable]:
             label = namesakes.get(name, name)
             opposite = [other for other in (right if name in left else left) if namesakes.get(other, other) == label]
             tied.join([name, *opposite, *((each, label) for each in relay)])
-    return {name: tied.leader(name) for name in analysis.symbols.free}
+    found = {name: tied.leader(name) for name in analysis.symbols.free}
+    counts = Counter(label for label, _ in {(namesakes.get(name, name), key) for name, key in found.items()})
+    labels = {name: namesakes.get(name, name) for name in found}
+    return {name: labels[name] if counts[labels[name]] > _MOST_MEANINGS else key for name, key in found.items()}

@@ -50,7 +50,7 @@ def finish(context: Context) -> PassResult:
 
 
 def _sharpen(output: ValueInfoProto, analysis: Analysis, spelt: Type, overridden: bool) -> bool:
-    """Give free dimensions their sizes: a number only if it is proved. Returns False if a declared size is false."""
+    """Give free dimensions their sizes. A hint fills only blanks. Returns False if a declared size is false."""
     declared, found = Type.from_proto(output.type), analysis.values[output.name].type
     if declared.other or not found.dtype:
         return True
@@ -68,6 +68,8 @@ def _sharpen(output: ValueInfoProto, analysis: Analysis, spelt: Type, overridden
             dim.dim_value = new
         elif isinstance(new, int):
             agrees &= old == new
+        elif isinstance(text, int) and is_made_up(old, output.name, axis):
+            dim.dim_value = text
         elif isinstance(text, str) and is_made_up(old, output.name, axis) and _is_expressed(analysis, output, axis):
             dim.dim_param = text
     return agrees
