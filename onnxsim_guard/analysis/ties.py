@@ -41,7 +41,7 @@ def groups(analysis: Analysis) -> dict[str, Hashable]:
     # A fresh symbol may stand for any of the inputs', and passes a tie on.
     relays, tied = _Groups(), _Groups()
     for left, right in sides:
-        relays.join(filter(main.is_fresh, left | right))
+        relays.join((left | right) & fresh)
     for left, right in sides:
         relay = [relays.leader(name) for name in left | right if main.is_fresh(name)][:1]
         for name in left ^ right:
