@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from onnx import ModelProto
 
+from onnxsim_guard.analysis.hints import hinted
 from onnxsim_guard.errors import nearest
 from onnxsim_guard.ir import debug_info, scopes
 from onnxsim_guard.options.switches import label_of
@@ -81,7 +82,7 @@ def impossible_sizes(model: ModelProto, pinned: Context) -> list[str]:
     """A warning if the user's model, with its dimensions still free, shows that it cannot run at --set-dim."""
     options = replace(pinned.options, dims={}, constant_inputs={}, overwrite_input_shapes={})
     analysis = prepare(model, pinned.weights, options, pinned.budget).analysis
-    symbols = analysis.symbols
+    symbols = hinted(analysis).symbols  # --set-dim gives one size to all the axes of a name.
     sizes = {name: size for name, size in pinned.options.dims.items() if name in symbols.named}
     found = symbols.facts.solve(sizes, {}) or sizes
     changes = " ".join(f"{name}={found[name]}" for name, size in sizes.items() if found[name] != size)

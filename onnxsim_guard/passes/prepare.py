@@ -44,11 +44,12 @@ def prepare(original: ModelProto, weights: Weights, options: Options, budget: Bu
         for entry in note.quant_parameter_tensor_names
     )
     protected = frozenset(entry.value for entry in parameters) | _read_by_training(model)
+    was_static = saved_shapes.look_current(original.graph, variables)
     context = Context(
         model,
         weights,
         Switches(options),
-        Premises(variables, protected, saved_shapes.look_current(graph, variables)),
+        Premises(variables, protected, was_static, saved_shapes.hints_in(graph)),
         Overrides(options, former_names),
         budget,
         Declared(model, list(declared.input), list(declared.output), body_names),
