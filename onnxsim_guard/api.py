@@ -111,6 +111,9 @@ def simplify_safe(
     check_dims: Mapping[str, int] | None = None,
     strict_check: bool = False,
     keep_debug_info: bool = False,
+    inputs: str | Iterable[str] | None = None,
+    outputs: str | Iterable[str] | None = None,
+    fp16_quantize: bool = False,
 ) -> Result:
     """Simplify a model without bloating it. The caller's model is not changed.
 

@@ -112,7 +112,7 @@ class BlankStart:
 
 @dataclass(frozen=True)
 class Undone:
-    """A rewrite that was wrong or could not be checked, or on which onnxsim failed. Its nodes are in the result as they were."""
+    """A rewrite that was wrong, could not be checked, or made onnxsim fail. Its nodes stay as they were."""
 
     nodes: tuple[str, ...]
     difference: str
@@ -143,6 +143,52 @@ class Conversion:
 
 
 @dataclass(frozen=True)
+class Declaration:
+    """An input or an output. `shape` is None if it has no rank, and holds None for a size that is blank."""
+
+    name: str
+    type: str
+    shape: tuple[int | str | None, ...] | None
+
+
+@dataclass(frozen=True)
+class Cut:
+    """The result's inputs and outputs, under --inputs or --outputs."""
+
+    inputs: tuple[Declaration, ...]
+    outputs: tuple[Declaration, ...]
+
+
+@dataclass(frozen=True)
+class OutputError:
+    """The largest distance of an output from the input model's, and the largest value that it has there."""
+
+    output: str
+    error: float
+    peak: float
+    is_finite: bool
+    has_same_shape: bool
+
+    @property
+    def share(self) -> float:
+        return self.error / (self.peak or 1)
+
+
+@dataclass(frozen=True)
+class Float16:
+    """What --fp16-quantize did. There are `errors` only with CHECK_N."""
+
+    saved_bytes: int
+    too_large: tuple[str, ...]
+    float32_nodes: tuple[str, ...]
+    errors: tuple[OutputError, ...] = ()
+
+    @property
+    def worst(self) -> OutputError | None:
+        return max(self.errors, key=lambda entry: entry.share, default=None)
+
+
+@dataclass(frozen=True)
 class Report:
     before: Snapshot
     after: Snapshot
@@ -167,6 +213,8 @@ class Report:
     strict_check: bool = False
     free_dimensions: tuple[str, ...] = ()
     dropped_debug_bytes: int = 0
+    cut: Cut | None = None
+    float16: Float16 | None = None
 
     @property
     def fails_check(self) -> bool:
@@ -179,6 +227,46 @@ class Report:
 
     def to_dict(self) -> dict[str, Any]:
         """The report as docs/report.md describes it, ready for `json.dump`."""
+        return {"version": FORMAT_VERSION, **_plain(asdict(self))}
+
+
+@dataclass(frozen=True)
+class StoredTensor:
+    name: str
+    type: str
+    shape: tuple[int, ...]
+    bytes: int
+    kind: str = "weight"
+    readers: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Saving:
+    flag: str
+    bytes: int
+    is_lossy: bool
+
+
+@dataclass(frozen=True)
+class Inspection:
+    """What --inspect finds. `weight_bytes` and `other_bytes` add up to `bytes`."""
+
+    input: str
+    bytes: int
+    side_file_bytes: int
+    producer: str
+    ir_version: int
+    opsets: Mapping[str, int]
+    inputs: tuple[Declaration, ...]
+    outputs: tuple[Declaration, ...]
+    ops: Mapping[str, int]
+    weight_bytes: Mapping[str, int]
+    other_bytes: Mapping[str, int]
+    largest: tuple[StoredTensor, ...]
+    saved_by_default: int
+    savings: tuple[Saving, ...]
+
+    def to_dict(self) -> dict[str, Any]:
         return {"version": FORMAT_VERSION, **_plain(asdict(self))}
 
 

@@ -23,7 +23,7 @@ from onnxsim_guard.upstream.flags import flag_names
 REPORT_SUFFIXES = (".json", ".html", ".htm")
 POLICY = (
     "max_size", "max_growth", "tensor_size_threshold", "never_fold", "always_fold", "allow_bloat", "narrow",
-    "downcast_float64", "shrink", "check_rewrites", "target", "keep_debug_info",
+    "downcast_float64", "shrink", "check_rewrites", "target", "keep_debug_info", "inputs", "outputs",
 )  # fmt: skip
 
 _POSITIONALS_FIRST = "put INPUT, OUTPUT and CHECK_N before any flag that takes a list"
@@ -97,6 +97,11 @@ def add_own_flags(parser: argparse.ArgumentParser) -> None:
         help="make these inputs constants; a VALUE is like true, 0.5, [1,2,3] or FILE.npy",
     )
     add("--keep-debug-info", action="store_true", help="keep PyTorch's stack traces, with their source paths and lines")
+    add("--fp16-quantize", action="store_true", help="convert to float16, but for the inputs and outputs (lossy)")
+
+    add = parser.add_argument_group("what is kept").add_argument
+    add("--outputs", **listed, metavar="NAME", help="end the model at these values or nodes; the complete list")
+    add("--inputs", **listed, metavar="NAME", help="start the model at these values or nodes; the complete list")
 
     add = parser.add_argument_group("what is checked").add_argument
     add("--check-dim", dest="check_dims", **sizes, help="run CHECK_N at these sizes, in place of ones that it finds")
@@ -111,6 +116,7 @@ def add_own_flags(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="list each sizeable decision and each node left unfolded, with its reason",
     )
+    add("--inspect", action="store_true", help="show what INPUT holds and why it is so large; needs no OUTPUT")
     add("--dry-run", action="store_true", help="project and explain, and write no model; OUTPUT is optional")
     add(
         "--report",

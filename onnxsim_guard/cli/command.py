@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from onnxsim_guard.cli import arguments, page, status, summary, terminal
+from onnxsim_guard.cli import arguments, inspection, page, status, summary, terminal
 from onnxsim_guard.cli.outcome import Outcome
 from onnxsim_guard.cli.status import Status
 from onnxsim_guard.errors import GuardError
@@ -46,7 +46,7 @@ def _run(argv: list[str]) -> Status:
     for warning in warnings:
         terminal.warning(warning)
     is_folder = request.input.is_dir()
-    requests = folder.requests_in(request, dry_run=flags.dry_run) if is_folder else [request]
+    requests = folder.requests_in(request, dry_run=flags.dry_run or flags.inspect) if is_folder else [request]
     for path in flags.report or ():
         _check_report_path(path, requests)
 
@@ -65,9 +65,9 @@ def _run(argv: list[str]) -> Status:
             outcomes.append(outcome)
     if is_folder and not flags.quiet:
         good = sum(outcome.status is Status.OK for outcome in outcomes)
-        verb = "Projected" if flags.dry_run else "Simplified"
+        verb = "Inspected" if flags.inspect else "Projected" if flags.dry_run else "Simplified"
         terminal.say(f"{verb} {good} of {len(outcomes)} models without a problem.", "bold")
-    if is_folder or outcomes[0].report:
+    if is_folder or outcomes[0].findings:
         for path in flags.report or ():
             replace_file(
                 path, _report_text(path, sorted(outcomes, key=lambda outcome: outcome.input), is_folder).encode()
@@ -88,6 +88,9 @@ def _show(outcome: Outcome, flags: argparse.Namespace, is_folder: bool) -> None:
     report = outcome.report
     prefix = f"{outcome.input}: " if is_folder else ""
     problems = [outcome.error] if outcome.error else []
+    if outcome.inspection and not flags.quiet:
+        for text, style in inspection.lines(outcome.inspection):
+            terminal.say(text, style)
     if report:
         for text, style in _lines(outcome.lines, report, flags, is_folder):
             terminal.say(text, style)
@@ -120,7 +123,7 @@ def _lines(said: Sequence[str], report: Report, flags: argparse.Namespace, is_fo
 def _report_text(path: Path, outcomes: Sequence[Outcome], is_folder: bool) -> str:
     if path != STANDARD_OUTPUT and path.suffix.lower() != ".json":
         return page.render(outcomes)
-    reports = [outcome.report.to_dict() for outcome in outcomes if outcome.report]
+    reports = [outcome.findings.to_dict() for outcome in outcomes if outcome.findings]
     failures = [{"input": outcome.input, "error": outcome.error} for outcome in outcomes if outcome.error]
     document = {"version": FORMAT_VERSION, "models": reports, "failures": failures} if is_folder else reports[0]
     return json.dumps(document, indent=2) + "\n"

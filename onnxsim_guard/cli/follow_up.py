@@ -3,6 +3,7 @@
 import contextlib
 import io
 import shutil
+import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
@@ -12,13 +13,13 @@ from typing import Any
 from onnx import ModelProto
 
 from onnxsim_guard import logs
-from onnxsim_guard.analysis.runtime import fails_to_load
 from onnxsim_guard.cli.onnxsim_flags import Request
 from onnxsim_guard.errors import GuardError, WorkError, explained
 from onnxsim_guard.gate.verdicts import Evidence
 from onnxsim_guard.passes import gate
 from onnxsim_guard.passes.context import Context
-from onnxsim_guard.passes.manager import FunctionPass, Pass, PassResult
+from onnxsim_guard.passes.float16.convert import convert_to_float16
+from onnxsim_guard.passes.manager import FunctionPass, Pass, PassResult, Sequence
 from onnxsim_guard.storage.reading import read
 from onnxsim_guard.storage.writing import save_scratch
 from onnxsim_guard.upstream import internals
@@ -32,6 +33,7 @@ _IDLE = [
     "--no-certify",
     "--skip-optimization",
 ]
+_BEFORE_FLOAT16 = ("dynamic_quantize", "ternary_quantize", "weight_only_quantize")
 _ROUTINE_LINES = ("Simplifying...", "Finish!", "Your model contains")
 
 
@@ -42,21 +44,30 @@ class FollowUp:
     failure: str | None = None
 
     def as_pass(self, scratch: Path) -> Pass:
-        return FunctionPass("hand_on", partial(self._hand_on, scratch), None)
+        """In onnxsim's order, with our own conversion to float16 in the place of onnxsim's."""
 
-    def _hand_on(self, scratch: Path, context: Context) -> PassResult:
+        def hand_on(flags: dict[str, Any]) -> list[Pass]:
+            return [FunctionPass("hand_on", partial(self._hand_on, scratch, flags), None)] if flags else []
+
+        flags = self.request.handed_on
+        if not self.request.options.fp16_quantize:
+            return Sequence(*hand_on(flags))
+        earlier = {name: value for name, value in flags.items() if name.startswith(_BEFORE_FLOAT16)}
+        later = {name: value for name, value in flags.items() if name not in earlier}
+        return Sequence(*hand_on(earlier), convert_to_float16, *hand_on(later))
+
+    def _hand_on(self, scratch: Path, given: dict[str, Any], context: Context) -> PassResult:
         """Quantize or emit. onnxsim writes into a scratch folder, so OUTPUT is still replaced in one step."""
         output = self.request.output
         assert output is not None
         logs.progress.info("handing the result on to onnxsim")
-        folder = scratch / "handed-on"
-        folder.mkdir()
+        folder = Path(tempfile.mkdtemp(dir=scratch))
         source, target = (
-            save_scratch(context.model, context.weights, scratch / "simplified.onnx"),
+            save_scratch(context.model, context.weights, folder.with_suffix(".onnx")),
             folder / f"{output.stem}.onnx",
         )
         flags = internals.argument_parser().parse_args([str(source), str(target), *_IDLE])
-        vars(flags).update(self.request.handed_on)
+        vars(flags).update(given)
         try:
             work = partial(_captured, partial(internals.run_command, flags))
             status, printed = run_native("onnxsim", work, may_fork=not context.options.providers)
@@ -71,7 +82,7 @@ class FollowUp:
         if not target.exists():
             raise GuardError(f"{self.failure}; drop its flag, or correct it")
         result, graph = read(target, context.weights).model, context.model.graph
-        self.failure = self.failure or _breakage(context, result)
+        contract.require_valid(context.model, result, "quantizing")
         retyped = contract.renamed_or_retyped(
             "value", [*graph.input, *graph.output], [*result.graph.input, *result.graph.output]
         )
@@ -91,14 +102,6 @@ class FollowUp:
                 self.lines.append(f"Wrote the node reduction plot to {picture}")
             except (RuntimeError, OSError) as error:
                 self.lines.append(f"No node reduction plot: {error}")
-
-
-def _breakage(context: Context, result: ModelProto) -> str | None:
-    """A quantizer can give an op a type that it does not take."""
-    breach = contract.validity_breach(context.model, result, full=True)
-    if breach and fails_to_load(result, context.weights):
-        return f"after the step that follows simplification, {breach}, and so does onnxruntime; drop its flag"
-    return None
 
 
 def _captured(work: Callable[[], Any]) -> tuple[Any, str]:

@@ -24,6 +24,7 @@ SAME_NAME = (
     "check_n", "skip_fuse_bn", "skip_constant_folding", "skip_shape_inference", "check_rtol", "check_atol",
     "input_fill", "custom_lib", "include_subgraph", "unused_output", "certify", "mutable_initializer",
     "save_as_external_data", "external_data_threshold", "inline_functions", "ort_profile", "merge_ort_profile",
+    "fp16_quantize",
 )  # fmt: skip
 TRANSLATED = (
     "input_model", "output_model", "skip_optimization", "skip_optimizer", "enable_optimization", "input_shape",
@@ -46,6 +47,7 @@ class Request:
     handed_on: dict[str, Any]
     graph_diff: bool
     node_reduction_plot: str | None
+    inspects: bool
 
 
 def parse(argv: list[str]) -> tuple[argparse.Namespace, Request, list[str]]:
@@ -56,8 +58,8 @@ def parse(argv: list[str]) -> tuple[argparse.Namespace, Request, list[str]]:
     arguments.add_own_flags(parser)
     parser.set_defaults(check_rtol=None, check_atol=None)
     flags = _parse_in_any_order(parser, argv)
-    if flags.output_model is None and not flags.dry_run:
-        raise GuardError("no OUTPUT given; name one, or add --dry-run")
+    if flags.output_model is None and not (flags.dry_run or flags.inspect):
+        raise GuardError("no OUTPUT given; name one, or add --dry-run or --inspect")
     if (flags.output_model or "").endswith((os.sep, "/")) and Path(flags.input_model).is_file():
         raise GuardError(f"cannot write {flags.output_model}: it names a folder, and INPUT is a file; give a file name")
 
@@ -81,6 +83,7 @@ def parse(argv: list[str]) -> tuple[argparse.Namespace, Request, list[str]]:
         handed_on=handed_on,
         graph_diff=flags.graph_diff,
         node_reduction_plot=flags.node_reduction_plot,
+        inspects=flags.inspect,
     )
     return flags, request, warnings
 
@@ -89,8 +92,10 @@ def _slips(flags: argparse.Namespace, handed_on: dict[str, Any]) -> Iterator[str
     """Warnings about what is allowed, and probably not meant."""
     if (flags.output_model or "").isdecimal():
         yield f"{flags.output_model} is taken as OUTPUT; CHECK_N goes after OUTPUT"
-    if flags.dry_run and handed_on:
-        yield f"--dry-run stops before {_flag(next(iter(handed_on)))}, so the figures leave it out"
+    if flags.inspect and flags.output_model is not None:
+        yield f"--inspect only looks at INPUT, so {flags.output_model} is not written"
+    if flags.dry_run and (later := [*handed_on, *["fp16_quantize"] * flags.fp16_quantize]):
+        yield f"--dry-run stops before {_flag(later[0])}, so the figures leave it out"
     lists = {"--set-dim": flags.dims, "--set-input": flags.constant_inputs, "--check-dim": flags.check_dims}
     for flag, pairs in lists.items():
         for name, last in dict(pairs or ()).items():
@@ -115,7 +120,10 @@ def _parse_in_any_order(parser: argparse.ArgumentParser, argv: list[str]) -> arg
             action.dest, action.metavar
         )
     parser.usage = PROGRAM  # Or argparse would format all of it, on every run.
-    flags, unknown = parser.parse_known_intermixed_args(argv)
+    # argparse would take --output for the start of --outputs.
+    unknown = [word for word in argv if word.partition("=")[0] == "--output"]
+    if not unknown:
+        flags, unknown = parser.parse_known_intermixed_args(argv)
     if unknown:
         known = (flag for action in parser._actions for flag in action.option_strings)
         word = unknown[0].partition("=")[0]

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from onnxsim_guard.cli.status import Status, of_error
 from onnxsim_guard.errors import ModelFileError
-from onnxsim_guard.report import Report
+from onnxsim_guard.report import Inspection, Report
 
 
 @dataclass(frozen=True)
@@ -17,6 +17,11 @@ class Outcome:
     lines: tuple[str, ...] = ()
     # Whether `error` already starts with the input's path.
     names_input: bool = False
+    inspection: Inspection | None = None
+
+    @property
+    def findings(self) -> Report | Inspection | None:
+        return self.report or self.inspection
 
     @classmethod
     def of_error(cls, name: str, error: Exception) -> "Outcome":

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from onnxsim_guard.cli import summary
+from onnxsim_guard.cli import inspection, summary
 from onnxsim_guard.cli.outcome import Outcome
 from onnxsim_guard.cli.terminal import plain
 from onnxsim_guard.report import Report, Snapshot
@@ -41,23 +41,29 @@ def render(outcomes: Sequence[Outcome]) -> str:
         no_decisions=summary.NO_DECISIONS,
         size=format_size,
         origin=summary.origin,
+        type_of=summary.type_of,
         percent=lambda part, whole: f"{100 * part / max(whole, 1):.3f}%",
     )
 
 
 def _section(outcome: Outcome) -> dict[str, object]:
     report, problems = outcome.report, [outcome.error] if outcome.error else []
+    if found := outcome.inspection:
+        notes = [*inspection.facts(found), *inspection.advice(found)]
+        return {"input": inspection.heading(found), "notes": notes, "found": found, "parts": inspection.parts(found)}
     if report is None:
         return {"input": outcome.input, "problems": problems}
     notes = [f"{report.before.nodes} nodes became {report.after.nodes}, of which {len(report.held)} held."]
     notes += (text for text, _ in summary.debug_info_lines(report))
     notes += (text for text, _ in (*summary.fit_lines(report), *summary.check_lines(report, is_explained=True)))
+    notes += (text for text, _ in summary.float16_lines(report))
     if report.dry_run:
         notes.append("This was a dry run: the figures are projected.")
     return {
         "input": outcome.input,
         "problems": [*problems, *summary.problems(report), *report.warnings],
         "notes": notes,
+        "cut": report.cut,
         "undone": report.rewrites.undone,
         "picture": _picture(report),
         "decisions": summary.by_weight(report.decisions),

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from onnxsim_guard.report import GRAPH, NOTICEABLE_BYTES, Action, Decision, Reason, Report, Verdict
+from onnxsim_guard.report import GRAPH, NOTICEABLE_BYTES, Action, Decision, Declaration, Reason, Report, Verdict
 from onnxsim_guard.sizes import MIB, format_size
 
 Line = tuple[str, str]  # Text, and its style.
@@ -12,6 +12,7 @@ NO_DECISIONS = f"No fold or merge moved {format_size(NOTICEABLE_BYTES)} or more,
 _OP_ROWS = 6
 _NODES_SHOWN = 4
 _BLANKS_SHOWN = 2
+_DECLARATIONS_SHOWN = 4
 _HELD_BECAUSE = {
     Reason.MAX_SIZE: ("rejected by --max-size", "a larger --max-size"),
     Reason.OVERSIZED: ("oversized", "--allow-bloat"),
@@ -41,14 +42,17 @@ def summary(report: Report, *, is_explained: bool = False) -> Iterator[Line]:
     yield from _table(report)
     growth = report.unguarded.bytes / max(report.before.bytes, 1)
     times = f", {growth:,.{int(growth < 10)}f} times the input" if growth >= 1.5 else ""
-    stage = ", before quantizing" if "quantize" in report.targets else ""
+    stage = ", before quantizing" if "quantize" in report.targets or report.float16 else ""
     yield f"Plain onnxsim is projected to produce {format_size(report.unguarded.bytes)}{times}{stage}.", ""
+    if report.cut:
+        yield from declaration_lines(report.cut.inputs, report.cut.outputs)
     yield from _held(report.held, is_explained)
     for line in (*_changes(report, is_explained), *_growth(report), *_notes(report, is_explained)):
         yield line, ""
     yield from debug_info_lines(report)
     yield from fit_lines(report)
     yield from check_lines(report, is_explained=is_explained)
+    yield from float16_lines(report)
     if report.dry_run:
         yield ("Dry run: no model was written. The figures are projected, and leave out onnxsim's fusions.", "bold")
     elif report.output:
@@ -63,6 +67,8 @@ def one_line(report: Report) -> str:
     parts = [sizes, f"{report.before.nodes} -> {report.after.nodes} nodes", f"{len(report.held)} held"]
     if report.check.verdict in _VERDICTS:
         parts.append(f"check: {_VERDICTS[report.check.verdict][0]}")
+    if worst := report.float16 and report.float16.worst:
+        parts.append(f"float16 error: {worst.share:.2%}")
     if report.dropped_debug_bytes:
         parts.append(f"{format_size(report.dropped_debug_bytes)} of debugging metadata dropped")
     if report.side_file:
@@ -109,6 +115,36 @@ def origin(decision: Decision) -> str:
     return " at ".join(filter(None, (decision.module, decision.source)))
 
 
+def declaration_lines(inputs: Sequence[Declaration], outputs: Sequence[Declaration]) -> Iterator[Line]:
+    for role, values in (("Input", inputs), ("Output", outputs)):
+        shown = values if len(values) <= _DECLARATIONS_SHOWN else values[: _DECLARATIONS_SHOWN - 1]
+        yield from ((f"{role} {value.name}: {type_of(value)}", "") for value in shown)
+        if more := len(values) - len(shown):
+            yield f"{more} more {role.lower()}s are in the --report.", ""
+
+
+def type_of(value: Declaration) -> str:
+    if value.shape is None:
+        return value.type
+    return f"{value.type}[{', '.join('?' if dim is None else str(dim) for dim in value.shape)}]"
+
+
+def float16_lines(report: Report) -> Iterator[Line]:
+    if (half := report.float16) is None:
+        return
+    staying = f", and leaves {_count(len(half.float32_nodes), 'node')} in float32" if half.float32_nodes else ""
+    yield f"float16 saves {format_size(half.saved_bytes)} of weights{staying}.", ""
+    if half.too_large:
+        more = len(half.too_large[_NODES_SHOWN:])
+        names = ", ".join(half.too_large[:_NODES_SHOWN]) + (f" and {more} more in the --report" if more else "")
+        yield f"Too large for float16, and kept as float32: {names}.", ""
+    if (worst := half.worst) and report.check.verdict is Verdict.SAME:
+        share = f"{worst.share:.2%} of that output's largest value"
+        yield f"The largest error in float16 is {worst.error:.2g}, in {worst.output}: {share}.", ""
+    elif report.check.verdict is Verdict.NOT_REQUESTED:
+        yield "float16 is lossy; a CHECK_N after OUTPUT, such as 3, measures the error.", ""
+
+
 def debug_info_lines(report: Report) -> Iterator[Line]:
     if report.dropped_debug_bytes:
         verb, size = "Would drop" if report.dry_run else "Dropped", format_size(report.dropped_debug_bytes)
@@ -140,7 +176,7 @@ def fit_lines(report: Report) -> Iterator[Line]:
         yield f"Most converters do better with fixed sizes; --set-dim NAME=SIZE fixes any of: {names}.", ""
     elif names:
         yield f"Free dimensions: {names}.", ""
-    if report.computed_weights and "quantize" not in report.targets:
+    if report.computed_weights and "quantize" not in report.targets and not report.float16:
         weights = _count(len(report.computed_weights), "weight")
         yield (
             f"Quantizers will pass over {weights} that the model now computes (--for quantize keeps weights stored).",
@@ -166,7 +202,9 @@ def check_lines(report: Report, *, is_explained: bool) -> Iterator[Line]:
 
 def problems(report: Report) -> Iterator[str]:
     """What makes the exit status non-zero."""
-    if report.check.verdict is Verdict.DIFFERENT:
+    if report.check.verdict is Verdict.DIFFERENT and report.float16:
+        yield f"the result is different: {report.check.detail}; try it without --fp16-quantize"
+    elif report.check.verdict is Verdict.DIFFERENT:
         yield (
             f"the result is different: {report.check.detail}; leaving steps out does not cure it, "
             "so use it with care, or widen --check-atol and --check-rtol"

@@ -8,6 +8,7 @@ from onnxsim_guard.cli.follow_up import FollowUp
 from onnxsim_guard.cli.onnxsim_flags import Request
 from onnxsim_guard.cli.outcome import Outcome
 from onnxsim_guard.cli.status import Status
+from onnxsim_guard.driver.inspection import inspect_model
 from onnxsim_guard.driver.job import Job
 from onnxsim_guard.errors import GuardError
 
@@ -15,6 +16,8 @@ from onnxsim_guard.errors import GuardError
 def perform(request: Request, *, dry_run: bool) -> Outcome:
     name, follow_up = str(request.input), FollowUp(request)
     try:
+        if request.inspects:
+            return Outcome(name, Status.OK, inspection=inspect_model(request.input))
         with Job(request.input, request.options, None if dry_run else request.output) as job:
             if dry_run:
                 report = job.plan()

@@ -10,7 +10,7 @@ from typing import Self
 from onnx import ModelProto
 
 from onnxsim_guard import logs
-from onnxsim_guard.driver import faults
+from onnxsim_guard.driver import cut, faults, float16
 from onnxsim_guard.driver.onnxruntime_rewrites import optimize_in_onnxruntime
 from onnxsim_guard.driver.recovery import Recovery
 from onnxsim_guard.driver.reporting import cautions, describe, impossible_sizes, unguarded
@@ -21,6 +21,7 @@ from onnxsim_guard.options import Options
 from onnxsim_guard.passes import manager
 from onnxsim_guard.passes.context import Context
 from onnxsim_guard.passes.finish import finish
+from onnxsim_guard.passes.float16.convert import convert_to_float16
 from onnxsim_guard.passes.manager import Pass
 from onnxsim_guard.passes.pinning import overruled_dims
 from onnxsim_guard.passes.prepare import prepare
@@ -39,6 +40,7 @@ from onnxsim_guard.storage.writing import Destination
 from onnxsim_guard.upstream import simplifier
 from onnxsim_guard.upstream.analyses import analyse_ranges, certify
 from onnxsim_guard.upstream.opset import convert_opset
+from onnxsim_guard.verify import contract
 from onnxsim_guard.verify.compare import Comparer
 
 
@@ -73,14 +75,17 @@ class Job:
         logs.progress.info("reading the model")
         weights = Weights(output.absolute().parent if output and not is_stream(output) else None)
         self._cleanup.callback(weights.close)
-        source = self.source = read(given, weights)
+        source = read(given, weights)
         inline_limit = 0 if options.save_as_external_data else options.external_data_threshold
         self._destination = Destination.choose(output, source, inline_limit) if output else None
+        self._whole, (source, options, cut_warnings) = source, cut.select(source, options)
+        self.source, self.options = source, options
         model = optimize_in_onnxruntime(source, self.scratch) if options.onnxruntime_optimization else source.model
         # Growth counts from the model without its debugging metadata, so that dropping that makes no room for folds.
         self._baseline, self._debug_bytes = _without_debug_info(source.model, options)
         size = source.size - self._debug_bytes
         start = self._start = prepare(model, weights, options, Budget.of(options, size, source.external_bytes))
+        start.findings.warnings += cut_warnings
         if options.dims:
             start.findings.warnings += [*overruled_dims(model.graph, options), *impossible_sizes(model, start)]
         manager.run(convert_opset, start)
@@ -97,7 +102,8 @@ class Job:
         return replace(self._describe(context, after, []), dry_run=True)
 
     def run(self, follow_up: Pass | None = None) -> tuple[Context, Report]:
-        """`follow_up` may change the result after it is checked and before it is saved."""
+        """`follow_up` may change the result after it is checked and before it is saved. It includes any float16."""
+        follow_up = follow_up or (convert_to_float16 if self.options.fp16_quantize else None)
         comparer = self._comparer()
         attempt, warnings = Recovery(self._baseline, self._start, self._measure, comparer).best_attempt()
         context, size, check = attempt.result, attempt.size, attempt.check
@@ -105,11 +111,13 @@ class Job:
         warnings += cautions(self.source, context)
         if self.options.wants_analysis or follow_up:
             context.findings.unguarded = unguarded(context, accounts.measured_snapshot(context.model, size))
+            simplified = copy_of(context.model)
             if manager.run(analyse_ranges, context):
                 manager.run(finish, context)
             warnings += certify(self.source, context)
             if follow_up:
                 manager.run(follow_up, context)
+            contract.require_valid(simplified, context.model, "a step that follows simplification")
             size = self._measure(context)
             check = self._verify_again(context, comparer, check, quantized=follow_up is not None)
         elif (smaller := self._size_without_shapes(context, size)) is not None:
@@ -119,7 +127,7 @@ class Job:
         return context, replace(self._describe(context, after, warnings), check=check)
 
     def _describe(self, context: Context, after: Snapshot, warnings: list[str]) -> Report:
-        return replace(describe(self.source, context, after, warnings), dropped_debug_bytes=self._debug_bytes)
+        return replace(describe(self._whole, context, after, warnings), dropped_debug_bytes=self._debug_bytes)
 
     def _verify_again(self, context: Context, comparer: Comparer | None, check: Check, *, quantized: bool) -> Check:
         """The steps after the check may have rewritten the model."""
@@ -127,6 +135,8 @@ class Job:
             raise GuardError(f"after the steps that follow simplification, {breach.description}; drop their flags")
         if check.verdict is not Verdict.SAME or not comparer:
             return check
+        if context.findings.float16:
+            return float16.measure_error(context, comparer, check)
         if quantized:
             return replace(check, detail=f"{check.detail}, before any quantizing")
         if self.options.range_opt and (last := comparer.check(context)[0]).verdict is not Verdict.SAME:

@@ -1,25 +1,28 @@
 """Putting a run's report together."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
-from onnx import ModelProto
+from onnx import ModelProto, TensorProto, ValueInfoProto
 
 from onnxsim_guard.analysis.hints import hinted
-from onnxsim_guard.errors import nearest
+from onnxsim_guard.analysis.runtime import fails_to_load
+from onnxsim_guard.errors import GuardError, nearest
 from onnxsim_guard.ir import debug_info, scopes
+from onnxsim_guard.ir.types import Type
 from onnxsim_guard.options.switches import label_of
 from onnxsim_guard.passes.context import Context
 from onnxsim_guard.passes.prepare import prepare
 from onnxsim_guard.pipeline import pipeline
 from onnxsim_guard.policy.accounts import measured_snapshot, plus
-from onnxsim_guard.report import GRAPH, Action, Decision, Reason, Report, Snapshot
+from onnxsim_guard.report import GRAPH, Action, Cut, Decision, Declaration, Reason, Report, Snapshot
 from onnxsim_guard.storage.reading import Source
 from onnxsim_guard.verify import contract
 
 
 def describe(source: Source, context: Context, after: Snapshot, warnings: list[str]) -> Report:
     options, findings = context.options, context.findings
-    decisions = findings.decisions
+    decisions, graph = findings.decisions, context.model.graph
     warnings = [*_misspellings(source, context), *warnings, *findings.warnings]
     if any(decision.reason is Reason.DOWNCAST for decision in decisions):
         warnings.append("--downcast-float64 is lossy: some float64 constants now have float32 precision")
@@ -42,7 +45,24 @@ def describe(source: Source, context: Context, after: Snapshot, warnings: list[s
         conversions=tuple(findings.conversions),
         computed_weights=tuple(findings.computed_weights),
         strict_check=options.strict_check,
+        cut=Cut(declarations(graph.input), declarations(graph.output)) if options.cuts else None,
+        float16=findings.float16,
     )
+
+
+def declarations(values: Iterable[ValueInfoProto]) -> tuple[Declaration, ...]:
+    def declaration(value: ValueInfoProto) -> Declaration:
+        type_, kind = Type.from_proto(value.type), value.type.WhichOneof("value") or "unknown"
+        dims = tuple(dim if dim is None or isinstance(dim, int) else str(dim) for dim in type_.shape or ())
+        shape = None if type_.shape is None else dims
+        return Declaration(value.name, dtype_name(type_.dtype) if type_.dtype else kind.removesuffix("_type"), shape)
+
+    return tuple(map(declaration, values))
+
+
+def dtype_name(dtype: int) -> str:
+    name = str(TensorProto.DataType.Name(dtype)).lower()
+    return {"float": "float32", "double": "float64"}.get(name, name)
 
 
 def unguarded(context: Context, result: Snapshot) -> Snapshot:
@@ -68,7 +88,10 @@ def cautions(source: Source, context: Context) -> list[str]:
         warnings.append(f"raised the IR version to {model.ir_version}, the first that has all of the model's types")
     options = context.options
     if misfit := options.changes_inputs and contract.validity_breach(source.model, model, full=True):
-        warnings.append(f"the graph does not fit the shapes of {' and '.join(options.pinning_flags)}: {misfit}")
+        cause = f"the graph does not fit the shapes of {' and '.join(options.pinning_flags)}: {misfit}"
+        if fails_to_load(model, context.weights):
+            raise GuardError(f"{cause}, so nothing was written; give sizes that the model takes")
+        warnings.append(cause)
     fused = _foreign_ops(model) - _foreign_ops(before)
     if fused and not context.switches.has_foreign_rewrites:
         warnings.append(

@@ -52,8 +52,11 @@ class Options:
     downcast_float64: bool = False
     shrink: bool = False
     target: tuple[str, ...] = ()
+    fp16_quantize: bool = False
 
     # What is done to the model before it is projected.
+    inputs: tuple[str, ...] = ()
+    outputs: tuple[str, ...] = ()
     overwrite_input_shapes: Shapes = field(default_factory=dict)
     dims: Mapping[str, int] = field(default_factory=dict)
     constant_inputs: Mapping[str, Any] = field(default_factory=dict)
@@ -125,6 +128,10 @@ class Options:
     def next_tool(self) -> Profile:
         """What suits every tool that the user named."""
         return combine(self.target)
+
+    @property
+    def cuts(self) -> bool:
+        return bool(self.inputs or self.outputs)
 
     @property
     def pinning_flags(self) -> list[str]:

@@ -48,6 +48,12 @@ def _names(names: str | Iterable[str]) -> frozenset[str]:
     return frozenset(map(_of_kind(str), _listed(names)))
 
 
+def _names_in_order(names: str | Iterable[str]) -> tuple[str, ...]:
+    if not (listed := tuple(map(_of_kind(str), _listed(names)))):
+        raise ValueError
+    return listed
+
+
 def _shapes(shapes: Shapes) -> Shapes:
     return {name: tuple(map(operator.index, shape)) for name, shape in shapes.items()}
 
@@ -77,6 +83,7 @@ _PARSERS: dict[str, tuple[Callable[[Any], Any], str]] = {
         (("max_size", "tensor_size_threshold", "external_data_threshold"), parse_size, "a size"),
         (("max_growth",), parse_growth, "a size or a percentage"),
         (("never_fold", "always_fold", "unused_output", "skipped_optimizers"), _names, "a name or a list of names"),
+        (("inputs", "outputs"), _names_in_order, "a name, or a list of one or more names"),
         (("extra_optimizers", "providers"), _listed, "a list of names"),
         (("overwrite_input_shapes", "test_input_shapes"), _shapes, "shapes like {'input': [1, 3, 224, 224]}"),
         (("target",), _tools, "a tool's name or a list of names"),

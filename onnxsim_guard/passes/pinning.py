@@ -32,6 +32,10 @@ def check_dim_names(values: Sequence[ValueInfoProto], names: Iterable[str], flag
         raise GuardError(f"{flag}: the model has no free dimension {name!r}{way_out}")
 
 
+def dim_names(graph: GraphProto) -> set[str]:
+    return {dim.dim_param for value in (*graph.input, *graph.output) for dim in _dims(value.type) if dim.dim_param}
+
+
 def set_dims(graph: GraphProto, sizes: Mapping[str, int]) -> None:
     declared = [*graph.input, *graph.output]
     check_dim_names(declared, sizes, "--set-dim")

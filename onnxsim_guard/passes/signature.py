@@ -22,7 +22,7 @@ def apply(model: ModelProto, options: Options, weights: Weights) -> None:
     inputs = {value.name: value for value in graph.input}
     shapes = named_shapes(graph, options.overwrite_input_shapes, "--overwrite-input-shape")
     if any([_overwrite(inputs[name], shape) for name, shape in shapes.items()]):  # noqa: C419 (each must run)
-        _forget_shapes(graph)
+        forget_sizes(graph)
     if options.constant_inputs:
         pinning.set_inputs(graph, options.constant_inputs, weights)
 
@@ -76,7 +76,7 @@ def _overwrite(value: ValueInfoProto, shape: Sequence[int]) -> bool:
     return changed
 
 
-def _forget_shapes(main: GraphProto) -> None:
+def forget_sizes(main: GraphProto) -> None:
     """Every saved size was worked out for the old inputs."""
     for graph in scopes.graphs(main):
         for value in (*graph.value_info, *graph.output, *(() if graph is main else graph.input)):

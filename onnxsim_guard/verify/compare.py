@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from onnxsim_guard.ir.scopes import copy_of
 from onnxsim_guard.options import Options
 from onnxsim_guard.passes import signature
 from onnxsim_guard.passes.context import Context
-from onnxsim_guard.report import Check, Verdict
+from onnxsim_guard.report import Check, OutputError, Verdict
 from onnxsim_guard.storage import formats
 from onnxsim_guard.storage.links import is_stream
 from onnxsim_guard.storage.reading import Source
@@ -56,14 +57,11 @@ class Comparer:
         if self._why_unchecked:
             return self._verdict(Verdict.UNCHECKED, self._why_unchecked)
         logs.progress.info("checking the result")
-        path = save_scratch(result.model, result.weights, self._scratch / "result.onnx")
         try:
-            difference = self._difference_of(path)
+            with self._saved(result) as path:
+                difference = self._difference_of(path)
         except CrashError as error:
             return self._verdict(Verdict.UNCHECKED, str(error))
-        finally:
-            for file in self._scratch.glob("result.onnx*"):
-                file.unlink()
         if difference and difference.may_be_rounding and _is_vouched_for(result):
             detail = f"{difference.description}, which is rounding, since each rewrite passed its own check"
             return self._verdict(Verdict.SAME, f"{detail} (a --check-atol that you give is held to)")
@@ -71,6 +69,20 @@ class Comparer:
             return self._verdict(Verdict.DIFFERENT, difference.description, difference)
         count = self._runs.maker.runs
         return self._verdict(Verdict.SAME, f"the outputs match on {count} test input{'s' * (count != 1)}")
+
+    def errors(self, result: Context) -> tuple[OutputError, ...]:
+        """For a lossy result, once `check` has run the input model."""
+        logs.progress.info("measuring the result's error")
+        with self._saved(result) as path:
+            return run_native("onnxruntime", partial(self._runs.errors, path))
+
+    @contextmanager
+    def _saved(self, result: Context) -> Iterator[Path]:
+        try:
+            yield save_scratch(result.model, result.weights, self._scratch / "result.onnx")
+        finally:
+            for file in self._scratch.glob("result.onnx*"):
+                file.unlink()
 
     def _difference_of(self, path: Path) -> Difference | None:
         """Most steps of a bisection give a model that was already compared. A run with no fault hashes nothing."""

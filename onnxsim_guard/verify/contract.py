@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from onnx import ModelProto, ValueInfoProto, checker, shape_inference
 
 from onnxsim_guard.analysis.symbols import is_made_up
-from onnxsim_guard.errors import first_line
+from onnxsim_guard.errors import GuardError, first_line
 from onnxsim_guard.ir.types import Dim, Type
 
 Declarations = Sequence[ValueInfoProto]
@@ -63,6 +63,12 @@ def validity_breach(original: ModelProto, result: ModelProto, *, full: bool) -> 
         if checker_error(original, full=strictness) is None:
             return f"the ONNX checker rejects the result ({error})"
     return None
+
+
+def require_valid(before: ModelProto, after: ModelProto, step: str) -> None:
+    """For a step that the user chose, and that therefore cannot be left out."""
+    if breach := validity_breach(before, after, full=True):
+        raise GuardError(f"after {step}, {breach}, so nothing was written; drop its flag")
 
 
 def _keeps_shape(old: ValueInfoProto, new: ValueInfoProto) -> bool:

@@ -13,6 +13,8 @@ from onnxsim_guard.analysis.runtime import RunError, Session, session_options
 from onnxsim_guard.errors import GuardError, explained
 from onnxsim_guard.gate.difference import Difference, Tolerance, difference
 from onnxsim_guard.options import Options
+from onnxsim_guard.report import OutputError
+from onnxsim_guard.verify.deviation import Deviations
 from onnxsim_guard.verify.inputs import InputMaker
 
 Arrays = dict[str, Any]
@@ -64,6 +66,14 @@ class Reference:
                     return found
                 slight = slight or found
         return slight
+
+    def errors(self, path: Path) -> tuple[OutputError, ...]:
+        session, deviations = self._open(path, optimized=False), Deviations()
+        for trial in map(self._load, range(self.maker.runs)):
+            for name, actual in _outputs(session, trial.feeds).items():
+                if name not in self.random:
+                    deviations.add(name, trial.expected[name], actual)
+        return deviations.by_output()
 
     def _record_plainly(self, session: Session) -> RunError | None:
         """Each run has its own search, since one branch of an If may need other inputs than the other."""

@@ -165,14 +165,15 @@ def test_latest_opset_is_the_one_that_a_fresh_onnxsim_picks(tmp_path):
 def test_quantizing_drops_the_old_weights_and_the_check_says_when_it_ran(cli, tmp_path):
     path = saved(lean(), tmp_path / "in.onnx")
 
-    assert "before any quantizing" in cli(path, "out.onnx", 1, "--inline-functions", "--fp16-quantize").out
+    assert "before any quantizing" in cli(path, "out.onnx", 1, "--inline-functions", "--dynamic-quantize").out
     assert Path("out.onnx").stat().st_size < path.stat().st_size
 
 
-def test_shapes_that_the_graph_does_not_fit_get_a_warning(cli, tmp_path):
+def test_shapes_that_the_graph_does_not_fit_are_refused(cli, tmp_path):
     model = parse("g (float[1, n] x) => (float[1, 2] y) { y = MatMul(x, w) }", w=random(4, 2))
 
     assert "does not fit" in cli(saved(model, tmp_path / "in.onnx"), "out.onnx", "--overwrite-input-shape", "1,5").err
+    assert not Path("out.onnx").exists()
 
 
 def test_passes_are_listed():

@@ -1,0 +1,70 @@
+"""An inspection as one screen of text."""
+
+from collections.abc import Iterator, Sequence
+
+from onnxsim_guard.cli.summary import Line, declaration_lines
+from onnxsim_guard.report import Inspection, StoredTensor
+from onnxsim_guard.sizes import format_size
+
+_TENSORS_SHOWN = 5
+_OPS_SHOWN = 4
+_LABELS = {
+    "patterned": "patterned constants",
+    "duplicates": "duplicates",
+    "unused": "unused constants",
+    "metadata": "metadata",
+    "graph": "graph",
+}
+
+
+def lines(found: Inspection) -> Iterator[Line]:
+    yield heading(found), "bold"
+    yield from ((line, "") for line in facts(found))
+    yield from declaration_lines(found.inputs, found.outputs)
+    yield "Where the bytes are:", "bold"
+    for label, size in parts(found):
+        yield f"  {format_size(size):>10} {size / max(found.bytes, 1):>4.0%}  {label}", ""
+    if found.largest:
+        yield "The largest tensors:", "bold"
+    for tensor in found.largest[:_TENSORS_SHOWN]:
+        yield f"  {format_size(tensor.bytes):>10}  {_described(tensor)}", ""
+    yield from ((line, "") for line in advice(found))
+
+
+def heading(found: Inspection) -> str:
+    side = f", of which {format_size(found.side_file_bytes)} is external data" if found.side_file_bytes else ""
+    return f"{found.input}: {format_size(found.bytes)}{side}"
+
+
+def facts(found: Inspection) -> Iterator[str]:
+    opsets = ", ".join(f"{domain} {version}" for domain, version in found.opsets.items())
+    yield f"Producer: {found.producer or 'not named'}. IR version: {found.ir_version}. Opsets: {opsets}."
+    counts = [f"{count} {op}" for op, count in found.ops.items()]
+    yield f"Nodes: {sum(found.ops.values())}" + (f" ({_first(counts, _OPS_SHOWN, ' other ops')})." if counts else ".")
+
+
+def parts(found: Inspection) -> list[tuple[str, int]]:
+    sizes = {f"{dtype} weights": size for dtype, size in found.weight_bytes.items()}
+    sizes |= {_LABELS[part]: size for part, size in found.other_bytes.items() if size}
+    return sorted(sizes.items(), key=lambda part: -part[1])
+
+
+def advice(found: Inspection) -> Iterator[str]:
+    if found.saved_by_default:
+        size = format_size(found.saved_by_default)
+        yield f"A run with no flag drops about {size} of duplicates, unused constants and debugging metadata."
+    for place, saving in enumerate(found.savings):
+        verb = "would save" if place else "would save the most:"
+        yield f"{saving.flag} {verb} about {format_size(saving.bytes)}{' (lossy)' * saving.is_lossy}."
+    if not found.savings:
+        yield "Neither --shrink nor --fp16-quantize would save anything."
+
+
+def _described(tensor: StoredTensor) -> str:
+    kind = "" if tensor.kind == "weight" else f", {tensor.kind}"
+    readers = f", read by {_first(tensor.readers, 1, ' more')}" if tensor.readers else ""
+    return f"{tensor.name} {tensor.type}{list(tensor.shape)}{kind}{readers}"
+
+
+def _first(items: Sequence[str], count: int, noun: str) -> str:
+    return ", ".join(items[:count]) + (f" and {len(items) - count}{noun}" if items[count:] else "")
