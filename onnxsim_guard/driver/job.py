@@ -78,7 +78,8 @@ class Job:
         source = read(given, weights)
         inline_limit = 0 if options.save_as_external_data else options.external_data_threshold
         self._destination = Destination.choose(output, source, inline_limit) if output else None
-        self._whole, (source, options, cut_warnings) = source, cut.select(source, options)
+        self._whole = source
+        source, options, cut_warnings = cut.select(source, options)
         self.source, self.options = source, options
         model = optimize_in_onnxruntime(source, self.scratch) if options.onnxruntime_optimization else source.model
         # Growth counts from the model without its debugging metadata, so that dropping that makes no room for folds.

@@ -125,7 +125,7 @@ def test_json_report_is_version_1(cli, bloating):
         "version", "before", "after", "unguarded", "decisions", "check", "warnings", "skipped_steps", "unknown_shapes",
         "shrinkable_bytes", "max_size", "max_size_met", "dry_run", "input", "output", "side_file",
         "blank_starts", "rewrites", "targets", "conversions", "computed_weights", "strict_check", "free_dimensions",
-        "dropped_debug_bytes",
+        "dropped_debug_bytes", "cut", "float16",
     ]  # fmt: skip
     assert (report["version"], report["check"]["verdict"]) == (1, "same")
     assert [report[key]["bytes"] for key in ("before", "after")] == list(map(os.path.getsize, ["in.onnx", "out.onnx"]))
@@ -206,11 +206,14 @@ def test_projection_for_onnxsim_is_of_the_model_before_quantizing(cli, tmp_path)
     assert "stops before --dynamic-quantize" in cli(path, "--dry-run", "--dynamic-quantize").err
 
 
-def test_quantizer_that_breaks_the_model_fails_the_run(cli, tmp_path):
+def test_quantizer_that_breaks_the_model_writes_nothing(cli, tmp_path):
     text = 'g (float[1, 1, 2, 2] x) => (float[1, 1, 4, 4] y) { y = Resize(x, "", scales) }'
     path = saved(parse(text, scales=np.float32([1, 1, 2, 2])), tmp_path / "in.onnx")
 
-    ran = cli(path, "out.onnx", "--fp16-quantize")
+    Path("out.onnx").write_bytes(b"earlier")
 
-    assert (ran.status, ran.err.count("\n")) == (1, 1)
+    ran = cli(path, "out.onnx", "--bf16-quantize")
+
+    assert (ran.status, ran.err.count("\n")) == (2, 1)
+    assert Path("out.onnx").read_bytes() == b"earlier"
     assert "the ONNX checker rejects the result" in ran.err

@@ -92,7 +92,7 @@ def test_mask_that_a_node_fills_and_a_branch_returns():
             mask = If(masks) <
                 then_branch = a () => (float[n, 8] low) { low = ConstantOfShape <value = float[1] {-3e38}> (size) },
                 else_branch = b () => (float[n, 8] own) { own = MatMul(x, w) }>
-            masked = Add(x, mask)  y = Softmax(masked) }""",
+            scores = Tanh(x)  masked = Add(scores, mask)  y = Softmax(masked) }""",
         w=random(8, 8),
     )
 
@@ -174,6 +174,15 @@ def test_held_nodes_stay_held():
     assert_near(model, result)
 
 
+def test_weight_that_is_float16_already_loses_its_cast():
+    model = parse(
+        "g (float[2, 512] x) => (float[2, 512] y) { w = Cast <to = 1> (half)  y = MatMul(x, w) }",
+        half=random(512, 512).astype(np.float16),
+    )
+
+    assert ops(halved(model).model) == ["Cast", "MatMul", "Cast"]
+
+
 def test_tied_weight_is_not_copied_as_it_is_for_a_quantizer(cli, tmp_path):
     model = parse(
         """g (int64[2] ids) => (float[2, 2048] y) {
@@ -223,20 +232,6 @@ def test_follows_the_quantizers_that_onnxsim_runs_first(cli, tmp_path):
 
     assert cli(saved(model, tmp_path / "in.onnx"), "out.onnx", 1, "--fp16-quantize", "--dynamic-quantize").status == 0
     assert {"int8", "float16"} <= {array.dtype.name for array in stored(onnx.load("out.onnx")).values()}
-
-
-def test_step_that_breaks_the_model_writes_nothing(cli, tmp_path):
-    model = parse(
-        'g (float[1, 1, 2, 2] x) => (float[1, 1, 4, 4] y) { y = Resize(x, "", scales) }',
-        scales=np.float32([1, 1, 2, 2]),
-    )
-    (tmp_path / "out.onnx").write_bytes(b"earlier")
-
-    ran = cli(saved(model, tmp_path / "in.onnx"), "out.onnx", "--bf16-quantize")
-
-    assert ran.status == 2
-    assert "nothing was written" in ran.err
-    assert Path("out.onnx").read_bytes() == b"earlier"
 
 
 def test_weights_are_converted_in_pieces():

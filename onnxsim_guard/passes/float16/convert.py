@@ -76,6 +76,8 @@ class _Conversion:
                     scopes.rename_in(node.proto.output, {value.name: half})
                     self._names[value, FLOAT] = value.name
                     value.scope.node.append(self._cast(half, value.name, FLOAT))
+                elif value in halved.outputs and node.op == "Cast" and node.input(0).type.dtype == FLOAT16:
+                    self._names[value, FLOAT16] = node.input(0).name  # It has nothing left to do.
         retyped = {value.name for value in self._halved} - choice.declared
         for graph in reversed(draft.graph.graphs):
             for entry in graph.value_info:
@@ -90,8 +92,9 @@ class _Conversion:
             return self._names[value, dtype]
         if (value in self._halved) == (dtype == FLOAT16):
             return value.name
+        source = self._names.get((value, FLOAT16), value.name)
         name = self._names[value, dtype] = self._draft.names.fresh(f"{value.name}_{to_numpy(dtype)}")
-        value.scope.node.append(self._cast(value.name, name, dtype))
+        value.scope.node.append(self._cast(source, name, dtype))
         return name
 
     def _cast(self, source: str, result: str, dtype: int) -> NodeProto:

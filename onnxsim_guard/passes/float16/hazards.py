@@ -114,7 +114,11 @@ class Hazards:
         """What reaches a Softmax from an input, or from another type, may hold any number."""
         inputs = {value.name for value in self._analysis.model.graph.input}
         scores = (value for node in self._analysis.nodes for value in node.inputs[_MASKED.get(node.op, slice(0))])
-        for value in _reach(filter(None, scores), self._before):
+
+        def unbounded_before(value: Value) -> list[Value]:
+            return [] if value.producer and value.producer.op in _BOUNDED else self._before(value)
+
+        for value in _reach(filter(None, scores), unbounded_before):
             if value.name in inputs or value in self._delicate or value.type.dtype != TensorProto.FLOAT:
                 yield value
 

@@ -1,0 +1,61 @@
+"""The small models that docs/recipes.md shows.
+
+`python -m models.recipes` writes them into the current folder.
+"""
+
+import numpy as np
+import onnx
+
+from models.cases import parse, random
+
+
+def detector():
+    """Two heads, and the decoding that an NPU cannot take."""
+    return parse(
+        """detector (float[batch, 3, height, width] image) => (float[batch, 6, boxes] detections) {
+            c1 = Conv <strides = [4, 4], pads = [1, 1, 1, 1]> (image, stem)  fine = HardSwish(c1)
+            c2 = Conv <strides = [2, 2], pads = [1, 1, 1, 1]> (fine, down)  coarse = HardSwish(c2)
+            head_4 = Conv(fine, fine_head)  head_8 = Conv(coarse, coarse_head)
+            flat_4 = Reshape(head_4, flat)  flat_8 = Reshape(head_8, flat)
+            all = Concat <axis = 2> (flat_4, flat_8)  detections = Sigmoid(all) }""",
+        opset=18,
+        stem=random(64, 3, 3, 3, scale=0.2),
+        down=random(128, 64, 3, 3, scale=0.05),
+        fine_head=random(6, 64, 1, 1, scale=0.1),
+        coarse_head=random(6, 128, 1, 1, scale=0.1),
+        flat=[0, 6, -1],
+    )
+
+
+def decoder():
+    """One attention layer, whose cache is used from the second step on."""
+    return parse(
+        """decoder (float[batch, sequence, 32] x, float[batch, past, 32] cache, bool use_cache)
+                => (float[batch, sequence, 32] y, float[batch, total, 32] new_cache) {
+            keys = MatMul(x, projection)
+            new_cache = If(use_cache) <
+                then_branch = later () => (float[batch, ?, 32] joined) { joined = Concat <axis = 1> (cache, keys) },
+                else_branch = first () => (float[batch, ?, 32] alone) { alone = Identity(keys) }>
+            turned = Transpose <perm = [0, 2, 1]> (new_cache)  scores = MatMul(x, turned)
+            shares = Softmax(scores)  y = MatMul(shares, new_cache) }""",
+        projection=random(32, 32, scale=0.2),
+    )
+
+
+def bloated():
+    """A causal mask that an exporter has already folded."""
+    return parse(
+        """bloated (float[1024, 64] x) => (float[1024, 1024] y) {
+            ["project"] scores = MatMul(x, weight)  ["hide_future"] y = Add(scores, mask) }""",
+        weight=random(64, 1024),
+        mask=np.triu(np.full((1024, 1024), -np.inf, np.float32), 1),
+    )
+
+
+def write_all():
+    for build in (detector, decoder, bloated):
+        onnx.save(build(), f"{build.__name__}.onnx")
+
+
+if __name__ == "__main__":
+    write_all()
