@@ -34,10 +34,10 @@ _AMPLIFYING = _ops("CumSum Exp Pow Range ReduceL1 ReduceL2 ReduceProd ReduceSum 
 # The operands in which a small error moves the result by a step, or shifts what is sampled.
 _EXACT_OPERANDS = {
     **dict.fromkeys(_ops("Ceil Cos Equal Floor Mod NonMaxSuppression Range Round Sin Tan"), slice(None)),
-    **dict.fromkeys(_ops("DequantizeLinear GridSample MaxRoiPool QuantizeLinear Resize RoiAlign"), slice(1, None)),
+    **dict.fromkeys(_ops("DequantizeLinear DynamicQuantizeLinear QuantizeLinear"), slice(None)),
+    **dict.fromkeys(_ops("GridSample MaxRoiPool Resize RoiAlign Upsample"), slice(1, None)),
     "AffineGrid": slice(1),
     "OneHot": slice(2),
-    "Upsample": slice(1, None),
 }
 _MASKED = {"Softmax": slice(1), "LogSoftmax": slice(1), "Attention": slice(3, 4)}
 
