@@ -40,7 +40,7 @@ def facts(found: Inspection) -> Iterator[str]:
     opsets = ", ".join(f"{domain} {version}" for domain, version in found.opsets.items())
     yield f"Producer: {found.producer or 'not named'}. IR version: {found.ir_version}. Opsets: {opsets}."
     counts = [f"{count} {op}" for op, count in found.ops.items()]
-    yield f"Nodes: {sum(found.ops.values())}" + (f" ({_first(counts, _OPS_SHOWN, ' other ops')})." if counts else ".")
+    yield f"Nodes: {sum(found.ops.values())}" + (f" ({_first(counts, _OPS_SHOWN)})." if counts else ".")
 
 
 def parts(found: Inspection) -> list[tuple[str, int]]:
@@ -62,9 +62,9 @@ def advice(found: Inspection) -> Iterator[str]:
 
 def _described(tensor: StoredTensor) -> str:
     kind = "" if tensor.kind == "weight" else f", {tensor.kind}"
-    readers = f", read by {_first(tensor.readers, 1, ' more')}" if tensor.readers else ""
+    readers = f", read by {_first(tensor.readers, 1)}" if tensor.readers else ""
     return f"{tensor.name} {tensor.type}{list(tensor.shape)}{kind}{readers}"
 
 
-def _first(items: Sequence[str], count: int, noun: str) -> str:
-    return ", ".join(items[:count]) + (f" and {len(items) - count}{noun}" if items[count:] else "")
+def _first(items: Sequence[str], count: int) -> str:
+    return ", ".join(items[:count]) + (f" and {len(items) - count} more" if items[count:] else "")
