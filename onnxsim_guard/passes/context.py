@@ -26,7 +26,7 @@ from onnxsim_guard.policy.budget import Budget
 from onnxsim_guard.policy.explanation import explain_kept
 from onnxsim_guard.policy.overrides import Overrides
 from onnxsim_guard.policy.plan import Plan, make_plan
-from onnxsim_guard.report import BlankStart, Conversion, Decision, Rewrites, Snapshot
+from onnxsim_guard.report import BlankStart, Conversion, Decision, Float16, Rewrites, Snapshot
 from onnxsim_guard.storage.weights import Weights
 
 T = TypeVar("T")
@@ -70,6 +70,7 @@ class Findings:
     stored_by_name: set[str] = field(default_factory=set)
     # Whether a rewriter or pass of the user's choosing changed the inputs or outputs.
     redeclared: bool = False
+    float16: Float16 | None = None
 
     def warn_of_bound(self, loop: str) -> None:
         warning = (

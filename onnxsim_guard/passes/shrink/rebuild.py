@@ -55,8 +55,12 @@ def shrink(context: Context) -> PassResult:
 
 
 def shrinkable_bytes(context: Context) -> int:
-    """About what `shrink` would save, from samples alone."""
-    analysis, price, total = context.graph, context.options.fold_limit(1), 0
+    return sum(saved for _, saved in shrinkable(context))
+
+
+def shrinkable(context: Context) -> Iterator[tuple[Value, int]]:
+    """About what `shrink` would save on each constant, from samples alone."""
+    analysis, price = context.graph, context.options.fold_limit(1)
     for value, array, candidates in _large_constants(context):
         if _must_be_plain(context, value) or value.nbytes <= context.options.next_tool.refolds_up_to:
             continue
@@ -64,8 +68,8 @@ def shrinkable_bytes(context: Context) -> int:
         has_twin = any(any(rearrangements(_array(analysis, other), array)) for other in candidates)
         with np.errstate(all="ignore"):
             saved = stored_bytes(value.tensor) - (0 if has_twin else least_remaining(array))
-        total += saved if saved > price else 0
-    return total
+        if saved > price:
+            yield value, saved
 
 
 def _must_be_plain(context: Context, value: Value) -> bool:
