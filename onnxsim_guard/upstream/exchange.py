@@ -47,7 +47,7 @@ def run_only(context: Context, *, needs_weights: bool, **arguments: Any) -> Over
 def exchange(
     context: Context, marked: list[Node], aside: Aside, arguments: dict[str, Any], *, is_waived: bool
 ) -> Overhaul | None:
-    """Raises WorkError if onnxsim fails. Unless `is_waived`, also if it changes the signature; and None if it is idle."""
+    """Raises WorkError if onnxsim fails or changes the signature. None if it changed nothing, unless `is_waived`."""
     analysis, options, premises = context.graph, context.options, context.premises
     save_shapes(context)
     view = _acceptable_copy(context, with_functions=is_waived)

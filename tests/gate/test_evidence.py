@@ -58,7 +58,8 @@ def windowed_attention():
 
 def turned_pad(side):
     return parse(
-        f'g (float[1, 16, {side}, {side}] x) => (float[1, 16, ?, ?] y) {{ p = Pad(x, pads, "", axes)  y = Conv(p, w) }}',
+        f"""g (float[1, 16, {side}, {side}] x) => (float[1, 16, ?, ?] y) {{
+            p = Pad(x, pads, "", axes)  y = Conv(p, w) }}""",
         18,
         pads=[0, 0, 2, 0, 0, 0, 0, 2],
         axes=[0, 1, 3, 2],
