@@ -49,7 +49,7 @@ def _pairs(graph: Graph, node: Node) -> Iterator[Bindings]:
         yield {NODES: (node, before), "inner": inner, "outer": outer}
 
 
-@rule(Search(_BOUNDING, _pairs), since_opset=8)
+@rule(Search(_BOUNDING, _pairs, after=_BOUNDING), since_opset=8)
 def merge_bounds(op: Builder, inner: Bounded, outer: Bounded) -> Rewritten:
     """clip(clip(x, a, b), c, d) = clip(x, clip(a, c, d), clip(b, c, d))"""
     if not (inner.low <= inner.high and outer.low <= outer.high):

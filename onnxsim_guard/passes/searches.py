@@ -10,10 +10,15 @@ from onnxsim_guard.passes.shapes.table import computes_at_run_time
 
 
 class Search(Pattern):
-    """`find` yields the bindings of each match at a root, with all of its nodes under `NODES`, the root first."""
+    """`find` yields the bindings of each match at a root, with all of its nodes under `NODES`, the root first.
 
-    def __init__(self, ops: Collection[str], find: Callable[[Graph, Node], Iterator[Bindings]]) -> None:
-        self.ops, self._find = frozenset(ops), find
+    With `after`, it is asked only where one of those ops makes an input of the root.
+    """
+
+    def __init__(
+        self, ops: Collection[str], find: Callable[[Graph, Node], Iterator[Bindings]], after: Collection[str] = ()
+    ) -> None:
+        self.ops, self._find, self._ops_before = frozenset(ops), find, [frozenset(after)] if after else []
 
     def matches(self, graph: Graph, node: Node) -> Iterator[Bindings]:
         return (found for found in self._find(graph, node) if all(n.scope is node.scope for n in found[NODES]))

@@ -108,6 +108,9 @@ CASES = {
     ),
     "an operand of lower rank": case(f"{IMAGE}, float[4] u", f"a = {LAST} (x)  b = Add(a, u)  y = {FIRST} (b)"),
     "a softmax between transposes": case(IMAGE, f"a = {LAST} (x)  b = Softmax(a)  y = {FIRST} (b)"),
+    "a layer norm between transposes": case(
+        IMAGE, f"a = {LAST} (x)  m = ReduceMean(a, last)  b = Sub(a, m)  y = {FIRST} (b)"
+    ),
     "quantized arithmetic between transposes": case(
         IMAGE,
         f"""q = QuantizeLinear(x, step)  d = DequantizeLinear(q, step)  a = {LAST} (d)  b = Relu(a)  c = {FIRST} (b)

@@ -8,7 +8,7 @@ from onnx import TensorProto
 from onnxsim_guard.analysis.dataflow import Node
 from onnxsim_guard.analysis.graph import Graph
 from onnxsim_guard.passes.affine.layers import LAYERS, PRODUCTS, Layer, layer_at, layer_behind
-from onnxsim_guard.passes.affine.maps import Affine, affine_of
+from onnxsim_guard.passes.affine.maps import ARITHMETIC, Affine, affine_of
 from onnxsim_guard.passes.affine.precision import as_weight, widened
 from onnxsim_guard.passes.builder import Builder
 from onnxsim_guard.passes.movement.chains import MOVING
@@ -26,9 +26,7 @@ _FIRST_OPSET = 7
 
 
 def _paths(graph: Graph, root: Node) -> Iterator[Bindings]:
-    before = (sole_producer(value) for value in root.reads)
-    is_promising = any(node and (node.op in LAYERS or node.op in MOVING or node.op == "Add") for node in before)
-    if is_promising and (affine := affine_of(graph, root)):
+    if any(map(sole_producer, root.reads)) and (affine := affine_of(graph, root)):
         for layer, reached, path in _ways_back(graph, affine, []):
             yield {NODES: [root, *path, *layer.nodes], "layer": layer, "affine": reached, "path": path}
 
@@ -72,7 +70,9 @@ def _scalars_before(graph: Graph, root: Node) -> Iterator[Bindings]:
 
 
 @rule(
-    Search(PRODUCTS, _scalars_before), wanted=unless_skipped("fuse_preceding_mul_into_conv"), since_opset=_FIRST_OPSET
+    Search(PRODUCTS, _scalars_before, after=ARITHMETIC | {"Neg"}),
+    wanted=unless_skipped("fuse_preceding_mul_into_conv"),
+    since_opset=_FIRST_OPSET,
 )
 def fold_input_scale(op: Builder, node: Node, layer: Layer, affine: Affine, step: Node) -> Rewritten:
     """(x s + t) W + b = x (s W) + (t ΣW + b), for scalars, and for a shift only where no padding is in the sum."""
@@ -93,7 +93,8 @@ def fold_input_scale(op: Builder, node: Node, layer: Layer, affine: Affine, step
 
 
 def _folding(name: str, roots: set[str], onnxsim_pass: str) -> Rule:
-    return Rule(name, Search(roots, _paths), _fold, unless_skipped(onnxsim_pass), _FIRST_OPSET)
+    search = Search(roots, _paths, after=LAYERS | MOVING | {"Add"})
+    return Rule(name, search, _fold, unless_skipped(onnxsim_pass), _FIRST_OPSET)
 
 
 RULES = [

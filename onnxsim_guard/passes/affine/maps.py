@@ -12,6 +12,7 @@ from onnxsim_guard.passes.patterns import setting
 from onnxsim_guard.symbolic.expressions import product
 
 FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.DOUBLE)
+ARITHMETIC = frozenset({"Add", "Div", "Mul", "Sub"})
 _ONE, _ZERO = np.ones(1), np.zeros(1)
 
 
@@ -55,7 +56,7 @@ def affine_of(graph: Graph, node: Node) -> Affine | None:
             return _of_batch_norm(graph, node)
         if node.op == "Neg":
             return Affine(node.input(0), -_ONE)
-        return _of_arithmetic(graph, node) if node.op in ("Add", "Div", "Mul", "Sub") else None
+        return _of_arithmetic(graph, node) if node.op in ARITHMETIC else None
 
 
 def is_frozen_batch_norm(graph: Graph, node: Node) -> bool:

@@ -42,7 +42,7 @@ def _mixes_channels(layer: Layer) -> bool:
     return _is_dense(layer) and is_pointwise and not layer.setting("transA")
 
 
-@rule(Search({"Conv", "Gemm", "MatMul"}, _pairs), since_opset=7)
+@rule(Search({"Conv", "Gemm", "MatMul"}, _pairs, after=PRODUCTS | {"Add", "Reshape"}), since_opset=7)
 def merge_linear_layers(op: Builder, node: Node, first: Layer, second: Layer) -> Rewritten:
     """(x W + b) V + c = x (W V) + (b V + c), where W V is smaller than the two, and so takes less work too."""
     size, given, wanted = math.prod(first.shape), first.node.output.sizes, node.output.sizes

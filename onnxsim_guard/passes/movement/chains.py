@@ -37,7 +37,7 @@ def _chains(graph: Graph, last: Node) -> Iterator[Bindings]:
         yield {NODES: chain[start:][::-1], "chain": chain[start:]}
 
 
-@rule(Search(MOVING, _chains), wanted=unless_skipped(*_SAME_WORK), since_opset=5, shares=True)
+@rule(Search(MOVING, _chains, after=MOVING), wanted=unless_skipped(*_SAME_WORK), since_opset=5, shares=True)
 def shorten_moves(op: Builder, node: Node, chain: list[Node]) -> Rewritten:
     """Any such chain that is a strided view of its input is a Reshape, a Transpose and a Reshape, at most."""
     x, view = chain[0].input(0), view_through(chain)

@@ -26,7 +26,11 @@ def _expanded_operands(graph: Graph, node: Node) -> Iterator[Bindings]:
             yield {NODES: (node, value.producer), "expanded": value, "x": value.producer.input(0)}
 
 
-@rule(Search(ops.BROADCASTING, _expanded_operands), since_opset=ops.FIRST_OPSET_THAT_ALWAYS_BROADCASTS, shares=True)
+@rule(
+    Search(ops.BROADCASTING, _expanded_operands, after={"Expand"}),
+    since_opset=ops.FIRST_OPSET_THAT_ALWAYS_BROADCASTS,
+    shares=True,
+)
 def broadcast_for_expand(op: Builder, node: Node, expanded: Value, x: Value) -> Rewritten:
     """f(Expand(x), y) = f(x, y), where some operand still has each size of the result."""
     tool, wanted = op.context.options.next_tool, node.output.sizes

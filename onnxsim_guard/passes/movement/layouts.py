@@ -50,6 +50,8 @@ def settings_before(graph: Graph, node: Node, perm: Sequence[int]) -> dict[str, 
         return None
     if not axes or not all(axis is not None and -rank <= axis < rank for axis in axes):
         return None
+    if any(axis % rank == rank - 1 for axis in axes) and _is_in_norm(node):
+        return None
     axes = [perm[axis] for axis in axes]
     left = [axis for axis in perm if axis not in axes]
     if drops_axes(graph, node) and left != sorted(left):
@@ -59,6 +61,11 @@ def settings_before(graph: Graph, node: Node, perm: Sequence[int]) -> dict[str, 
     # A Slice's axes must have the dtype of its bounds.
     bounds = graph.evaluator.content(node.input(1)) if node.op == "Slice" and node.has_input(1) else np.int64()
     return None if bounds is None else {"axes": np.array(axes, bounds.dtype)}
+
+
+def _is_in_norm(node: Node) -> bool:
+    """Runtimes fuse a layer norm that is spelled out, but only one over the last axes."""
+    return node.op == "ReduceMean" and any(reader.op in ("Add", "Sqrt", "Sub") for reader in node.output.consumers)
 
 
 def redrafted(op: Builder, node: Node, data: Sequence[Operand], settings: dict[str, Any]) -> list[str]:
