@@ -19,7 +19,7 @@ def left(model, **feeds):
     ("pad", "auto_pad", "expected"),
     [
         ("Pad(x, around)", "VALID", ["Conv"]),
-        ("Pad(x, sides, zero, last)", "NOTSET", ["Conv"]),
+        ("Pad(x, sides, zero, last)", "VALID", ["Conv"]),
         ("Pad(x, around, one)", "VALID", ["Pad", "Conv"]),
         ('Pad<mode = "edge">(x, around)', "VALID", ["Pad", "Conv"]),
         ("Pad(x, cropping)", "VALID", ["Pad", "Conv"]),

@@ -1,4 +1,4 @@
-"""The rule that lets a Conv do its own padding where onnxsim does not: under VALID, or after a Pad with `axes`."""
+"""The rule that lets a Conv do its own padding where onnxsim does not: with `auto_pad` VALID."""
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from onnxsim_guard.passes.rewriting import Rewritten, rule, unless_skipped
 
 
 @rule(
-    "Conv(padded := Pad(x, ..., mode='constant', pads=pads, axes=axes), w, *bias, auto_pad=auto_pad, pads=own)",
+    "Conv(padded := Pad(x, ..., mode='constant', pads=pads, axes=axes), w, *bias, auto_pad='VALID', pads=own)",
     wanted=unless_skipped("fuse_pad_into_conv"),
 )
 def pad_in_conv(
@@ -21,11 +21,10 @@ def pad_in_conv(
     bias: list[Value | None],
     pads: list[int] | None,
     axes: list[int] | None,
-    auto_pad: str,
     own: list[int] | None,
 ) -> Rewritten:
     pad, rank = padded.producer, w.rank
-    if not (pad and pads and rank) or not (auto_pad == "VALID" or (auto_pad == "NOTSET" and axes)):
+    if not (pad and pads and rank) or any(own or ()):
         return None
     axes = axes or list(range(rank))
     fill = op.graph.evaluator.scalar(pad.input(2)) if pad.has_input(2) else setting(op.graph, pad, "value") or 0
@@ -33,8 +32,8 @@ def pad_in_conv(
         return None
     margins = np.zeros((2, rank), np.int64)
     margins[:, axes] = np.reshape(pads, (2, -1))
-    if margins[:, :2].any() or (own and (len(own) != 2 * (rank - 2) or (auto_pad == "VALID" and any(own)))):
+    if margins[:, :2].any():
         return None
     kept = {name: setting(op.graph, node, name) for name in ("dilations", "group", "kernel_shape", "strides")}
-    total = margins[:, 2:].ravel() + (own or 0)
+    total = margins[:, 2:].ravel()
     return op.Conv(x, w, *bias, pads=total.tolist(), **{name: value for name, value in kept.items() if value})
