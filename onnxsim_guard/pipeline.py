@@ -6,16 +6,21 @@
 4. Merge duplicate constants.
 """
 
+from onnxsim_guard.passes.affine.table import fold_into_weights
 from onnxsim_guard.passes.branches import inline_constant_ifs
 from onnxsim_guard.passes.cheapen import cheapen
+from onnxsim_guard.passes.clips import merge_clips
 from onnxsim_guard.passes.common_subexpressions import merge_constant_nodes
 from onnxsim_guard.passes.dead_code import remove_dead_code
 from onnxsim_guard.passes.duplicates import merge_duplicates, merge_duplicates_across_scopes
 from onnxsim_guard.passes.finish import finish
 from onnxsim_guard.passes.fitting.table import fit_target
 from onnxsim_guard.passes.fold import fold_constants
+from onnxsim_guard.passes.fusions.table import fuse_standard_ops
 from onnxsim_guard.passes.imports import drop_idle_imports
+from onnxsim_guard.passes.leftovers.table import remove_leftovers
 from onnxsim_guard.passes.manager import Fixpoint, Pass, Sequence
+from onnxsim_guard.passes.movement.table import simplify_movement
 from onnxsim_guard.passes.narrow import insert_narrowing_casts
 from onnxsim_guard.passes.shapes.table import simplify_shapes
 from onnxsim_guard.passes.shrink.rebuild import shrink
@@ -36,9 +41,14 @@ CANONICALIZE = (inline_constant_ifs, merge_constant_nodes, project_unguarded)
 def pipeline() -> Pass:
     # The policy picks the folds. Oversized nodes are made cheaper and held, which marks them for onnxsim.
     hold_or_fold = (cheapen, fit_target, fold_constants, unroll_loops)
-    edits = (*CANONICALIZE, insert_narrowing_casts, *hold_or_fold, simplify_shapes)
+    edits = (*CANONICALIZE, insert_narrowing_casts, *hold_or_fold, simplify_shapes, fuse_standard_ops, remove_leftovers)
     own_passes = Fixpoint("simplifying", *edits, tidy=TIDY, most_edits=_MOST_EDITS)
-    onnxsim_under_budget = Fixpoint("onnxsim", RunOnnxsim(), RunRewriters(), tidy=own_passes, most_edits=_MOST_RUNS)
+    # These wait for onnxsim, since they would take apart some of the patterns that it fuses.
+    algebra = Fixpoint(
+        "algebra", fold_into_weights, simplify_movement, merge_clips, tidy=own_passes, most_edits=_MOST_EDITS
+    )
+    turns = (RunOnnxsim(), RunRewriters(), algebra)
+    onnxsim_under_budget = Fixpoint("onnxsim", *turns, tidy=own_passes, most_edits=_MOST_RUNS)
     return Sequence(
         own_passes,  # Steps 1 and 2: narrow, then hold or fold.
         sink_constants,  # Under --include-subgraph.

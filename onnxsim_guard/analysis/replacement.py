@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from onnx import GraphProto, NodeProto, TensorProto, ValueInfoProto
 
 from onnxsim_guard.analysis.dataflow import Node, Value
+from onnxsim_guard.symbolic.expressions import Size
 
 
 @dataclass
@@ -27,6 +28,10 @@ class Replacement:
     readers: Collection[Node] | None = None
     # The versions of domains that the new nodes need, where those are not the model's.
     opsets: dict[str, int] = field(default_factory=dict)
+    # It need not hold where one of these sizes is 0. The user is told so.
+    nonzero: tuple[Size, ...] = ()
+    # For the user, once the change is made.
+    warnings: list[str] = field(default_factory=list)
 
     @classmethod
     def by_graph(cls, values: dict[Value, str], graph: GraphProto, scope: GraphProto) -> "Replacement":

@@ -17,6 +17,11 @@ _MOST_EDGES = 12
 _MOVING = (ops.COPYING - {"Gather", "GatherElements", "GatherND"}) | {"Concat", "Pad", "Shape", "Size"}
 _LINEAR = _MOVING | frozenset("Add BatchNormalization Conv ConvTranspose Gemm MatMul Mul Neg Sub Sum".split())
 _COMPARING = frozenset("Equal Greater GreaterOrEqual IsInf IsNaN Less LessOrEqual".split())
+# Rows that are wholly masked, in each of the usual ways, and rows that are so in part.
+_LEAST = float(np.finfo(np.float32).min)
+_MASKS = ((_LEAST,), (-math.inf,), (_LEAST, -math.inf), (_LEAST, -math.inf, 0))
+# So few that one in a key need not come with one in a value.
+_SELDOM_NAN = (math.nan, *(step / 16 for step in range(-24, 25)))
 _SIGNED, _LARGE = range(-9, 10), range(-(2**40), 2**40)
 # An index, a flag or a count.
 _TAME = range(2)
@@ -44,6 +49,19 @@ class Probes:
                 found.update(node.input)
         return found
 
+    @cached_property
+    def _attentions(self) -> list[NodeProto]:
+        return [node for node in self.nodes if node.op_type == "Attention" and not node.domain]
+
+    @cached_property
+    def masks(self) -> set[str]:
+        """The values from which an Attention's mask is made."""
+        found = {name for node in self._attentions for name in node.input[3:4] if name}
+        for node in reversed(self.nodes) if found else ():
+            if node.op_type != "Shape" and not found.isdisjoint(node.output):
+                found.update(node.input)
+        return found
+
     def fills(self) -> Iterator[list[Fill]]:
         """Each list has one kind of input, with tamer forms for a region that does not run on it."""
         edges = tuple(dict.fromkeys(near for edge in self._edges() for near in _around(edge)))
@@ -56,6 +74,8 @@ class Probes:
             kinds += [Fill(is_signed=False, integers=range(1, 3)), Fill(values=edges)]
         if self.ops & _COMPARING:
             kinds.append(Fill(values=(math.nan, math.inf, -math.inf, 0, 1, -1)))
+        if self._attentions:
+            kinds += [Fill(values=_SELDOM_NAN), *(Fill(masks=masks) for masks in _MASKS if self.masks)]
         divides = not self.ops.isdisjoint(("Div", "Mod"))  # An integer division by 0 ends the process.
         yield from ([fill._replace(avoids_zero=divides), tame(fill, divides)] for fill in kinds)
 
@@ -74,6 +94,8 @@ class Probes:
         for name, array in self.settings.items():
             if name in operands and array.dtype.kind not in "bcOUS":
                 found += array.astype(np.float64 if is_float(array.dtype) else np.int64).ravel().tolist()
+        if self._attentions:  # A mask's number is no threshold, and queries of that size only overflow.
+            found = [edge for edge in found if abs(edge) < math.sqrt(-_LEAST)]
         return list(dict.fromkeys(filter(math.isfinite, found)))[:_MOST_EDGES]
 
 

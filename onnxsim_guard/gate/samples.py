@@ -20,6 +20,8 @@ class Fill(NamedTuple):
     # If there are any, floats and integers are these, as far as their types hold them.
     values: tuple[float, ...] = ()
     avoids_zero: bool = False
+    # If there are any, the masks of attention hold these, or False or 0, whatever the other inputs hold.
+    masks: tuple[float, ...] = ()
 
 
 def is_float(dtype: np.dtype[Any]) -> bool:

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -75,7 +75,7 @@ class Test:
             type_ if is_float(to_numpy(type_.dtype)) else (name, type_) for name, type_ in constants.weights.items()
         )
         inputs = (*weights, *map(knowledge_of, self._inputs))
-        key = (self._old.structure, self._new.structure, self._strictness, *inputs)
+        key = (self._old.structure, self._new.structure, self._strictness, region.replacement.nonzero, *inputs)
         if self._own_weights:
             return self._in_every_case(picker)
         if key not in known:
@@ -106,6 +106,7 @@ class Test:
         chosen = picker.for_region(axes, lengths, facts)
         if self._probes.ops & _RECURRENT:  # On an empty input, onnxruntime ends the process.
             chosen = [sizes for sizes in chosen if 0 not in sizes.values()]
+        chosen = [sizes for sizes in chosen if not _has_zero(self._region.replacement.nonzero, sizes)]
         unranked = [value for value in self._inputs if value.sizes is None]
         if not unranked:
             yield from (Case(sizes, {}) for sizes in chosen)
@@ -197,9 +198,17 @@ class Test:
 
     def _draw(self, value: Value, shape: Shape, fill: Fill, seed: int) -> np.ndarray:
         dtype = to_numpy(value.type.dtype)
+        if fill.masks and value.name in self._probes.masks:
+            fill = Fill(0, integers=range(1), values=fill.masks)
         if value.name in self._probes.counts and (not is_float(dtype) or math.prod(shape) <= 8):
             fill = Fill(2, is_signed=False, integers=range(1, 4)) if fill.integers.start else tame(Fill())
         return draw(dtype, shape, fill, seed)
+
+
+def _has_zero(wanted: Iterable[Size], sizes: Sizes) -> bool:
+    with suppress(ArithmeticError):
+        return any(evaluate(size, dict.fromkeys(symbols(size), 1) | sizes) == 0 for size in wanted)
+    return True
 
 
 def _best(verdicts: list[Verdict]) -> Verdict:

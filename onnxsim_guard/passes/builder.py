@@ -1,6 +1,6 @@
 """Drafting the nodes and constants of a replacement. Nothing is in the graph until the gate commits it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any
 
@@ -14,6 +14,7 @@ from onnxsim_guard.ir.builder import make_node
 from onnxsim_guard.passes import annotations
 from onnxsim_guard.passes.context import Context
 from onnxsim_guard.report import Decision
+from onnxsim_guard.symbolic.expressions import Size
 
 # A value of the graph, the name of any value, a constant to store, or an omitted input.
 Operand = Value | str | np.ndarray | None
@@ -65,6 +66,17 @@ class Builder:
         self._draft.namesakes |= {new: old for old, new in renames.items()}
         return list(renames.values())
 
+    def assume_nonzero(self, sizes: Iterable[Size]) -> None:
+        """The gate leaves out the tests in which one of these is 0, so the user must be told."""
+        self._draft.nonzero += tuple(sizes)
+
+    def warn(self, warning: str) -> None:
+        self._draft.warnings.append(warning)
+
+    def rely_on(self, *nodes: Node) -> None:
+        """For nodes outside the pattern, without which the gate cannot see that the rewrite is right."""
+        self._draft.matched.update(nodes)
+
     def name_of(self, operand: Operand) -> str:
         if isinstance(operand, np.ndarray):
             name = self.graph.names.fresh(f"{self._stem}_constant")
@@ -75,7 +87,8 @@ class Builder:
     def replacing(self, values: Mapping[Value, Operand], matched: Sequence[Node] = ()) -> Replacement:
         """A new node with no name takes the name and the annotations of the one whose result it gives."""
         draft = self._draft
-        draft.values, draft.matched = {old: self.name_of(new) for old, new in values.items()}, set(matched)
+        draft.values = {old: self.name_of(new) for old, new in values.items()}
+        draft.matched.update(matched)
         taken = {proto.name for proto, _ in draft.nodes}
         former = {new: old.producer for old, new in draft.values.items() if old.producer}
         for proto, _ in draft.nodes:

@@ -34,6 +34,8 @@ def commit(context: Context, change: Replacement | Overhaul, evidence: Evidence 
     if verdict.evidence:
         context.graph.replace(change)
         context.revision += 1
+        warnings = context.findings.warnings
+        warnings += [warning for warning in dict.fromkeys(change.warnings) if warning not in warnings]
     return verdict
 
 

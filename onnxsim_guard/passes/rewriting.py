@@ -56,7 +56,9 @@ class Rule:
         return self.pattern is None or op in (self.pattern.ops if isinstance(self.pattern, Pattern) else self.pattern)
 
 
-def rule(pattern: str | Collection[str] | None, **settings: Any) -> Callable[[Callable[..., Rewritten]], Rule]:
+def rule(
+    pattern: str | Pattern | Collection[str] | None, **settings: Any
+) -> Callable[[Callable[..., Rewritten]], Rule]:
     """Make a rule of a function, under the function's name."""
     parsed = Pattern(pattern) if isinstance(pattern, str) else pattern
     return lambda rewrite: Rule(rewrite.__name__, parsed, rewrite, **settings)
