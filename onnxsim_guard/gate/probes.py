@@ -62,12 +62,14 @@ class Probes:
                 found.update(node.input)
         return found
 
-    def fills(self) -> Iterator[list[Fill]]:
+    def fills(self, must_overflow_alike: bool) -> Iterator[list[Fill]]:
         """Each list has one kind of input, with tamer forms for a region that does not run on it."""
         edges = tuple(dict.fromkeys(near for edge in self._edges() for near in _around(edge)))
         kinds = [Fill(integers=_SIGNED)]
         if not self.ops <= _MOVING:
             kinds += [Fill(100, integers=_LARGE), Fill(0, integers=range(1))]
+        if must_overflow_alike and self.ops <= _LINEAR and not self.ops <= _MOVING:
+            kinds.append(Fill(1e4))
         if not self.ops <= _LINEAR:
             epsilons = [math.sqrt(edge) for edge in self._edges() if 0 < edge < 1e-7]
             kinds += [Fill(scale, integers=range(-999, 1000)) for scale in (1e-3, 1e4, *sorted(set(epsilons))[:2])]

@@ -80,7 +80,7 @@ class Region:
         """The inputs whose nodes must be seen, for the two sides to be comparable."""
         old, new = set(self.old.inputs), set(self.new.inputs)
         lonely = list(filter(can_widen, self.one_sided))
-        unfed = [value for value in self.inputs if can_widen(value) and not value.type.dtype]
+        unfed = [value for value in self.inputs if can_widen(value) and _may_be_no_tensor(value)]
         unfed += [value for value in lonely if value.constant and _is_better_computed(value, old | new)]
         foreign = (self.values.get(name) for name in self.new.data_inputs if name not in old)
         if unfed or all(value is None or is_known(value) for value in foreign):
@@ -123,6 +123,11 @@ def is_at_hand(value: Value) -> bool:
 def is_known(value: Value) -> bool:
     """Whether its elements are at hand, or follow from the sizes."""
     return is_at_hand(value) or value.held_sizes is not None
+
+
+def _may_be_no_tensor(value: Value) -> bool:
+    op = value.producer.op if value.producer and not value.type.dtype else ""
+    return op == "Identity" or "Sequence" in op or "Optional" in op
 
 
 def _is_better_computed(constant: Value, inputs: Set[str]) -> bool:

@@ -60,8 +60,9 @@ class Runs:
                 return wrong("it rounds differently, and the model goes on to quantize the result")
             if found and (is_strict or not self._is_as_accurate(was, now, place, feeds, shortening)):
                 return wrong(f"the result {found.description}")
-        is_telling = any(map(_is_telling, expected)) or not any(array.size for array in feeds.values())
-        return TESTED if is_telling or not shortening.lengths else untested("its test runs gave no values")
+        is_empty = not any(array.size for array in feeds.values())
+        is_empty |= not shortening.lengths and not any(np.size(was) for was in expected if isinstance(was, np.ndarray))
+        return TESTED if is_empty or any(map(_is_telling, expected)) else untested("its test runs gave no values")
 
     def _is_as_accurate(
         self, was: Any, now: Any, place: int, feeds: Mapping[str, np.ndarray], shortening: Shortening

@@ -40,9 +40,12 @@ class SizePicker:
         # After some strides, a small size leaves axes of 1, on which most ops do nothing.
         first = _reaching(2, axes)
         yield (least := self._pick(names, facts, first, first // 2, most_work=MOST_WORK))
-        # Where the model needs a multiple of some window, this gives two of them.
+        # Where the model needs a multiple of some window, this gives two of them. These sizes fall; the others rise.
         longest = max(least[name] for name in names) if least else 0
-        yield self._pick(names, facts, 2 * longest if longest > 5 else 3, 1)
+        yield (larger := self._pick(names, facts, 2 * longest if longest > 5 else 5, -1))
+        # What one branch needs may hold a size down that the other leaves free.
+        if larger and (held := next((name for name in names if larger[name] < 2), None)):
+            yield freed if facts.admits(freed := larger | {held: 4}) else None
         yield self._pick(names, facts, 1, 0)
         emptiable = [name for name in names if not facts.is_positive(symbol(name))][:_MOST_EMPTIED]
         for empty in dict.fromkeys([*((name,) for name in emptiable), tuple(emptiable)]) if emptiable else ():
@@ -63,16 +66,21 @@ class SizePicker:
         fixed = {name: 0 for name in empty if name in self.inputs}
         key = facts, facts.learnt, first, step, most_work, *fixed
         if key not in self._solved:
-            wishes = {name: first + step * (place % 4) for place, name in enumerate(self.inputs)}
+            wishes = {name: first + _offset(place, step) for place, name in enumerate(self.inputs)}
             self._solved[key] = facts.solve(wishes, fixed, most_work)
         if (solved := self._solved[key]) is None:
             return None
         others = [name for name in names if name not in solved]
         for bump in range(_MOST_BUMPS):
-            sizes = solved | {n: 0 if n in empty else first + step * (k % 4) + bump**2 for k, n in enumerate(others)}
+            sizes = solved | {n: 0 if n in empty else first + _offset(k, step) + bump**2 for k, n in enumerate(others)}
             if not others or facts.admits(sizes):
                 return sizes
         return None
+
+
+def _offset(place: int, step: int) -> int:
+    """The two periods differ, so that sizes that are equal one way are not so the other way."""
+    return step * (place % 4) if step >= 0 else 4 - place % 5
 
 
 def _reaching(length: int, axes: Sequence[Expr]) -> int:

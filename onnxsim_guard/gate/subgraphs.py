@@ -1,7 +1,7 @@
 """A region's two sides as models that can run, named by position so that equal structures share a session."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from contextlib import suppress
 from functools import cached_property
 
@@ -18,18 +18,18 @@ from onnxsim_guard.ir import scopes
 from onnxsim_guard.ir.arrays import from_array
 from onnxsim_guard.ir.extract import extract
 from onnxsim_guard.ir.outlines import outline_of
-from onnxsim_guard.ir.types import Type, to_numpy
+from onnxsim_guard.ir.types import FLOATS, Type, to_numpy
 
 # A constant with up to so many elements may be a setting, such as axes or an exponent, and is part of the structure.
 _LONGEST_INTEGER_SETTING, _LONGEST_SETTING = 64, 8
 
 
 class Constants:
-    """The constants that a region reads: its settings, and its weights."""
+    """The constants that a region reads: its settings, and its weights but for those that are `drawn` like inputs."""
 
-    def __init__(self, region: Region, evaluator: Evaluator) -> None:
+    def __init__(self, region: Region, evaluator: Evaluator, drawn: Set[Value]) -> None:
         self._region, self._evaluator = region, evaluator
-        types = {value.name: value.type for value in region.inputs if is_at_hand(value)}
+        types = {value.name: value.type for value in region.inputs if is_at_hand(value) and value not in drawn}
         read = set(region.new.inputs)
         types |= {name: Type.of_tensor(tensor) for name, tensor in region.tensors.items() if name in read}
         self._computed: dict[str, np.ndarray | None] = {}
@@ -109,6 +109,12 @@ def with_opsets(model: ModelProto, opsets: Mapping[str, int]) -> ModelProto:
         return model
     imports = [helper.make_opsetid(*entry) for entry in (scopes.opsets(model) | dict(opsets)).items()]
     return ModelProto(ir_version=model.ir_version, opset_import=imports, functions=model.functions)
+
+
+def shared_weights(region: Region) -> set[Value]:
+    """The float weights that both sides read. Which elements an integer weight picks always matters."""
+    floats = (value for value in region.inputs if value.type.dtype in FLOATS and is_at_hand(value))
+    return {value for value in floats if not _is_setting(value.type)}.difference(region.one_sided)
 
 
 def knowledge_of(value: Value) -> object:

@@ -2,11 +2,12 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
+from onnx import TensorProto
 
 from onnxsim_guard.analysis.dataflow import Node, Value
 from onnxsim_guard.analysis.graph import Graph
@@ -30,6 +31,8 @@ LARGEST_RUN = 128 * MIB
 # Each kind of input is drawn again and again, until about so many elements have gone in and come out.
 _ELEMENTS_WANTED, _MOST_SEEDS = 64, 16
 _HIGHEST_GUESSED_RANK, _MOST_UNRANKED = 6, 2
+_GUESSED_DTYPES = (TensorProto.FLOAT, TensorProto.INT32, TensorProto.INT64)
+_TOO_LARGE = untested("it is too large to run, even when shortened")
 _RECURRENT = frozenset(("GRU", "LSTM", "RNN"))
 _SUMMING = frozenset("Conv ConvTranspose Einsum Gemm MatMul".split())
 
@@ -39,6 +42,11 @@ class Case(NamedTuple):
 
     sizes: Sizes
     guesses: Mapping[Value, Shape]
+    # A guess for the inputs that have no dtype, as after a custom op.
+    dtype: int = 0
+
+    def type_of(self, value: Value) -> Type:
+        return Type(value.type.dtype or self.dtype, self.shape_of(value))
 
     def shape_of(self, value: Value) -> Shape:
         """A size that depends on the data counts as 1."""
@@ -53,31 +61,41 @@ class Case(NamedTuple):
 
 
 class Test:
-    def __init__(self, graph: Graph, region: Region, kernels: Kernels, strictness: Strictness) -> None:
+    def __init__(
+        self, graph: Graph, region: Region, kernels: Kernels, strictness: Strictness, drawn: Set[Value]
+    ) -> None:
+        """The `drawn` constants are treated as inputs."""
         self._graph, self._region, self._kernels, self._strictness = graph, region, kernels, strictness
-        self._inputs = [value for value in region.inputs if not is_at_hand(value)]
+        self._inputs = [value for value in region.inputs if value in drawn or not is_at_hand(value)]
+        self._drawn = drawn
+        self._facts = next((node.facts for node in region.replacement.producers), graph.symbols.facts)
 
     def verdict(self, picker: SizePicker, known: dict[object, Verdict]) -> Verdict:
         """`known` has the verdict on each structure so far."""
         region, model = self._region, self._graph.model
-        if untyped := [value.name for value in self._inputs if not value.type.dtype]:
-            return untested(f"no test input can be made for {untyped[0]}")
         try:
-            self._constants = constants = Constants(region, self._graph.evaluator)
+            self._constants = constants = Constants(region, self._graph.evaluator, self._drawn)
         except RunError as error:
             return untested(str(error))
         self._old = Subgraph(region.old, region, constants, model)
         self._new = Subgraph(region.new, region, constants, with_opsets(model, region.replacement.opsets))
-        # A weight that both sides read is just one more input. Any other makes the region one of a kind.
-        self._own_weights = [name for name in constants.weights if (name in self._old.fed) != (name in self._new.fed)]
-        # Which elements an index picks does matter.
-        weights = (
-            type_ if is_float(to_numpy(type_.dtype)) else (name, type_) for name, type_ in constants.weights.items()
-        )
-        inputs = (*weights, *map(knowledge_of, self._inputs))
-        key = (self._old.structure, self._new.structure, self._strictness, region.replacement.nonzero, *inputs)
-        if self._own_weights:
+        # The constants that the rewrite made or used up. Such a weight makes the region one of a kind.
+        own = set(self._old.side.inputs).symmetric_difference(self._new.side.inputs)
+        shapes = {name: t.static or () for name, t in constants.weights.items()}
+        shapes |= {name: array.shape for name, array in constants.settings.items()}
+        self._own_lengths = [length for name in own & shapes.keys() for length in shapes[name]]
+        if not own.isdisjoint(constants.weights):
             return self._in_every_case(picker)
+        inputs = (value.name if value.name in constants.weights else knowledge_of(value) for value in region.inputs)
+        fed = [each for each, value in zip(inputs, region.inputs, strict=True) if value.name not in constants.settings]
+        key = (
+            self._old.structure,
+            self._new.structure,
+            self._strictness,
+            region.replacement.nonzero,
+            self._facts,
+            *fed,
+        )
         if key not in known:
             known[key] = self._in_every_case(picker)
         return known[key]
@@ -86,15 +104,22 @@ class Test:
         self._probes = Probes([*self._region.old.nodes, *self._region.new.nodes], self._constants.settings)
         self._runs = Runs(self._old, self._new, self._kernels, self._strictness)
         verdicts: list[Verdict] = []
-        for case in self._cases(picker):
+        cases = list(self._cases(picker))
+        if not all(value.type.dtype for value in self._inputs):
+            cases = [case._replace(dtype=dtype) for dtype in _GUESSED_DTYPES for case in cases]
+        # An empty run shows little, and so does a guess that broadcasts to anything.
+        is_ever_full = any(0 not in case.sizes.values() for case in cases)
+        old, new = ([node.op_type for node in side.nodes] for side in (self._region.old, self._region.new))
+        for case in cases:
             with suppress(ArithmeticError):  # No tensor has the shape that these sizes give.
-                verdicts.append(self._at(case, is_thorough=TESTED not in verdicts or bool(case.guesses)))
-                if verdicts[-1].is_wrong:
-                    return wrong(f"{verdicts[-1].why}{case}")
-                if any(
-                    1 in shape for shape in case.guesses.values()
-                ):  # It broadcasts to anything, and so shows little.
-                    verdicts.pop()
+                verdict = self._at(case, is_thorough=TESTED not in verdicts or bool(case.guesses or case.dtype))
+                if verdict.is_wrong:
+                    return wrong(f"{verdict.why}{case}")
+                if verdict is _TOO_LARGE and "Slice" in old and "Slice" not in new:  # It may be the one past the bound.
+                    return verdict
+                is_empty = is_ever_full and 0 in case.sizes.values()
+                if not is_empty and not any(1 in shape for shape in case.guesses.values()):
+                    verdicts.append(verdict)
         return _best(verdicts) if verdicts else untested("no sizes were found at which it runs")
 
     def _cases(self, picker: SizePicker) -> Iterator[Case]:
@@ -102,8 +127,7 @@ class Test:
             dict.fromkeys(size for value in self._inputs for size in _sizes_in(value) if isinstance(size, Expr))
         )
         lengths = sorted({*self._probes.lengths(), *filter(None, map(_factor, self._region.inside))}, reverse=True)
-        facts = next((node.facts for node in self._region.replacement.producers), self._graph.symbols.facts)
-        chosen = picker.for_region(axes, lengths, facts)
+        chosen = picker.for_region(axes, lengths, self._facts)
         if self._probes.ops & _RECURRENT:  # On an empty input, onnxruntime ends the process.
             chosen = [sizes for sizes in chosen if 0 not in sizes.values()]
         chosen = [sizes for sizes in chosen if not _has_zero(self._region.replacement.nonzero, sizes)]
@@ -111,16 +135,22 @@ class Test:
         if not unranked:
             yield from (Case(sizes, {}) for sizes in chosen)
         elif len(unranked) <= _MOST_UNRANKED:
-            ranks = itertools.product(range(_HIGHEST_GUESSED_RANK + 1), repeat=len(unranked))
+            ranks = itertools.product(*map(self._possible_ranks, unranked))
             static = [size for value in self._region.inputs for size in value.sizes or () if isinstance(size, int)]
             alike = list(dict.fromkeys(size for size in (2 * max(lengths, default=0), *static, 3) if size > 1))[:3]
             rows = [(2, 3, 4) * 2, (1, 2) * 3, *((size,) * _HIGHEST_GUESSED_RANK for size in alike)]
             for each, sizes, row in itertools.product(ranks, chosen[:1], rows):
                 yield Case(sizes, {value: row[:rank] for value, rank in zip(unranked, each, strict=True)})
 
+    def _possible_ranks(self, value: Value) -> Sequence[int]:
+        """onnxruntime runs a Transpose on more axes than it names."""
+        turns = (node for node in self._region.old.nodes if node.op_type == "Transpose" and node.input[0] == value.name)
+        named = [len(entry.ints) for node in turns for entry in node.attribute]
+        return named[:1] or range(_HIGHEST_GUESSED_RANK + 1)
+
     def _at(self, case: Case, *, is_thorough: bool) -> Verdict:
         """A shortened run stands in for the real one. If it does not pass, the real one decides where that fits."""
-        real, types = Shortening(), {value.name: Type(value.type.dtype, case.shape_of(value)) for value in self._inputs}
+        real, types = Shortening(), {value.name: case.type_of(value) for value in self._inputs}
         if any(size < 0 for type_ in types.values() for size in type_.static or ()):
             raise ArithmeticError
         size = self._bytes(case, real)
@@ -131,8 +161,7 @@ class Test:
             return verdict
         # Whether two ways of summing round alike depends on the length of the sum.
         may_shorten = self._strictness is not Strictness.BITS or not is_thorough or not self._probes.ops & _SUMMING
-        whole = [length for name in self._own_weights for length in self._constants.weights[name].static or ()]
-        for kept in ((whole, ()) if is_thorough else ((),)) if may_shorten else ():
+        for kept in ((self._own_lengths, ()) if is_thorough else ((),)) if may_shorten else ():
             shortening = Shortening(layout, kept)
             if self._bytes(case, shortening) <= LARGEST_RUN:
                 verdict = self._run(case, shortening, is_thorough)
@@ -155,16 +184,14 @@ class Test:
         for was, now in zip(*results, strict=True):
             if was.nbytes is not None and now.nbytes is not None and was != now:
                 return layout, wrong(f"the result is {now} instead of {was}")
-        return layout, untested("it is too large to run, even when shortened")
+        return layout, _TOO_LARGE
 
     def _bytes(self, case: Case, shortening: Shortening) -> int:
         values = [*self._inputs, *(value for node in self._region.inside for value in node.outputs)]
-        types = [Type(value.type.dtype, case.shape_of(value)) for value in values if value.type.dtype]
         for body in (body for node in self._region.inside if node.has_bodies for body in scopes.bodies(node.proto)):
-            inner = (
-                self._graph.values.get(name) for scope in scopes.graphs(body) for name in scopes.defined_names(scope)
-            )
-            types += [Type(value.type.dtype, case.shape_of(value)) for value in inner if value and value.type.dtype]
+            names = (name for scope in scopes.graphs(body) for name in scopes.defined_names(scope))
+            values += filter(None, map(self._graph.values.get, names))
+        types = [type_ for type_ in map(case.type_of, values) if type_.dtype]
         types += self._constants.weights.values()
         return sum(math.prod(shortening.shape(t.static or ())) * dtype_bits(t.dtype) // 8 for t in types)
 
@@ -178,15 +205,18 @@ class Test:
         drawn = {value: shortening.shape(case.shape_of(value)) for value in self._inputs if value.name not in fixed}
         results = [shortening.shape(case.shape_of(value)) for value in self._region.replacement.values]
         elements = min(max(map(math.prod, shapes), default=1) for shapes in (drawn.values(), results))
-        has_flag = any(value.type.nbytes == 1 for value in drawn)
+        flags = [
+            value for value, shape in drawn.items() if value.type.dtype == TensorProto.BOOL and math.prod(shape) == 1
+        ]
         seeds = min(_ELEMENTS_WANTED // max(elements, 1), _MOST_SEEDS) if is_thorough and drawn else 1
         verdicts: list[Verdict] = []
-        for fills in self._probes.fills():
+        for fills in self._probes.fills(self._strictness is Strictness.OVERFLOW):
             for fill in fills:
-                for seed in range(max(seeds, 1 + has_flag)):
-                    feeds = {
-                        v.name: self._draw(v, shape, fill, seed + 17 * k) for k, (v, shape) in enumerate(drawn.items())
-                    }
+                for seed in range(max(seeds, min(2 ** len(flags), _MOST_SEEDS))):
+                    # Lone flags count in binary, and so meet in each combination.
+                    starts = {value: seed + 17 * place for place, value in enumerate(drawn)}
+                    starts |= {flag: seed >> place % 4 for place, flag in enumerate(flags)}
+                    feeds = {v.name: self._draw(v, case, shape, fill, starts[v]) for v, shape in drawn.items()}
                     verdicts.append(self._runs.compare(fixed | feeds, shortening))
                     if verdicts[-1].is_wrong:
                         return verdicts[-1]
@@ -196,8 +226,8 @@ class Test:
                 break
         return _best(verdicts)
 
-    def _draw(self, value: Value, shape: Shape, fill: Fill, seed: int) -> np.ndarray:
-        dtype = to_numpy(value.type.dtype)
+    def _draw(self, value: Value, case: Case, shape: Shape, fill: Fill, seed: int) -> np.ndarray:
+        dtype = to_numpy(value.type.dtype or case.dtype)
         if fill.masks and value.name in self._probes.masks:
             fill = Fill(0, integers=range(1), values=fill.masks)
         if value.name in self._probes.counts and (not is_float(dtype) or math.prod(shape) <= 8):
@@ -218,7 +248,7 @@ def _best(verdicts: list[Verdict]) -> Verdict:
 
 def _held(value: Value, case: Case, shortening: Shortening) -> np.ndarray | None:
     """The elements of a value that is computed from sizes. One that is not known counts as 1."""
-    known, dtype = value.symbolic, to_numpy(value.type.dtype)
+    known, dtype = value.symbolic, to_numpy(value.type.dtype or case.dtype)
     if known is None or not any(part is not None for part in known.elements or known.ratios or ()):
         return None
     if known.ratios and not known.elements:

@@ -1,6 +1,6 @@
 """The verdict on a replacement: exact, tested, wrong, or not to be had."""
 
-from onnx import ModelProto
+from onnx import GraphProto, ModelProto
 
 from onnxsim_guard.analysis.dataflow import Value
 from onnxsim_guard.analysis.graph import Graph
@@ -11,6 +11,7 @@ from onnxsim_guard.gate import identities
 from onnxsim_guard.gate.regions import Region, can_widen, is_known
 from onnxsim_guard.gate.runs import Strictness
 from onnxsim_guard.gate.sizes import SizePicker
+from onnxsim_guard.gate.subgraphs import shared_weights
 from onnxsim_guard.gate.testing import Test
 from onnxsim_guard.gate.verdicts import EXACT, Verdict, untested, wrong
 from onnxsim_guard.ir import scopes
@@ -41,12 +42,23 @@ class Verifier:
     def verdict(self, graph: Graph, replacement: Replacement) -> Verdict:
         if self._strict_names is None:
             self._strict_names = _strict_names(graph)
-        strictness = max(self._strict_names.get(value.name, Strictness.ROUNDING) for value in replacement.values)
-        verdict = self._judge(graph, replacement, strictness)
-        if verdict.evidence and strictness:
-            for name in (*replacement.scopes, *replacement.values.values()):
+        return self._judge(graph, replacement, self._strictness(replacement))
+
+    def follow(self, replacement: Replacement) -> None:
+        """New values are held to what the values that they replace were."""
+        made = scopes.with_nested([node for node, _ in replacement.nodes])
+        if any(scopes.op_of(node) in _STRICTNESS_BEFORE for node in made):
+            self._strict_names = None
+        if self._strict_names and (strictness := self._strictness(replacement)):
+            defined = [
+                name for node, _ in replacement.nodes for body in scopes.bodies(node) for name in _names_in(body)
+            ]
+            for name in (*replacement.scopes, *replacement.values.values(), *defined):
                 self._strict_names[name] = max(strictness, self._strict_names.get(name, strictness))
-        return verdict
+
+    def _strictness(self, replacement: Replacement) -> Strictness:
+        names = self._strict_names or {}
+        return max(names.get(value.name, Strictness.ROUNDING) for value in replacement.values)
 
     def _judge(self, graph: Graph, replacement: Replacement, strictness: Strictness) -> Verdict:
         if _would_read_itself(graph, replacement):
@@ -59,23 +71,32 @@ class Verifier:
         region = Region.around(replacement, graph.values)
         if any(node.random for node in region.inside):
             return untested("its result is random")
-        if "" not in replacement.opsets and identities.is_same_expression(region, graph.evaluator.weights):
-            return EXACT
-        first = self._tested(graph, region, strictness)
+        first = self._in_region(graph, region, strictness)
         # A rewrite may rely on where its inputs come from.
         for _ in range(0 if first.evidence else _MOST_STEPS_BACK):
             doubtful = region.one_sided if first.is_wrong else region.inputs
             if not (behind := [value for value in doubtful if can_widen(value) and not is_known(value)]):
                 break
             region = region.through(behind)
-            if (verdict := self._tested(graph, region, strictness)).evidence:
+            if (verdict := self._in_region(graph, region, strictness)).evidence:
                 return verdict
         return first
 
-    def _tested(self, graph: Graph, region: Region, strictness: Strictness) -> Verdict:
+    def _in_region(self, graph: Graph, region: Region, strictness: Strictness) -> Verdict:
+        if "" not in region.replacement.opsets and identities.is_same_expression(region, graph.evaluator.weights):
+            return EXACT
         if missing := [name for name in region.new.inputs if name not in graph.values and name not in region.tensors]:
             return wrong(f"it reads {missing[0]}, which nothing defines")
-        return Test(graph, region, self._kernels, strictness).verdict(self._picker, self._verdicts)
+        # What holds for any weights holds at each place with this structure. Real ones can hide a fault.
+        shared = shared_weights(region)
+        verdict = Test(graph, region, self._kernels, strictness, shared).verdict(self._picker, self._verdicts)
+        if verdict.evidence or not shared:
+            return verdict
+        return Test(graph, region, self._kernels, strictness, set()).verdict(self._picker, self._verdicts)
+
+
+def _names_in(body: GraphProto) -> list[str]:
+    return [name for scope in scopes.graphs(body) for name in scopes.defined_names(scope)]
 
 
 def _strict_names(graph: Graph) -> dict[str, Strictness]:

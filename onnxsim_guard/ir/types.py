@@ -18,6 +18,7 @@ Shape = tuple[Dim, ...]
 _PACKED_BITS = {"INT2": 2, "UINT2": 2, "INT4": 4, "UINT4": 4, "FLOAT4E2M1": 4, "FLOAT6E2M3": 6, "FLOAT6E3M2": 6}
 _GUESSED_STRING_BITS = 128
 DTYPES = frozenset(TensorProto.DataType.values()) - {TensorProto.UNDEFINED}
+FLOATS = frozenset((TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.DOUBLE))
 _ML_NAMES = {
     "BFLOAT16": "bfloat16",
     "FLOAT8E4M3FN": "float8_e4m3fn",

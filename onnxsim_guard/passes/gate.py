@@ -1,4 +1,4 @@
-"""The one function that changes the graph, and only with evidence that the model still computes the same."""
+"""The one function that rewrites the graph, and only with evidence that the model still computes the same."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -32,6 +32,7 @@ def commit(context: Context, change: Replacement | Overhaul, evidence: Evidence 
         return Verdict(evidence)
     verdict = Verdict(evidence) if evidence else judge(context, change)
     if verdict.evidence:
+        context.verifier.follow(change)
         context.graph.replace(change)
         context.revision += 1
         warnings = context.findings.warnings

@@ -13,13 +13,16 @@ from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto,
 from onnxsim_guard.analysis.dataflow import Node, Value
 from onnxsim_guard.analysis.replacement import Replacement
 from onnxsim_guard.gate.verdicts import EXACT, Verdict, untested
-from onnxsim_guard.ir import scopes
+from onnxsim_guard.ir import ops, scopes
 from onnxsim_guard.ir.outlines import outline_of
+from onnxsim_guard.ir.types import FLOATS
 from onnxsim_guard.passes import annotations
 from onnxsim_guard.passes.context import Context
 
 # So many nodes on, a difference can still cancel, as when two Reshapes are dropped from around a Gelu.
 _LONGEST_DOUBT = 16
+_IDEMPOTENT = frozenset("Abs Ceil Floor Relu Round Sign".split())
+_MONOTONE = frozenset("Exp Log LogSoftmax Softmax Sqrt".split())
 
 
 class Declined(NamedTuple):
@@ -112,26 +115,29 @@ class Differences:
         doubt = (
             max((self._doubts[name] + 1 for name in names if name in self._doubts), default=0) if self._doubts else 0
         )
-        # The node may give the same result all the same, as with Relu(Relu(x)).
-        may_heal = not twin.has_bodies and not doubt and all(old.rank is not None for old in declined)
+        may_heal = not doubt and all(_may_absorb(twin, old, found.replacement) for old, found in declined.items())
         if declined and may_heal and not any(map(self._claim, twin.outputs, outputs)):
             return
         self._declined |= declined
+        # Past a comparison or a quantizer, samples no longer show a difference that is there.
+        is_doubted = (declined or 0 < doubt <= _LONGEST_DOUBT) and all(v.type.dtype in FLOATS for v in twin.outputs)
         for name, value in zip(outputs, twin.outputs, strict=True):
             if name not in self._equal:
                 self._pair(name, value)
-            if declined or 0 < doubt <= _LONGEST_DOUBT:
+            if is_doubted:
                 self._doubts[name] = 1 if declined else doubt
         for bodies in zip(scopes.bodies(twin.proto), scopes.bodies(proto), strict=True) if twin.has_bodies else ():
             self._visit(*bodies)
 
     def _claim(self, old: Value, name: str) -> Declined | None:
         """Neighbouring rewrites are told apart at the values between them that prove equal."""
+        misses = 0
         for inner in [each for made in self._behind(name, ())[:-1] for each in made.node.output if each]:
             guess = self._guesses.pop(inner, None) or self._before.get(inner)
             self._before.pop(inner, None)  # Each is tried once.
-            if guess and guess.producer and guess is not old and guess not in self._paired and guess.consumers:
-                self._try(guess, inner, ())
+            is_open = guess and guess.producer and guess is not old and guess not in self._paired and guess.consumers
+            if guess and is_open and misses < _LONGEST_DOUBT:
+                misses = misses + 1 if self._try(guess, inner, ()) else 0
         declined = self._try(old, name, ())
         if declined and len(self._behind(name, self._doubts)) > len(declined.replacement.nodes):
             return declined if self._try(old, name, self._doubts) else None
@@ -214,6 +220,17 @@ class Differences:
         if old is None or old.tensor is None or tensor is None:
             return False
         return old.tensor == tensor or (old.constant and self._context.weights.are_equal(old.tensor, tensor))
+
+
+def _may_absorb(reader: Node, old: Value, replacement: Replacement) -> bool:
+    """Whether the node can give the same result from another value, as a Relu does without the Relu before it."""
+    if reader.op in ops.RESHAPING or reader.op in ("Shape", "Size"):
+        return old.rank is not None
+    if replacement.nodes or old.producer is None:
+        return False
+    if reader.op == "ArgMax":
+        return all(node.op in _MONOTONE for node in replacement.matched)
+    return reader.op == old.producer.op and reader.op in _IDEMPOTENT
 
 
 def _frame(node: NodeProto) -> tuple[object, ...]:

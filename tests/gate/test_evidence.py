@@ -134,19 +134,18 @@ def test_equal_shapes_are_no_evidence(monkeypatch):
 
 def test_rewrite_that_cannot_be_run_is_declined():
     model = parse(
-        """g (float[2, 3] x) => (float[2, 3] y) { a = mine.Unknown(x)
-            b = Transpose <perm = [1, 0]> (a)  c = Transpose <perm = [1, 0]> (b)  y = Neg(c) }""",
+        """g (float[2, 3] x) => (float[2, 3] y) { a = Abs(x)  b = mine.Unknown(a)  y = Neg(b) }""",
         domains=["mine"],
     )
     context = context_of(model)
     changed = scopes.copy_of(context.graph.model)
     changed.graph.node[-1].input[0] = "a"
-    del changed.graph.node[1:3]
+    del changed.graph.node[1]
 
     ((replacement, verdict),) = Differences(context, changed, gate.commit).offer_all()
 
     assert (verdict.evidence, verdict.is_wrong, context.revision) == (None, False, 0)
-    assert {node.op for node in replacement.matched} == {"Transpose"}
+    assert {node.op for node in replacement.matched} == {"mine.Unknown"}
 
 
 def test_identities_need_no_run():
@@ -157,7 +156,7 @@ def test_identities_need_no_run():
 
     def merge(graph):
         graph.node[-1].input[0] = "d"
-        del graph.node[1:3]
+        del graph.node[1]
 
     verdicts, context = offered(model, merge)
 
@@ -195,7 +194,7 @@ def test_neighbouring_rewrites_that_share_a_run_are_each_counted():
     layers = " ".join(f"p{k} = MatMul(x{k}, w)  x{k + 1} = Add(p{k}, bias)" for k in range(5))
     model = parse(f"g (float[2, 4] x0) => (float[2, 4] x5) {{ {layers} }}", w=random(4, 4), bias=random(4))
 
-    result = guard(model)
+    result = guard(model, skipped_optimizers=["fold_into_weights"])
 
     assert (ops(result.model), result.report.rewrites.checked) == (["Gemm"] * 5, 5)
 
