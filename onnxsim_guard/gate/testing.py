@@ -109,13 +109,14 @@ class Test:
             cases = [case._replace(dtype=dtype) for dtype in _GUESSED_DTYPES for case in cases]
         # An empty run shows little, and so does a guess that broadcasts to anything.
         is_ever_full = any(0 not in case.sizes.values() for case in cases)
-        old, new = ([node.op_type for node in side.nodes] for side in (self._region.old, self._region.new))
+        old, new = ({node.op_type for node in side.nodes} for side in (self._region.old, self._region.new))
+        drops_a_cut = "Slice" in old and new.isdisjoint(("Slice", "Split"))
         for case in cases:
             with suppress(ArithmeticError):  # No tensor has the shape that these sizes give.
                 verdict = self._at(case, is_thorough=TESTED not in verdicts or bool(case.guesses or case.dtype))
                 if verdict.is_wrong:
                     return wrong(f"{verdict.why}{case}")
-                if verdict is _TOO_LARGE and "Slice" in old and "Slice" not in new:  # It may be the one past the bound.
+                if verdict is _TOO_LARGE and drops_a_cut:  # These may be the sizes past its bound.
                     return verdict
                 is_empty = is_ever_full and 0 in case.sizes.values()
                 if not is_empty and not any(1 in shape for shape in case.guesses.values()):
