@@ -17,6 +17,7 @@ from onnxsim_guard.passes.fold import fold_constants
 from onnxsim_guard.passes.imports import drop_idle_imports
 from onnxsim_guard.passes.manager import Fixpoint, Pass, Sequence
 from onnxsim_guard.passes.narrow import insert_narrowing_casts
+from onnxsim_guard.passes.opsets.conversion import date_for_target, lower_opset
 from onnxsim_guard.passes.shapes.table import simplify_shapes
 from onnxsim_guard.passes.shrink.rebuild import shrink
 from onnxsim_guard.passes.sink import sink_constants
@@ -41,6 +42,8 @@ def pipeline() -> Pass:
     onnxsim_under_budget = Fixpoint("onnxsim", RunOnnxsim(), RunRewriters(), tidy=own_passes, most_edits=_MOST_RUNS)
     return Sequence(
         own_passes,  # Steps 1 and 2: narrow, then hold or fold.
+        lower_opset,  # Under --target-opset. A higher one was reached before the pipeline.
+        own_passes,
         sink_constants,  # Under --include-subgraph.
         onnxsim_under_budget,  # Step 3. What it uncovers goes through the first two again.
         explain_held,
@@ -49,6 +52,7 @@ def pipeline() -> Pass:
         note_statistics,  # This and the next only take notes for the report.
         note_fit,
         drop_idle_imports,
+        date_for_target,
         finish,
     )
 
@@ -56,6 +60,5 @@ def pipeline() -> Pass:
 def dry_run() -> Pass:
     """The same as far as the plan, which is not carried out."""
     edits = (*CANONICALIZE, insert_narrowing_casts, cheapen, fit_target, unroll_loops, simplify_shapes)
-    return Sequence(
-        Fixpoint("planning", *edits, tidy=TIDY, most_edits=_MOST_EDITS), explain_held, note_statistics, note_planned_fit
-    )
+    planning = Fixpoint("planning", *edits, tidy=TIDY, most_edits=_MOST_EDITS)
+    return Sequence(planning, lower_opset, planning, explain_held, note_statistics, note_planned_fit)

@@ -3,6 +3,7 @@
 import math
 from bisect import bisect_left
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 import onnx
@@ -16,6 +17,7 @@ from onnxsim_guard.errors import CrashError, GuardError, WorkError
 from onnxsim_guard.options.switches import FOLDING, ONNXSIM, Switches, label_of
 from onnxsim_guard.passes import manager
 from onnxsim_guard.passes.context import Context
+from onnxsim_guard.passes.opsets.messages import OpsetError
 from onnxsim_guard.pipeline import pipeline
 from onnxsim_guard.report import Check
 from onnxsim_guard.verify import contract
@@ -53,7 +55,10 @@ class Recovery:
             is_a_distance = fault.difference is not None and math.isfinite(fault.difference.gap)
             way_out = " (a wider --check-atol keeps it)" if is_a_distance else ""
             warnings.append(f"left out {label_of(culprit)}: with it, {fault.description}{way_out}")
-            attempt = self._attempt(attempt.switches.without([culprit]))
+            try:
+                attempt = self._attempt(attempt.switches.without([culprit]))
+            except OpsetError:
+                break
         return (first, _incurable(first.fault)) if attempt.fault and first.fault else (attempt, warnings)
 
     def _blame(self, switches: Switches, fault: Fault) -> tuple[str, Fault] | None:
@@ -63,9 +68,11 @@ class Recovery:
 
         def fails_with_first(count: int) -> bool:
             logs.progress.info("looking for the step at fault: trying %d of %d", count, len(steps))
-            if fault := self._attempt(switches.without(steps[count:])).fault:
-                found[count] = fault
-            return fault is not None
+            # Without the steps that clear the way to the target opset, there is no result to have the fault.
+            with suppress(OpsetError):
+                if fault := self._attempt(switches.without(steps[count:])).fault:
+                    found[count] = fault
+            return count in found
 
         count = bisect_left(range(len(steps)), True, key=fails_with_first)
         return (steps[count - 1], found[count]) if count else None

@@ -7,7 +7,7 @@ from onnxsim_guard.ir import scopes
 from onnxsim_guard.storage import validation
 
 
-def inline_functions(model: ModelProto) -> ModelProto:
+def inline_functions(model: ModelProto, way_out: str = "drop --inline-functions") -> ModelProto:
     """Edits `model` first: ONNX's inliner forgets default attributes, and opsets that only functions import."""
     defaults = {(entry.domain, entry.name, entry.overload): entry.attribute_proto for entry in model.functions}
     for node in [*scopes.nodes(model.graph), *scopes.function_nodes(model)]:
@@ -20,6 +20,6 @@ def inline_functions(model: ModelProto) -> ModelProto:
     try:
         inlined = inliner.inline_local_functions(model, convert_version=True)
     except Exception as error:  # The inliner's errors have no common base.
-        raise GuardError(f"the functions cannot be inlined ({first_line(error)}); drop --inline-functions") from error
+        raise GuardError(f"the functions cannot be inlined ({first_line(error)}); {way_out}") from error
     validation.check_structure(inlined)
     return inlined

@@ -1,0 +1,1 @@
+"""--target-opset. Rules first rewrite what the target cannot say, and adapters then respell the rest, all at once."""

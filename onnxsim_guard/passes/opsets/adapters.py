@@ -1,0 +1,394 @@
+"""What a schema does not tell of the step from one version of an op to the next.
+
+An adapter edits a node's form, or raises an ObstacleError. Nodes that it drafts are of the target opset.
+"""
+
+import math
+from collections.abc import Callable, Collection
+from typing import NamedTuple
+
+import numpy as np
+from onnx import TensorProto
+
+from onnxsim_guard.analysis.dataflow import Node, Value
+from onnxsim_guard.ir.types import to_numpy
+from onnxsim_guard.passes.builder import Builder
+from onnxsim_guard.passes.opsets.empties import risk_of
+from onnxsim_guard.passes.opsets.forms import Form, ObstacleError, content_of
+from onnxsim_guard.passes.patterns import setting
+
+Adapt = Callable[[Builder, Form], None]
+
+SOFTMAXES = frozenset({"Hardmax", "LogSoftmax", "Softmax"})
+REDUCTIONS = frozenset(f"Reduce{kind}" for kind in "L1 L2 LogSum LogSumExp Max Mean Min Prod Sum SumSquare".split())
+QUANTIZERS = frozenset({"DequantizeLinear", "QuantizeLinear"})
+_NOTHING = np.zeros(0, np.float32)
+
+
+class Adapter(NamedTuple):
+    """For a conversion that passes `version`, in one direction or in both."""
+
+    adapt: Adapt
+    ops: Collection[str] | None
+    version: int
+    up: bool
+    down: bool
+
+
+_ADAPTERS: list[Adapter] = []
+
+
+def adapter(
+    ops: Collection[str] | None, version: int, *, up: bool = False, down: bool = False
+) -> Callable[[Adapt], Adapt]:
+    def register(adapt: Adapt) -> Adapt:
+        _ADAPTERS.append(Adapter(adapt, ops, version, up, down))
+        return adapt
+
+    return register
+
+
+def adapters_for(op: str, source: int, target: int) -> list[Adapter]:
+    """In the order in which the conversion meets them."""
+    found = [
+        each
+        for each in _ADAPTERS
+        if (each.ops is None or op in each.ops)
+        and ((each.up and source < each.version <= target) or (each.down and target < each.version <= source))
+    ]
+    return sorted(found, key=lambda each: each.version, reverse=target < source)
+
+
+# Both ways
+
+
+@adapter(SOFTMAXES, 13, up=True, down=True)
+def softmax_of_one_axis(op: Builder, form: Form) -> None:
+    """Before 13 it covers every axis from the given one on."""
+    axis, sizes = form.get("axis"), form.node.input(0).sizes
+    if axis == -1:
+        return
+    if sizes is None:
+        raise ObstacleError("its axis may not be the last")
+    long = [place for place in range(axis % len(sizes), len(sizes)) if sizes[place] != 1]
+    if op.opset >= 13 and len(long) == 1:
+        form.set(axis=long[0])
+    elif long not in ([], [axis % len(sizes)]):
+        raise ObstacleError("its axis is not the last")
+
+
+@adapter({"GridSample"}, 20, up=True, down=True)
+def rename_grid_modes(op: Builder, form: Form) -> None:
+    mode = form.get("mode").removeprefix("bi")
+    if op.opset < 20 and 4 not in (form.node.input(0).rank, form.node.input(1).rank):
+        raise ObstacleError("its input may not have 4 axes")
+    form.set(mode=f"bi{mode}" if op.opset < 20 and mode != "nearest" else mode)
+
+
+@adapter({"RoiAlign"}, 16, up=True, down=True)
+def unshifted_regions(op: Builder, form: Form) -> None:
+    if op.opset >= 16:
+        form.set(coordinate_transformation_mode="output_half_pixel")
+    elif form.get("coordinate_transformation_mode") == "output_half_pixel":
+        form.drop("coordinate_transformation_mode")
+    else:
+        raise ObstacleError("it shifts its regions by half a pixel")
+
+
+@adapter({"DFT"}, 20, up=True, down=True)
+def write_dft_axis(op: Builder, form: Form) -> None:
+    """The default went from the first axis of the signal to the last."""
+    axis, rank = form.get("axis"), form.node.input(0).rank
+    axis = -2 if axis is None else int(np.ravel(axis)[0])
+    form.drop("axis")
+    form.set(axis=axis % rank if rank else axis)
+
+
+@adapter({"GroupNormalization"}, 21, up=True, down=True)
+def scale_by_group_or_channel(op: Builder, form: Form) -> None:
+    raise ObstacleError("its scale is by group before opset 21, and by channel from there on")
+
+
+@adapter({"Scan"}, 9, up=True, down=True)
+def scan_with_a_batch(op: Builder, form: Form) -> None:
+    raise ObstacleError("it has a batch axis in opset 8 only")
+
+
+@adapter({"Dropout"}, 12, up=True, down=True)
+@adapter({"Dropout"}, 10, up=True, down=True)
+def drop_out_without_a_mask(op: Builder, form: Form) -> None:
+    if len(form.node.outputs) > 1:
+        raise ObstacleError("its mask changed with opsets 10 and 12")
+
+
+# Up
+
+
+@adapter(None, 7, up=True)
+def drop_legacy_attributes(op: Builder, form: Form) -> None:
+    if form.op_type == "Cast" and isinstance(form.get("to"), str):
+        form.set(to=TensorProto.DataType.Value(form.get("to")))
+    if form.op_type == "PRelu" and form.node.input(1).type.elements != 1 and form.node.input(0).rank != 2:
+        raise ObstacleError("its slope is by channel")
+    form.drop("consumed_inputs", "is_test", "output_sequence", "broadcast")
+
+
+@adapter({"Upsample"}, 10, up=True)
+def upsample_as_resize(op: Builder, form: Form) -> None:
+    form.op_type = "Resize"
+    if form.get("mode") == "bilinear":
+        form.set(mode="linear")
+
+
+@adapter({"Upsample", "Resize"}, 11, up=True)
+def write_old_sampling(op: Builder, form: Form) -> None:
+    """It sampled from the corner. The nearest pixel was the one before when enlarging, and after when shrinking."""
+    form.set(coordinate_transformation_mode="asymmetric")
+    roi = _NOTHING if op.opset < 13 else None
+    if roi is not None:
+        form.inputs["roi"] = roi
+    if form.get("mode") != "nearest":
+        return
+    shrinks, enlarges = (False, True) if form.node.op == "Upsample" else _directions(op, form.node)
+    if shrinks and enlarges:
+        scales, one = form.inputs["scales"], np.ones(1, np.float32)
+        settings = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "ceil"}
+        form.inputs["X"] = op.Resize(form.inputs["X"], roi, op.Min(scales, one), **settings)
+        form.inputs["scales"] = op.Max(scales, one)
+    form.set(nearest_mode="floor" if enlarges else "ceil")
+
+
+def _directions(op: Builder, resize: Node) -> tuple[bool, bool]:
+    """Whether it may shrink an axis, and whether it may enlarge one."""
+    if (scales := content_of(op.graph, resize.input(1))) is not None:
+        return bool((scales < 1).any()), bool((scales > 1).any())
+    known = resize.input(1).symbolic
+    ratios = known.ratios if known and known.ratios else [None]
+    return not all(r and resize.facts.at_most(r.denominator, r.numerator) for r in ratios), True
+
+
+@adapter({"Scatter"}, 11, up=True)
+def scatter_as_scatter_elements(op: Builder, form: Form) -> None:
+    form.op_type = "ScatterElements"
+
+
+@adapter({"Resize"}, 13, up=True)
+def omit_empty_resize_inputs(op: Builder, form: Form) -> None:
+    form.drop(*(name for name, value in form.inputs.items() if name != "X" and _is_empty(value)))
+    if form.get("coordinate_transformation_mode") == "tf_half_pixel_for_nn":
+        if (form.get("mode"), form.get("nearest_mode")) != ("nearest", "floor"):
+            raise ObstacleError("it has the mode 'tf_half_pixel_for_nn'")
+        form.set(coordinate_transformation_mode="half_pixel", nearest_mode="round_prefer_ceil")
+
+
+@adapter({"BatchNormalization"}, 14, up=True)
+def normalize_for_inference(op: Builder, form: Form) -> None:
+    if len(form.node.outputs) > 1:
+        raise ObstacleError("it is in training mode")
+
+
+@adapter({"Split"}, 18, up=True)
+def count_split_outputs(op: Builder, form: Form) -> None:
+    if "split" not in {*form.inputs, *form.attributes}:
+        form.set(num_outputs=len(form.node.proto.output))
+
+
+# Down
+
+
+@adapter({"Gemm"}, 29, down=True)
+def gemm_of_matrices(op: Builder, form: Form) -> None:
+    if form.node.input(0).rank != 2:
+        raise ObstacleError("its input may not be a matrix")
+
+
+@adapter({"Mod"}, 28, down=True)
+def floored_mod_of_integers(op: Builder, form: Form) -> None:
+    dtype = form.node.output.type.dtype
+    if not form.get("fmod") and not (dtype and to_numpy(dtype).kind in "iu"):
+        raise ObstacleError("it has fmod=0 on floats")
+
+
+@adapter({"AveragePool", "MaxPool"}, 22, down=True)
+def pool_within_the_input(op: Builder, form: Form) -> None:
+    if floor_pads(op, form.node) is not None:
+        raise ObstacleError("its last window may start in the padding")
+    given, made = ((value.sizes or ())[2:] for value in (form.node.input(0), form.node.output))
+    if not form.get("ceil_mode") or form.get("auto_pad") != "NOTSET" or not given or len(given) != len(made):
+        return
+    rank, ones = len(given), [1] * len(given)
+    pads = form.get("pads") or [0] * 2 * rank
+    spans = [(k - 1) * d + 1 for k, d in zip(form.get("kernel_shape"), form.get("dilations") or ones, strict=True)]
+    rooms = [size + pads[axis] + pads[axis + rank] - spans[axis] for axis, size in enumerate(given)]
+    axes = list(zip(rooms, form.get("strides") or ones, made, strict=True))
+    if all(form.node.facts.are_equal(room // stride + 1, size) for room, stride, size in axes):
+        form.set(ceil_mode=0)
+    elif any(form.node.facts.differ((room + stride - 1) // stride + 1, size) for room, stride, size in axes):
+        raise ObstacleError("its last window starts in the padding")
+
+
+def floor_pads(op: Builder, pool: Node) -> list[int] | None:
+    """Where ceil_mode may add a window that opset 22 leaves out: the pads that give the same windows without it."""
+    kernel, mode, padding = (setting(op.graph, pool, name) for name in ("kernel_shape", "ceil_mode", "auto_pad"))
+    rank = len(kernel or ())
+    pads, strides = setting(op.graph, pool, "pads") or [0] * 2 * rank, setting(op.graph, pool, "strides") or [1] * rank
+    counts_pads = any(pads) and setting(op.graph, pool, "count_include_pad")
+    if not mode or padding != "NOTSET" or counts_pads or max(setting(op.graph, pool, "dilations") or [1]) > 1:
+        return None
+    reach = [pad + stride - 1 for pad, stride in zip(pads[rank:], strides, strict=True)]
+    ends = [min(far, size - 1) for far, size in zip(reach, kernel, strict=True)]
+    return None if ends == reach else [*pads[:rank], *ends]
+
+
+@adapter({"Cast", "CastLike", "QuantizeLinear"}, 24, down=True)
+@adapter({"Cast", "CastLike", "QuantizeLinear"}, 19, down=True)
+def drop_float8_settings(op: Builder, form: Form) -> None:
+    """Each matters only for types that the target lacks too."""
+    form.drop("round_mode", *["saturate"] * (op.opset < 19))
+
+
+@adapter(QUANTIZERS, 23, down=True)
+@adapter(QUANTIZERS, 21, down=True)
+def imply_quantized_type(op: Builder, form: Form) -> None:
+    dtype, scale = form.node.output.type.dtype, form.node.input(1)
+    if form.op_type == "DequantizeLinear":
+        form.drop(*["output_dtype"] * (dtype == scale.type.dtype))
+    elif op.opset < 21 and form.get("output_dtype"):
+        if "y_zero_point" not in form.inputs:
+            if scale.type.static is None:
+                raise ObstacleError("it has an output_dtype, and its scale has no fixed shape", scale.sizes or ())
+            form.inputs["y_zero_point"] = np.zeros(scale.type.static, to_numpy(dtype))
+        form.drop("output_dtype")
+
+
+@adapter({"AveragePool"}, 19, down=True)
+@adapter({"LpPool"}, 18, down=True)
+@adapter({"MaxPool"}, 10, down=True)
+def drop_unit_dilations(op: Builder, form: Form) -> None:
+    if set(form.get("dilations") or ()) == {1}:
+        form.drop("dilations")
+
+
+@adapter({"Pad"}, 19, down=True)
+def pad_without_wrapping(op: Builder, form: Form) -> None:
+    if form.get("mode") == "wrap":
+        raise ObstacleError("it has mode='wrap'")
+
+
+@adapter({"Resize"}, 19, down=True)
+def resize_without_symmetry(op: Builder, form: Form) -> None:
+    """The symmetric mode makes up for a length that was rounded."""
+    if form.get("coordinate_transformation_mode") == "half_pixel_symmetric":
+        if "sizes" not in form.inputs and not all(scale == math.floor(scale) for scale in form.get("scales")):
+            raise ObstacleError("it has the mode 'half_pixel_symmetric'")
+        form.set(coordinate_transformation_mode="half_pixel")
+
+
+@adapter({"Resize"}, 18, down=True)
+def stretch_only(op: Builder, form: Form) -> None:
+    if "sizes" not in form.inputs:
+        form.drop("keep_aspect_ratio_policy")
+    elif form.get("keep_aspect_ratio_policy") != "stretch":
+        form.get("sizes")
+        raise ObstacleError("it keeps the aspect ratio", form.node.input(0).sizes or ())
+
+
+@adapter({"ScatterElements", "ScatterND"}, 18, down=True)
+def scatter_without_extremes(op: Builder, form: Form) -> None:
+    if form.get("reduction") in ("max", "min"):
+        raise ObstacleError(f"it has reduction={form.get('reduction')!r}")
+
+
+@adapter(REDUCTIONS - {"ReduceSum"}, 18, down=True)
+@adapter({"ReduceSum"}, 13, down=True)
+def reduce_given_axes(op: Builder, form: Form) -> None:
+    if _is_empty(form.inputs.get("axes")):
+        form.drop("axes")
+    elif form.get("axes") is not None:
+        form.drop("noop_with_empty_axes")
+
+
+@adapter({"Split"}, 18, down=True)
+def split_by_sizes(op: Builder, form: Form) -> None:
+    """Without sizes, an older Split needs a length that divides evenly."""
+    count, sizes = form.get("num_outputs"), form.node.input(0).sizes
+    if not count or sizes is None:
+        return
+    length = sizes[form.get("axis")]
+    if form.node.facts.are_equal(length % count, 0):
+        form.drop("num_outputs")
+    elif isinstance(length, int):
+        form.drop("num_outputs")
+        form.inputs["split"] = np.diff(np.minimum(np.arange(count + 1, dtype=np.int64) * -(-length // count), length))
+
+
+@adapter({"Reshape"}, 14, down=True)
+def drop_allowzero(op: Builder, form: Form) -> None:
+    if form.get("allowzero"):
+        nonzero, edit = risk_of(op.context, form.node)
+        if edit or 0 in (form.node.input(0).sizes or ()):
+            raise ObstacleError("its input may well be empty")
+        op.assume_nonzero(nonzero)
+    form.drop("allowzero")
+
+
+@adapter(QUANTIZERS, 13, down=True)
+def quantize_by_tensor(op: Builder, form: Form) -> None:
+    if form.node.input(1).type.elements != 1:
+        raise ObstacleError("it has a scale for each channel")
+    form.drop("axis")
+
+
+@adapter({"Resize"}, 13, down=True)
+def give_empty_resize_inputs(op: Builder, form: Form) -> None:
+    form.inputs = {"roi": _NOTHING, "scales": _NOTHING, **form.inputs}
+
+
+@adapter({"Dropout"}, 12, down=True)
+def drop_out_for_inference(op: Builder, form: Form) -> None:
+    if np.any(form.get("training_mode")):
+        raise ObstacleError("it is in training mode")
+    form.drop("training_mode", "ratio", "seed")
+
+
+@adapter(None, 11, down=True)
+def count_axes_from_the_front(op: Builder, form: Form) -> None:
+    rank = (form.node.output if form.op_type == "Unsqueeze" else next(iter(form.node.reads), form.node.output)).rank
+    for name in {"axis", "axes"} & {*form.attributes, *form.inputs}:
+        if (axes := np.array(form.get(name))).min(initial=0) < 0:
+            if rank is None:
+                raise ObstacleError("it has a negative axis, and the rank of its input is unknown")
+            form.drop(name)
+            form.set(**{name: (axes % rank).tolist()})
+
+
+@adapter({"Gemm"}, 11, down=True)
+def give_zero_bias(op: Builder, form: Form) -> None:
+    form.inputs.setdefault("C", np.zeros(1, to_numpy(form.node.output.type.dtype or TensorProto.FLOAT)))
+
+
+@adapter({"Resize"}, 11, down=True)
+def resize_from_the_corner(op: Builder, form: Form) -> None:
+    is_floor = (
+        form.get("mode") == "nearest" and form.get("nearest_mode") == "floor" and min(form.get("scales") or [0]) >= 1
+    )
+    if form.get("coordinate_transformation_mode") != "asymmetric" or not (is_floor or form.get("mode") == "linear"):
+        raise ObstacleError("it samples in a way that came with opset 11")
+    form.drop("roi", "coordinate_transformation_mode", "nearest_mode", "cubic_coeff_a")
+
+
+@adapter({"Resize"}, 10, down=True)
+def resize_as_upsample(op: Builder, form: Form) -> None:
+    if min(form.get("scales")) < 1:
+        raise ObstacleError("it shrinks its input")
+    form.op_type = "Upsample"
+
+
+@adapter({"Slice"}, 10, down=True)
+def drop_unit_steps(op: Builder, form: Form) -> None:
+    if set(form.get("steps") or ()) == {1}:
+        form.drop("steps")
+
+
+def _is_empty(operand: object) -> bool:
+    return isinstance(operand, Value) and operand.type.elements == 0

@@ -1,0 +1,143 @@
+"""The passes that take a model to another opset, or say why there is no way."""
+
+from bisect import bisect_left
+from dataclasses import replace
+
+from onnx import ModelProto, NodeProto, defs
+
+from onnxsim_guard.analysis.replacement import Replacement
+from onnxsim_guard.gate.verdicts import Evidence
+from onnxsim_guard.ir import scopes
+from onnxsim_guard.passes import gate, manager
+from onnxsim_guard.passes.context import Context
+from onnxsim_guard.passes.manager import UNCHANGED, PassResult, bookkeeping
+from onnxsim_guard.passes.opsets import attention, einsum, layers, retyping, settings
+from onnxsim_guard.passes.opsets.definitions import inline_definition
+from onnxsim_guard.passes.opsets.forms import ObstacleError
+from onnxsim_guard.passes.opsets.functions import functions_for
+from onnxsim_guard.passes.opsets.messages import Obstacle, OpsetError, refusal, warning_of_empty_tensors
+from onnxsim_guard.passes.opsets.target import Target
+from onnxsim_guard.passes.opsets.versions import ir_version_of, schema_at, target_of
+from onnxsim_guard.passes.repair import first_ir_with
+from onnxsim_guard.passes.rewriting import RuleSet
+from onnxsim_guard.storage.encoding import encode
+
+# Their results are nodes of the model's own opset. They are tried only on nodes that the target does not take.
+rewrite_for_target = RuleSet(
+    "rewrite_for_target",
+    [*layers.RULES, *attention.RULES, einsum.einsum_as_matmul, *settings.RULES, *retyping.RULES, inline_definition],
+    wanted=lambda options: True,
+    admits=lambda context, node: not context.cached(Target).takes(node),
+)
+
+
+@bookkeeping
+def raise_opset(context: Context) -> PassResult:
+    """It comes before all else, so that the passes can use what the new opset has."""
+    source, target = scopes.opsets(context.model).get(""), target_of(context.options)
+    if source is None or target is None or target <= source:
+        return UNCHANGED
+    context.model.ir_version = max(context.model.ir_version, ir_version_of(target))
+    return _convert_or_refuse(context, source, target)
+
+
+@bookkeeping
+def lower_opset(context: Context) -> PassResult:
+    """It comes after our own passes, which settle shapes and conditions, and remove much that would be in the way."""
+    source, target = scopes.opsets(context.model).get(""), target_of(context.options)
+    if source is None or target is None or target > source or (target == source and not context.model.functions):
+        return UNCHANGED
+    before = encode(context.model, context.weights).size
+    result = _convert_or_refuse(context, source, target)
+    context.budget = context.budget.with_ordered(encode(context.model, context.weights).size - before)
+    return result
+
+
+@bookkeeping
+def date_for_target(context: Context) -> PassResult:
+    """An old runtime refuses a new IR version or import before it looks at any node."""
+    model, target = context.model, target_of(context.options)
+    if target is None:
+        return UNCHANGED
+    dtypes = (value.type.dtype for value in context.graph.values.values())
+    model.ir_version = min(model.ir_version, max(ir_version_of(target), first_ir_with(dtypes)))
+    nodes = [*scopes.nodes(model.graph), *scopes.function_nodes(model)]
+    used = {"", *(node.domain for node in nodes), *(function.domain for function in model.functions)}
+    if not model.training_info:
+        scopes.keep_only(model.opset_import, lambda entry: scopes.domain_of(entry) in used)
+    if (version := scopes.opsets(model).get(defs.ONNX_ML_DOMAIN)) and not model.functions:
+        schemas = [
+            schema_at(node.op_type, version, node.domain) for node in nodes if node.domain == defs.ONNX_ML_DOMAIN
+        ]
+        needed = max((schema.since_version if schema else version for schema in schemas), default=version)
+        scopes.set_opsets(model, {defs.ONNX_ML_DOMAIN: needed})
+    return UNCHANGED  # The analysis still holds.
+
+
+def _convert_or_refuse(context: Context, source: int, target: int) -> PassResult:
+    if context.model.training_info:
+        raise OpsetError(f"the model's training graphs cannot be converted to opset {target}; drop --target-opset")
+    untouched = context.fork(context.switches, context.budget)
+    if not (obstacles := _convert(context)):
+        return PassResult(modified=True, summary=f"now at {target}")
+
+    def works(opset: int) -> bool:
+        options = replace(context.options, target_opset_version=opset)
+        return not _convert(untouched.fork(replace(context.switches, options=options), context.budget))
+
+    step = 1 if target < source else -1
+    nearer = [*range(target + step, source, step), source]
+    raise refusal(obstacles, source, target, nearer[bisect_left(nearer[:-1], True, key=works)], context.symbols)
+
+
+def _convert(context: Context) -> list[Obstacle]:
+    """No node can stay behind at the old opset, so the respellings are judged one by one and committed as one."""
+    opset = target_of(context.options) or 0
+    functions = functions_for(context, opset, lambda function: not _convert(function))
+    target = context.cached(Target)
+    manager.run(rewrite_for_target, context)
+    obstacles, replacements = [], {}
+    for node in context.graph.nodes:
+        try:
+            respelling = target.respelling(node)
+        except ObstacleError as error:
+            obstacles.append(Obstacle(node.op, node.name, f"{error}{_declined(context, node.name)}", error.symbols))
+            continue
+        if respelling:
+            verdict = gate.judge(context, respelling.replacement)
+            if not verdict.evidence and (verdict.is_wrong or not respelling.is_structural):
+                obstacles.append(Obstacle(node.op, node.name, f"in its new form, {verdict.why}", set()))
+            target.note_nonzero(respelling.replacement.nonzero, node)
+            replacements[node.output.name] = respelling.replacement
+    if not obstacles:
+        gate.commit(context, gate.Overhaul(_respelt(context.model, replacements, opset)), Evidence.TESTED)
+        context.model.ClearField("functions")
+        context.model.functions.extend(functions)
+        vars(context).pop("evaluator", None)  # What it remembers of nodes holds for the old opset.
+        context.findings.warnings += warning_of_empty_tensors(target.nonzero, opset, context.symbols)
+    return obstacles
+
+
+def _declined(context: Context, node: str) -> str:
+    rewrites = context.findings.rewrites
+    entries = (entry for entry in (*rewrites.undone, *rewrites.declined) if node in entry.nodes)
+    return next((f", and with {entry.pass_name}, {entry.difference}" for entry in entries), "")
+
+
+def _respelt(model: ModelProto, replacements: dict[str, Replacement], opset: int) -> ModelProto:
+    """`replacements` are by their nodes' first results, and each has the new node last."""
+    result = scopes.copy_of(model)
+    scopes.set_opsets(result, {"": opset})
+    for graph in scopes.graphs(result.graph):
+        earlier: list[NodeProto] = []
+        for node in graph.node:
+            if replacement := replacements.get(next(filter(None, node.output), "")):
+                *before, last = (proto for proto, _ in replacement.nodes)
+                node.CopyFrom(last)
+                scopes.rename_in(node.output, {new: old.name for old, new in replacement.values.items()})
+                graph.initializer.extend(tensor for tensor, _ in replacement.tensors)
+                earlier += before
+        if earlier:
+            graph.node.extend(earlier)
+            scopes.sort_nodes(graph)
+    return result

@@ -1,0 +1,74 @@
+"""What the rules of this package share."""
+
+from collections.abc import Callable, Collection
+from typing import Any
+
+import numpy as np
+from onnx import NodeProto, helper
+
+from onnxsim_guard.analysis.dataflow import Node, Value
+from onnxsim_guard.ir import scopes
+from onnxsim_guard.ir.types import to_numpy
+from onnxsim_guard.passes.builder import Builder, Operand
+from onnxsim_guard.passes.opsets.forms import content_of
+from onnxsim_guard.passes.opsets.versions import target_of
+from onnxsim_guard.passes.rewriting import Rewritten, Rule, rule
+
+TO_THE_END = np.iinfo(np.int64).max
+
+
+def below(opset: int, pattern: str | Collection[str]) -> Callable[[Callable[..., Rewritten]], Rule]:
+    """A rule for what came with this opset, and so must go for an older target."""
+    return rule(pattern, since_opset=opset, wanted=lambda options: (target_of(options) or opset) < opset)
+
+
+def ints(*numbers: int) -> np.ndarray:
+    return np.array(numbers, np.int64)
+
+
+def index(number: int) -> np.ndarray:
+    return np.array(number, np.int64)
+
+
+def like(value: Value, number: Any) -> np.ndarray:
+    return np.array(number).astype(to_numpy(value.type.dtype))
+
+
+def listed(op: Builder, value: Value | None) -> Any:
+    """The elements of a constant as plain Python, or None."""
+    content = content_of(op.graph, value) if value else None
+    return None if content is None else content.tolist()
+
+
+def optional(node: Node, place: int) -> Value | None:
+    return node.input(place) if node.has_input(place) else None
+
+
+def length(op: Builder, tensor: Operand, axis: int) -> str:
+    """As a scalar."""
+    return op.node("Gather", op.Shape(tensor), index(axis))
+
+
+def positions(op: Builder, tensor: Operand, axis: int) -> str:
+    return op.node("Range", index(0), length(op, tensor, axis), index(1))
+
+
+def cast(op: Builder, tensor: Operand, given: int, wanted: int) -> Operand:
+    return tensor if given == wanted else op.Cast(tensor, to=wanted)
+
+
+def varied(op: Builder, node: Node, *operands: Operand, **attributes: Any) -> dict[Value, Operand]:
+    """The same node on other operands and with other attributes, of which None drops one. Returns its results."""
+    proto = NodeProto(op_type=node.op, input=map(op.name_of, operands), output=node.proto.output)
+    proto.attribute.extend(entry for entry in node.proto.attribute if entry.name not in attributes)
+    proto.attribute.extend(helper.make_attribute(name, new) for name, new in attributes.items() if new is not None)
+    results = {value: op.graph.names.fresh(f"{value.name}_new") for value in node.outputs}
+    scopes.rename_in(proto.output, {value.name: name for value, name in results.items()})
+    op.add(proto)
+    return dict(results)
+
+
+def results_of(node: Node, *makers: Callable[[], Operand]) -> dict[Value, Operand]:
+    """One maker for each of the op's outputs. Only those that the node has are called."""
+    by_name = dict(zip(node.proto.output, makers, strict=False))
+    return {value: by_name[value.name]() for value in node.outputs}

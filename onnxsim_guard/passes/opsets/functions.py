@@ -1,0 +1,121 @@
+"""A model's own functions. Each stays as it is, is converted as a model of its own, or is inlined."""
+
+from collections.abc import Callable
+
+from onnx import FunctionProto, ModelProto, NodeProto, ValueInfoProto
+
+from onnxsim_guard.analysis import calls
+from onnxsim_guard.analysis.dataflow import Node
+from onnxsim_guard.gate.verdicts import Evidence
+from onnxsim_guard.ir import scopes
+from onnxsim_guard.options import Options
+from onnxsim_guard.passes import constants, gate
+from onnxsim_guard.passes.context import Context
+from onnxsim_guard.passes.functions import inline_functions
+from onnxsim_guard.passes.opsets.adapters import adapters_for
+from onnxsim_guard.passes.opsets.forms import defaults_of, input_names
+from onnxsim_guard.passes.opsets.versions import ir_version_of, schema_at
+from onnxsim_guard.passes.prepare import prepare
+
+_FIRST_IR_WITH_FUNCTIONS, _FIRST_IR_WITH_OVERLOADS = 8, 10
+
+Key = tuple[str, str, str]
+
+
+def functions_for(context: Context, target: int, converts: Callable[[Context], bool]) -> list[FunctionProto]:
+    """Those that the model is to have at the target opset. The others are inlined now."""
+    model, ir_version = context.model, ir_version_of(target)
+    source = scopes.opsets(model)[""]
+    given = {(function.domain, function.name, function.overload): function for function in model.functions}
+    if not given:
+        return []
+    callees = {key: set(map(_callee, scopes.with_nested(given[key].node))) & given.keys() for key in given}
+    allowed = {key for key in given if ir_version >= (_FIRST_IR_WITH_OVERLOADS if key[2] else _FIRST_IR_WITH_FUNCTIONS)}
+    same = {key for key in allowed if all(_stays(node, source, target) for node in scopes.with_nested(given[key].node))}
+    for _ in given:
+        if not (callers := {key for key in same if not callees[key] <= same}):
+            break
+        same -= callers
+    kept = {key: given[key] for key in same}
+    sites: dict[Key, list[Node]] = {}
+    for node in context.graph.nodes:
+        sites.setdefault(_callee(node.proto), []).append(node)
+    # A call within a function has no types to test with.
+    for key in sorted((allowed & sites.keys()) - same - set[Key]().union(*callees.values())):
+        if not callees[key] and (function := _converted(context, given[key], sites[key], target, converts)):
+            kept[key] = function
+    result = [_importing(kept[key], target) for key in given if key in kept]
+    if len(kept) < len(given):
+        context.findings.warnings.append(
+            f"inlined {len(given) - len(kept)} of the model's functions for opset {target}"
+        )
+        _inline_all_but(context, set(kept))
+    return result
+
+
+def _callee(node: NodeProto) -> Key:
+    return node.domain, node.op_type, node.overload
+
+
+def _stays(node: NodeProto, source: int, target: int) -> bool:
+    """Whatever its types are."""
+    old, new = schema_at(node.op_type, source), schema_at(node.op_type, target)
+    if node.domain or old is None or (new and new.since_version == old.since_version):
+        return True
+    if new is None or target < source or adapters_for(node.op_type, source, target):
+        return False
+    return (input_names(old), defaults_of(old), {*old.attributes}) == (
+        input_names(new),
+        defaults_of(new),
+        {*new.attributes},
+    )
+
+
+def _converted(
+    context: Context, function: FunctionProto, sites: list[Node], target: int, converts: Callable[[Context], bool]
+) -> FunctionProto | None:
+    """None unless all its calls have the same attributes, types and ranks, and it converts with no warning."""
+    kinds = {(node.signature, *(v and (v.type.dtype, v.rank, v.type.other) for v in node.inputs)) for node in sites}
+    if len(kinds) > 1:
+        return None
+    graph = calls.instantiated(function, sites[0].proto)
+    for place, (name, value) in enumerate(zip(function.input, sites[0].inputs, strict=False)):
+        if value:
+            sizes = zip(*(node.input(place).sizes or () for node in sites), strict=True)
+            shape = tuple(each[0] if isinstance(each[0], int) and len(set(each)) == 1 else None for each in sizes)
+            type_ = value.type if value.rank is None else value.type._replace(shape=shape)
+            graph.input.append(ValueInfoProto(name=name, type=type_.to_proto()))
+    imports = {scopes.domain_of(entry): entry.version for entry in function.opset_import}
+    model = ModelProto(ir_version=context.model.ir_version, graph=graph)
+    scopes.set_opsets(model, imports | scopes.opsets(context.model))
+    options = Options(target_opset_version=target, check_rewrites=context.options.check_rewrites)
+    inner = prepare(model, context.weights, options, context.budget)
+    inner.findings.rewrites = context.findings.rewrites
+    if not converts(inner) or inner.findings.warnings:
+        return None
+    context.findings.rewrites, body = inner.findings.rewrites, inner.model.graph
+    constants.lower(inner.model, body, {tensor.name for tensor in body.initializer})
+    result = _importing(function, target)
+    del result.node[:], result.value_info[:]
+    result.node.extend(body.node)
+    return result
+
+
+def _importing(function: FunctionProto, opset: int) -> FunctionProto:
+    result = FunctionProto()
+    result.CopyFrom(function)
+    for entry in result.opset_import:
+        entry.version = entry.version if scopes.domain_of(entry) else opset
+    return result
+
+
+def _inline_all_but(context: Context, kept: set[Key]) -> None:
+    def is_kept(function: FunctionProto) -> bool:
+        return (function.domain, function.name, function.overload) in kept
+
+    model = scopes.copy_of(context.model)
+    scopes.keep_only(model.functions, lambda function: not is_kept(function))
+    model = inline_functions(model, way_out="choose another --target-opset")
+    constants.lift(model.graph, context.weights)
+    gate.commit(context, gate.Overhaul(model), Evidence.EXACT)
+    scopes.keep_only(context.model.functions, is_kept)

@@ -1,0 +1,122 @@
+"""Norms, activations and comparisons in older ops, in the forms that exporters wrote and toolchains recognize."""
+
+import math
+
+import numpy as np
+from onnx import TensorProto
+
+from onnxsim_guard.analysis.dataflow import Node, Value
+from onnxsim_guard.gate.samples import is_float
+from onnxsim_guard.ir.types import dtype_bits, to_numpy
+from onnxsim_guard.passes.builder import Builder, Operand
+from onnxsim_guard.passes.opsets.drafting import below, cast, index, ints, like, optional, positions, results_of
+from onnxsim_guard.passes.opsets.reshaping import restored
+from onnxsim_guard.passes.patterns import setting
+from onnxsim_guard.passes.rewriting import Rewritten, rule
+
+
+def _axes_from(axis: int, x: Value) -> list[int] | None:
+    return list(range(axis, 0)) if axis < 0 else None if x.rank is None else list(range(axis - x.rank, 0))
+
+
+def _precise(x: Value) -> int:
+    """The type to take a mean in, since squares overflow 16 bits."""
+    return x.type.dtype if dtype_bits(x.type.dtype) >= 32 else TensorProto.FLOAT
+
+
+def _root_mean_square(op: Builder, tensor: Operand, dtype: int, axes: list[int], epsilon: float) -> str:
+    two, small = np.array(2, to_numpy(dtype)), np.array(epsilon, to_numpy(dtype))
+    return op.node("Sqrt", op.Add(op.ReduceMean(op.Pow(tensor, two), axes=axes), small))
+
+
+@below(17, "LayerNormalization(x, scale, ..., axis=axis, epsilon=epsilon)")
+def decompose_layer_norm(op: Builder, node: Node, x: Value, scale: Value, axis: int, epsilon: float) -> Rewritten:
+    if (axes := _axes_from(axis, x)) is None or not x.type.dtype:
+        return None
+    dtype, stash = _precise(x), setting(op.graph, node, "stash_type")
+    wide = cast(op, x, x.type.dtype, dtype)
+    mean = op.ReduceMean(wide, axes=axes)
+    centred = op.Sub(wide, mean)
+    deviation = _root_mean_square(op, centred, dtype, axes, epsilon)
+    scaled = op.Mul(cast(op, op.Div(centred, deviation), dtype, x.type.dtype), scale)
+    return results_of(
+        node,
+        lambda: op.Add(scaled, node.input(2)) if node.has_input(2) else scaled,
+        lambda: cast(op, mean, dtype, stash),
+        lambda: cast(op, op.Reciprocal(deviation), dtype, stash),
+    )
+
+
+@below(23, "RMSNormalization(x, scale, axis=axis, epsilon=epsilon)")
+def decompose_rms_norm(op: Builder, x: Value, scale: Value, axis: int, epsilon: float) -> Rewritten:
+    if (axes := _axes_from(axis, x)) is None or not x.type.dtype or not scale.type.dtype:
+        return None
+    dtype = _precise(x)
+    wide = cast(op, x, x.type.dtype, dtype)
+    normal = op.Div(wide, _root_mean_square(op, wide, dtype, axes, epsilon))
+    return op.Mul(cast(op, normal, dtype, scale.type.dtype), scale)
+
+
+@rule("GroupNormalization(x, scale, bias, num_groups=groups, epsilon=epsilon)")
+def decompose_group_norm(
+    op: Builder, node: Node, x: Value, scale: Value, bias: Value, groups: int, epsilon: float
+) -> Rewritten:
+    """Each group is one instance. Before opset 21, the scale and the bias are by group too."""
+    if x.rank is None or not x.type.dtype:
+        return None
+    grouped = op.Reshape(x, ints(0, groups, -1))
+    if op.opset < 21:
+        return restored(op, node, op.InstanceNormalization(grouped, scale, bias, epsilon=epsilon), kept=1)
+    normal = op.InstanceNormalization(grouped, like(x, [1] * groups), like(x, [0] * groups), epsilon=epsilon)
+    by_channel = ints(-1, *[1] * (x.rank - 2))
+    scaled = op.Mul(restored(op, node, normal, kept=1), op.Reshape(scale, by_channel))
+    return op.Add(scaled, op.Reshape(bias, by_channel))
+
+
+@below(20, "Gelu(x, approximate=approximate)")
+def decompose_gelu(op: Builder, x: Value, approximate: str) -> Rewritten:
+    if not x.type.dtype:
+        return None
+    if approximate == "tanh":
+        cubic = op.Add(x, op.Mul(op.Pow(x, like(x, 3)), like(x, 0.044715)))
+        step = op.Tanh(op.Mul(cubic, like(x, math.sqrt(2 / math.pi))))
+    else:
+        step = op.Erf(op.Div(x, like(x, math.sqrt(2))))
+    return op.Mul(op.Mul(x, op.Add(step, like(x, 1))), like(x, 0.5))
+
+
+@below(12, "(GreaterOrEqual | LessOrEqual)(a, b)")
+def decompose_comparison(op: Builder, node: Node, a: Value, b: Value) -> Rewritten:
+    """With a NaN, neither a comparison nor its opposite holds."""
+    strict, opposite = ("Greater", "Less") if node.op == "GreaterOrEqual" else ("Less", "Greater")
+    if a.type.dtype and not is_float(to_numpy(a.type.dtype)):
+        return op.Not(op.node(opposite, a, b))
+    return op.Or(op.node(strict, a, b), op.Equal(a, b))
+
+
+@below(14, "Trilu(x, ..., upper=upper)")
+def decompose_trilu(op: Builder, node: Node, x: Value, upper: int) -> Rewritten:
+    if not x.type.dtype or x.type.dtype == TensorProto.STRING:
+        return None
+    shift = optional(node, 1)
+    diagonal = op.Add(op.Unsqueeze(positions(op, x, -2), axes=[1]), index(0) if shift is None else shift)
+    is_cut = op.node("Less" if upper else "Greater", positions(op, x, -1), diagonal)
+    if x.type.dtype == TensorProto.BOOL:  # onnxruntime's Where takes no booleans.
+        return op.And(x, op.Not(is_cut))
+    return op.Where(is_cut, like(x, 0), x)
+
+
+@below(18, "BitwiseNot(x)")
+def decompose_bitwise_not(op: Builder, x: Value) -> Rewritten:
+    return op.Sub(like(x, -1), x) if x.type.dtype else None
+
+
+RULES = [
+    decompose_layer_norm,
+    decompose_rms_norm,
+    decompose_group_norm,
+    decompose_gelu,
+    decompose_comparison,
+    decompose_trilu,
+    decompose_bitwise_not,
+]

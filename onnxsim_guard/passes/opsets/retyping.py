@@ -1,0 +1,84 @@
+"""Element types that an op takes in one opset and not in another."""
+
+from onnx import TensorProto
+
+from onnxsim_guard.analysis.dataflow import Node, Value
+from onnxsim_guard.ir.types import to_numpy
+from onnxsim_guard.passes.builder import Builder, Operand
+from onnxsim_guard.passes.opsets.adapters import QUANTIZERS
+from onnxsim_guard.passes.opsets.drafting import below, cast, like, optional, varied
+from onnxsim_guard.passes.opsets.target import Target, with_formals
+from onnxsim_guard.passes.rewriting import Rewritten, rule
+
+_SMALL_INTEGERS = {TensorProto.BOOL, TensorProto.INT8, TensorProto.UINT8, TensorProto.INT16, TensorProto.UINT16}
+_HALVES = {TensorProto.FLOAT16, TensorProto.BFLOAT16}
+# Each type, and those of which it holds every value.
+_HOLDS = {
+    TensorProto.INT32: {TensorProto.INT32, *_SMALL_INTEGERS},
+    TensorProto.INT64: {TensorProto.INT64, TensorProto.INT32, TensorProto.UINT32, *_SMALL_INTEGERS},
+    TensorProto.FLOAT: {TensorProto.FLOAT, *_HALVES, *_SMALL_INTEGERS},
+    TensorProto.DOUBLE: {TensorProto.DOUBLE, TensorProto.FLOAT, TensorProto.INT32, *_HALVES},
+}
+# What these compute depends on the width of their type.
+_TIED_TO_TYPE = QUANTIZERS | {"BitCast", "Cast", "CastLike", "EyeLike"}
+
+
+def _extreme(op: Builder, comparison: str, first: Operand, second: Operand) -> str:
+    return op.node("Where", op.node(comparison, second, first), second, first)
+
+
+@rule({"Clip", "Max", "Min", "Relu"})
+def select_integer_extreme(op: Builder, node: Node) -> Rewritten:
+    """Older versions take only floats, which would round a large integer."""
+    x = node.input(0)
+    if not x.type.dtype or to_numpy(x.type.dtype).name not in ("int32", "int64"):
+        return None
+    bounds: list[tuple[str, Operand]]
+    if node.op == "Clip":
+        bounds = [("Greater", optional(node, 1)), ("Less", optional(node, 2))]
+    elif node.op == "Relu":
+        bounds = [("Greater", like(x, 0))]
+    else:
+        bounds = [("Greater" if node.op == "Max" else "Less", other) for other in node.inputs[1:]]
+    result: Operand = x
+    for comparison, bound in bounds:
+        result = result if bound is None else _extreme(op, comparison, result, bound)
+    return result
+
+
+@below(12, "Pow(base, exponent)")
+def power_of_one_type(op: Builder, base: Value, exponent: Value) -> Rewritten:
+    given = base.type.dtype
+    dtype = TensorProto.FLOAT if given in (TensorProto.FLOAT, *_HALVES) else TensorProto.DOUBLE
+    if not given or given == exponent.type.dtype == dtype:
+        return None
+    if (
+        given in (TensorProto.INT32, TensorProto.INT64)
+        and op.graph.evaluator.scalar(exponent) == 2
+        and not exponent.rank
+    ):
+        return op.Mul(base, base)
+    power = op.Pow(cast(op, base, given, dtype), cast(op, exponent, exponent.type.dtype, dtype))
+    return cast(op, power, dtype, given)
+
+
+@rule(None)
+def compute_in_wider_type(op: Builder, node: Node) -> Rewritten:
+    schema = op.graph.inference.schema(node.proto, node.op)
+    if schema is None or node.has_bodies or node.op in _TIED_TO_TYPE:
+        return None
+    formals = dict(with_formals(node.proto, schema))
+    data = [v for v in node.reads if {"tensor(float)", "tensor(double)"} <= formals[v.name].types]
+    kinds = {formals[value.name].type_str for value in data}
+    results = [value for value in node.outputs if formals[value.name].type_str in kinds]
+    given = {value.type.dtype for value in data}
+    for dtype, held in _HOLDS.items():
+        is_wider = given and given <= held and given != {dtype}
+        if is_wider and op.context.cached(Target).takes(node, dict.fromkeys([*data, *results], dtype)):
+            wide: dict[Value | None, Operand] = {value: cast(op, value, value.type.dtype, dtype) for value in data}
+            made = varied(op, node, *(wide.get(value, value) for value in node.inputs))
+            return made | {value: cast(op, made[value], dtype, value.type.dtype) for value in results}
+    return None
+
+
+RULES = [select_integer_extreme, power_of_one_type, compute_in_wider_type]

@@ -1,0 +1,203 @@
+"""Attributes and inputs that the target lacks, spelt out in nodes."""
+
+import numpy as np
+from onnx import TensorProto
+
+from onnxsim_guard.analysis.dataflow import Node, Value
+from onnxsim_guard.ir.types import to_numpy
+from onnxsim_guard.passes.builder import Builder, Operand
+from onnxsim_guard.passes.opsets.adapters import QUANTIZERS, REDUCTIONS, SOFTMAXES, floor_pads
+from onnxsim_guard.passes.opsets.drafting import (
+    TO_THE_END,
+    below,
+    cast,
+    index,
+    ints,
+    length,
+    listed,
+    optional,
+    positions,
+    varied,
+)
+from onnxsim_guard.passes.opsets.reshaping import reshape_what_may_be_empty, restored
+from onnxsim_guard.passes.opsets.versions import target_of
+from onnxsim_guard.passes.patterns import setting
+from onnxsim_guard.passes.rewriting import Rewritten, rule
+
+# What each reduction makes of one element, where that is not the element.
+_OF_ONE_ELEMENT = {"ReduceL1": "Abs", "ReduceL2": "Abs", "ReduceLogSum": "Log"}
+
+
+@below(15, "Shape(x, start=start, end=end)")
+def slice_shape(op: Builder, x: Value, start: int, end: int | None) -> Rewritten:
+    return op.Slice(op.Shape(x), ints(start), ints(TO_THE_END if end is None else end))
+
+
+@below(13, SOFTMAXES)
+def move_softmax_axis_last(op: Builder, node: Node) -> Rewritten:
+    x, axis = node.input(0), setting(op.graph, node, "axis")
+    if x.rank is None or axis % x.rank == x.rank - 1:
+        return None
+    order = list(range(x.rank))
+    order[axis], order[-1] = order[-1], order[axis]
+    return op.Transpose(op.node(node.op, op.Transpose(x, perm=order), axis=-1), perm=order)
+
+
+@rule(SOFTMAXES, wanted=lambda options: (target_of(options) or 0) >= 13)
+def flatten_for_softmax(op: Builder, node: Node) -> Rewritten:
+    x, axis = node.input(0), setting(op.graph, node, "axis")
+    if op.opset >= 13 or axis == -1 or (x.rank and axis % x.rank == x.rank - 1):
+        return None
+    axis = axis % x.rank if x.rank else axis
+    flat = op.node(node.op, op.Flatten(x, axis=axis), axis=-1 if op.opset >= 11 else 1)
+    return restored(op, node, flat, kept=int(axis == 1))
+
+
+@rule(REDUCTIONS, since_opset=13)
+def reduce_no_axes(op: Builder, node: Node) -> Rewritten:
+    x, axes = node.input(0), optional(node, 1)
+    if not setting(op.graph, node, "noop_with_empty_axes") or (axes and axes.type.elements != 0):
+        return None
+    return op.Mul(x, x) if node.op == "ReduceSumSquare" else op.node(_OF_ONE_ELEMENT.get(node.op, "Identity"), x)
+
+
+@rule({"Split"}, since_opset=13)
+def split_into_slices(op: Builder, node: Node) -> Rewritten:
+    """For lengths that are only known at run time."""
+    x, given, axis, count = node.input(0), optional(node, 1), setting(op.graph, node, "axis"), len(node.outputs)
+    if count != len(node.proto.output) or (given.constant if given else not setting(op.graph, node, "num_outputs")):
+        return None
+    chunk = None if given else op.Div(op.Add(op.Gather(op.Shape(x), ints(axis)), ints(count - 1)), ints(count))
+    bounds: list[Operand] = [ints(0)]
+    for place in range(count - 1):
+        size = chunk or op.Gather(given, ints(place))
+        bounds.append(op.Add(bounds[-1], size) if place else size)
+    bounds.append(ints(TO_THE_END))
+    return {value: op.Slice(x, *bounds[place : place + 2], ints(axis)) for place, value in enumerate(node.outputs)}
+
+
+def _for_every_axis(op: Builder, given: Operand, axes: list[int], rest: Operand, rank: int, lists: int = 1) -> str:
+    """`given` has so many lists with an entry for each of the axes. `rest` has the entries for all axes."""
+    places = np.arange(lists * rank, dtype=np.int64).reshape(lists, rank) + lists * len(axes)
+    places[:, axes] = np.arange(lists * len(axes)).reshape(lists, -1)
+    return op.node("Gather", op.Concat(given, rest, axis=0), places.ravel())
+
+
+@below(18, "Pad(x, pads, _, axes)")
+def pad_every_axis(op: Builder, node: Node, x: Value, pads: Value, axes: Value) -> Rewritten:
+    if x.rank is None or (chosen := listed(op, axes)) is None:
+        return None
+    every = _for_every_axis(op, pads, chosen, np.zeros(2 * x.rank, np.int64), x.rank, 2)
+    return varied(op, node, x, every, *node.inputs[2:3] * node.has_input(2))
+
+
+@below(19, "Pad(x, pads, ..., mode='wrap')")
+def wrap_by_gather(op: Builder, node: Node, x: Value, pads: Value) -> Rewritten:
+    amounts = listed(op, pads)
+    axes = listed(op, node.input(3)) if node.has_input(3) else range(len(amounts or ()) // 2)
+    if amounts is None or axes is None or min(amounts, default=0) < 0:
+        return None
+    result: Operand = x
+    for axis, before, after in zip(axes, amounts, amounts[len(axes) :], strict=False):
+        if before or after:
+            size = length(op, x, axis)
+            places = op.Range(index(-before), op.Add(size, index(after)), index(1))
+            result = op.Gather(result, op.Mod(places, size), axis=axis)
+    return result
+
+
+@below(18, "Resize(x, ..., axes=axes)")
+def resize_every_axis(op: Builder, node: Node, x: Value, axes: list[int] | None) -> Rewritten:
+    roi, scales, sizes = (v if (v := optional(node, place)) and v.type.elements != 0 else None for place in (1, 2, 3))
+    if not axes or x.rank is None or (sizes and setting(op.graph, node, "keep_aspect_ratio_policy") != "stretch"):
+        return None
+    whole = np.repeat([0, 1], x.rank).astype(to_numpy(roi.type.dtype)) if roi else None
+    operands = [
+        roi and _for_every_axis(op, roi, axes, whole, x.rank, 2),
+        scales and _for_every_axis(op, scales, axes, np.ones(x.rank, np.float32), x.rank),
+        *([_for_every_axis(op, sizes, axes, op.Shape(x), x.rank)] if sizes else []),
+    ]
+    return varied(op, node, x, *operands, axes=None)
+
+
+@below(18, "Resize(x, _, _, _, keep_aspect_ratio_policy=policy)")
+def resize_to_kept_ratio(op: Builder, node: Node, x: Value, policy: str) -> Rewritten:
+    if policy == "stretch" or not node.has_input(3) or x.rank is None or node.output.sizes is None:
+        return None
+    axes = setting(op.graph, node, "axes") or list(range(x.rank))
+    sizes = [size for axis in axes if isinstance(size := node.output.sizes[axis], int)]
+    if len(sizes) < len(axes):
+        return None
+    return varied(op, node, x, node.inputs[1], None, ints(*sizes), keep_aspect_ratio_policy=None)
+
+
+@below(22, {"AveragePool", "MaxPool"})
+def pad_instead_of_ceil_mode(op: Builder, node: Node) -> Rewritten:
+    pads = floor_pads(op, node)
+    return None if pads is None else varied(op, node, node.input(0), pads=pads, ceil_mode=None, count_include_pad=None)
+
+
+@below(12, "(ArgMax | ArgMin)(x, axis=axis, select_last_index=1)")
+def search_from_the_end(op: Builder, node: Node, x: Value, axis: int) -> Rewritten:
+    backwards = op.Slice(x, ints(-1), ints(-TO_THE_END), ints(axis), ints(-1))
+    place = varied(op, node, backwards, select_last_index=None)[node.output]
+    return op.Sub(op.Sub(length(op, x, axis), index(1)), place)
+
+
+@rule(QUANTIZERS, since_opset=13)
+def quantize_by_arithmetic(op: Builder, node: Node) -> Rewritten:
+    """For a scale by channel or by block."""
+    x, scale, zero, dtype = node.input(0), node.input(1), optional(node, 2), node.output.type.dtype
+    axis, block = (setting(op.graph, node, name) for name in ("axis", "block_size"))
+    is_quantizing, real = node.op == "QuantizeLinear", TensorProto.FLOAT
+    stored = dtype if is_quantizing else x.type.dtype
+    if x.rank is None or not stored or to_numpy(stored).kind not in "iu" or not scale.type.dtype:
+        return None
+
+    def spread(parameter: Value) -> Operand:
+        wide = cast(op, parameter, parameter.type.dtype, real)
+        if block:
+            return op.Gather(wide, op.Div(positions(op, x, axis), index(block)), axis=axis)
+        return op.Reshape(wide, ints(-1, *[1] * (x.rank - 1 - axis % x.rank))) if x.rank and parameter.rank else wide
+
+    wide = cast(op, x, x.type.dtype, real)
+    if not is_quantizing:
+        return cast(op, op.Mul(op.Sub(wide, spread(zero)) if zero else wide, spread(scale)), real, dtype)
+    steps, limits = op.Round(op.Div(wide, spread(scale))), np.iinfo(to_numpy(stored))
+    bounds = (np.array(limit, np.float32) for limit in (limits.min, limits.max))
+    return op.Cast(op.Clip(op.Add(steps, spread(zero)) if zero else steps, *bounds), to=dtype)
+
+
+@rule({"Dropout"})
+def drop_inference_dropout(op: Builder, node: Node) -> Rewritten:
+    x, masks = node.input(0), [mask for mask in node.outputs[1:] if mask.consumers or mask.exported]
+    if node.random or (masks and op.opset < 12):
+        return None
+    return {node.output: x} | {mask: op.Expand(np.array(True), op.Shape(x)) for mask in masks}
+
+
+@below(18, {"OptionalGetElement", "OptionalHasElement"})
+def resolve_plain_optional(op: Builder, node: Node) -> Rewritten:
+    x = optional(node, 0)
+    if x and not x.type.dtype:
+        return None
+    return x if node.op == "OptionalGetElement" else np.array(x is not None)
+
+
+RULES = [
+    reshape_what_may_be_empty,
+    slice_shape,
+    move_softmax_axis_last,
+    flatten_for_softmax,
+    reduce_no_axes,
+    split_into_slices,
+    wrap_by_gather,
+    pad_every_axis,
+    resize_to_kept_ratio,
+    resize_every_axis,
+    pad_instead_of_ceil_mode,
+    search_from_the_end,
+    quantize_by_arithmetic,
+    drop_inference_dropout,
+    resolve_plain_optional,
+]

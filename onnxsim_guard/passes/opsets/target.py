@@ -1,0 +1,153 @@
+"""What the target opset makes of one node: the same node, another spelling, or an obstacle."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
+
+from onnx import NodeProto, TensorProto, TypeProto, defs
+
+from onnxsim_guard.analysis.dataflow import Node, Value
+from onnxsim_guard.analysis.replacement import Replacement
+from onnxsim_guard.analysis.runtime import Kernels
+from onnxsim_guard.gate.subgraphs import with_opsets
+from onnxsim_guard.ir import scopes
+from onnxsim_guard.ir.extract import extract_node
+from onnxsim_guard.ir.types import Type
+from onnxsim_guard.passes import annotations
+from onnxsim_guard.passes.builder import Builder
+from onnxsim_guard.passes.context import Context
+from onnxsim_guard.passes.opsets.adapters import adapters_for
+from onnxsim_guard.passes.opsets.forms import Form, ObstacleError
+from onnxsim_guard.passes.opsets.versions import schema_at, target_of
+from onnxsim_guard.symbolic.expressions import Size
+
+# Each new version of an op up to this opset has been read. It has an adapter, or its schema shows all that is new.
+_NEWEST_OPSET_READ = 29
+# Versions that define their op's result in other words, so that a node is tested though its spelling stays.
+_REWORDED = {"Attention": (24, 25), "BitShift": (28,), "Mod": (28,), "AveragePool": (22,), "MaxPool": (22,)}
+
+
+class Respelling(NamedTuple):
+    replacement: Replacement
+    # Whether it is one node of the same op, whose settings have only moved. That holds even where it cannot be run.
+    is_structural: bool
+
+
+class Target:
+    """Rules reach it through `context.cached`."""
+
+    def __init__(self, context: Context) -> None:
+        self._context, self._source = context, context.graph.inference.opset
+        self.opset = target_of(context.options) or self._source
+        self._like = with_opsets(context.model, {"": self.opset})
+        self._kernels = Kernels(self._like, context.weights)
+        self._has_kernel: dict[object, bool] = {}
+        self._staying: set[object] = set()
+        # The sizes that the conversion takes to be above 0, each with the first node for which it does.
+        self.nonzero: dict[Size, str] = {}
+
+    def note_nonzero(self, sizes: Iterable[Size], node: Node) -> None:
+        for size in sizes:
+            self.nonzero.setdefault(size, node.name)
+
+    def takes(self, node: Node, retyped: Mapping[Value, int] | None = None) -> bool:
+        """With `retyped`, whether it would if these values had these element types."""
+        try:
+            self.respelling(node, retyped)
+        except ObstacleError:
+            return False
+        return True
+
+    def respelling(self, node: Node, retyped: Mapping[Value, int] | None = None) -> Respelling | None:
+        """None for a node that means the same as it stands."""
+        old = None if node.proto.domain else schema_at(node.op, self._source)
+        if old is None:
+            return None
+        new = schema_at(node.op, self.opset)
+        if new and new.since_version == old.since_version:
+            return None
+        values = [*filter(None, node.inputs), *node.outputs]
+        types = {v.name: v.type._replace(dtype=(retyped or {}).get(v, v.type.dtype)) for v in values}
+        key = (node.signature, *map(bool, node.inputs), *((types[v.name].dtype, v.type.other) for v in values))
+        if key in self._staying:
+            return None
+        form, op = Form(self._context.graph, node, old), Builder(self._context, node.scope, node.output.name)
+        op.opset, adapters = self.opset, adapters_for(node.op, self._source, self.opset)
+        if new is None and not any(each.ops for each in adapters):
+            raise ObstacleError(f"it came with opset {_first_version(node.op)}")
+        for each in adapters:
+            each.adapt(op, form)
+        if (new := schema_at(form.op_type, self.opset)) is None or new.deprecated:
+            raise ObstacleError(f"it came with opset {_first_version(node.op)}" if new is None else "it was withdrawn")
+        proto = form.spelt_for(new, op)
+        _check_types(proto, new, types)
+        if form.is_spelt_as(proto) and not self._is_reworded(node.op):
+            self._check_kernel(key, node, proto, types)
+            if not adapters and not node.has_bodies:
+                self._staying.add(key)
+            return None
+        replacement = self._replacing(op, node, proto)
+        self._check_kernel(key, node, proto, types | {t.name: Type.of_tensor(t) for t, _ in replacement.tensors})
+        return Respelling(replacement, len(replacement.nodes) == 1 and node.op not in ("Resize", "Upsample"))
+
+    def _is_reworded(self, op: str) -> bool:
+        low, high = sorted((self._source, self.opset))
+        is_unread = high > _NEWEST_OPSET_READ and op not in ("If", "Loop", "Scan", "SequenceMap")
+        return is_unread or any(low < version <= high for version in _REWORDED.get(op, ()))
+
+    def _replacing(self, op: Builder, node: Node, proto: NodeProto) -> Replacement:
+        results = {value: op.graph.names.fresh(f"{value.name}_new") for value in node.outputs}
+        scopes.rename_in(proto.output, {value.name: name for value, name in results.items()})
+        annotations.copy(node.proto, proto)
+        op.add(proto)
+        replacement = op.replacing(results, [node])
+        replacement.opsets = {"": self.opset}
+        return replacement
+
+    def _check_kernel(self, key: object, node: Node, proto: NodeProto, types: Mapping[str, Type]) -> None:
+        """A schema allows more types than onnxruntime has kernels for. A node that ran must still do so."""
+        if node.has_bodies or not all(name in types for name in proto.input if name):
+            return
+        if key not in self._has_kernel:
+            ranked = {name: type_.keeping_dims(lambda dim: False) for name, type_ in types.items()}
+            now = extract_node(self._like, proto, {name: ranked[name] for name in proto.input if name})
+            was = extract_node(self._context.model, node.proto, {value.name: _ranked(value) for value in node.reads})
+            self._has_kernel[key] = self._kernels.loads(now) or not self._kernels.loads(was)
+        if not self._has_kernel[key]:
+            raise ObstacleError(
+                f"onnxruntime does not run it on {_spelt(types[(node.reads or node.outputs)[0].name].to_proto())}"
+            )
+
+
+def _ranked(value: Value) -> Type:
+    return value.type.keeping_dims(lambda dim: False)
+
+
+def _first_version(op_type: str) -> int:
+    return next(opset for opset in range(1, defs.onnx_opset_version() + 1) if schema_at(op_type, opset))
+
+
+def _check_types(proto: NodeProto, schema: defs.OpSchema, types: Mapping[str, Type]) -> None:
+    chosen: dict[str, str] = {}
+    for name, formal in with_formals(proto, schema):
+        if name not in types or not (spelt := _spelt(types[name].to_proto())):
+            continue
+        if spelt not in formal.types:
+            raise ObstacleError(f"it works on {spelt}")
+        if formal.is_homogeneous and chosen.setdefault(formal.type_str, spelt) != spelt:
+            raise ObstacleError(f"it mixes {chosen[formal.type_str]} and {spelt}")
+
+
+def with_formals(proto: NodeProto, schema: defs.OpSchema) -> Iterator[tuple[str, defs.OpSchema.FormalParameter]]:
+    """Each input and output that is given, with what the schema says of it."""
+    for names, formals in ((proto.input, schema.inputs), (proto.output, schema.outputs)):
+        yield from ((name, formals[min(place, len(formals) - 1)]) for place, name in enumerate(names[:]) if name)
+
+
+def _spelt(type_: TypeProto) -> str:
+    """As schemas spell it. Empty if it is not wholly known, or is a map or a sparse tensor."""
+    if dtype := type_.tensor_type.elem_type:
+        return f"tensor({TensorProto.DataType.Name(dtype).lower()})"
+    for kind, word in (("sequence_type", "seq"), ("optional_type", "optional")):
+        if type_.HasField(kind) and (inner := _spelt(getattr(type_, kind).elem_type)):
+            return f"{word}({inner})"
+    return ""

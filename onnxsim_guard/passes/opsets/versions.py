@@ -1,0 +1,36 @@
+"""Which opset the user asked for, and what goes with it."""
+
+from functools import cache
+
+from onnx import defs, helper
+
+from onnxsim_guard.analysis.runtime import newest_opset
+from onnxsim_guard.errors import GuardError
+from onnxsim_guard.options import Options
+
+# onnxruntime runs nothing older, so nothing older could be tested.
+_OLDEST_TARGET = 7
+# Before it, every initializer has to be an input.
+_OLDEST_IR = 4
+
+
+def target_of(options: Options) -> int | None:
+    target = options.target_opset_version
+    if target is None:
+        return None
+    if isinstance(target, str):
+        return newest_opset()
+    if not _OLDEST_TARGET <= target <= defs.onnx_opset_version():
+        known = f"{_OLDEST_TARGET} to {defs.onnx_opset_version()}"
+        raise GuardError(f"the model cannot be converted to opset {target}; choose another --target-opset, {known}")
+    return target
+
+
+def ir_version_of(opset: int) -> int:
+    """That of the first ONNX release that had the opset."""
+    return max(_OLDEST_IR, min(release[1] for release in helper.VERSION_TABLE if release[2] >= opset))
+
+
+@cache
+def schema_at(op_type: str, opset: int, domain: str = "") -> defs.OpSchema | None:
+    return defs.get_schema(op_type, opset, domain) if defs.has(op_type, opset, domain) else None
