@@ -117,8 +117,9 @@ def scan_with_a_batch(op: Builder, form: Form) -> None:
 @adapter({"Dropout"}, 12, up=True, down=True)
 @adapter({"Dropout"}, 10, up=True, down=True)
 def drop_out_without_a_mask(op: Builder, form: Form) -> None:
-    if len(form.node.outputs) > 1:
+    if any(mask.consumers or mask.exported for mask in form.node.outputs[1:]):
         raise ObstacleError("its mask changed with opsets 10 and 12")
+    del form.outputs[1:]
 
 
 # Up
@@ -130,6 +131,15 @@ def drop_legacy_attributes(op: Builder, form: Form) -> None:
         form.set(to=TensorProto.DataType.Value(form.get("to")))
     if form.op_type == "PRelu" and form.node.input(1).type.elements != 1 and form.node.input(0).rank != 2:
         raise ObstacleError("its slope is by channel")
+    if form.get("broadcast") and (axis := form.get("axis")) is not None:
+        # The second operand lined up from this axis on, and now does from the last one back.
+        first, second = form.node.input(0).rank, form.node.input(1).rank
+        if first is None or second is None:
+            raise ObstacleError("it broadcasts from an axis, and the rank of an input is unknown")
+        if missing := list(range(second, first - axis % first)):
+            name = list(form.inputs)[1]
+            form.inputs[name] = op.Unsqueeze(form.inputs[name], axes=missing)
+        form.drop("axis")
     form.drop("consumed_inputs", "is_test", "output_sequence", "broadcast")
 
 
@@ -149,8 +159,11 @@ def write_old_sampling(op: Builder, form: Form) -> None:
         form.inputs["roi"] = roi
     if form.get("mode") != "nearest":
         return
+    form.is_structural = False
     shrinks, enlarges = (False, True) if form.node.op == "Upsample" else _directions(op, form.node)
     if shrinks and enlarges:
+        if not _may_resize_in_turn(op, form.node):
+            raise ObstacleError("it may shrink one axis and enlarge another", form.node.input(0).sizes or ())
         scales, one = form.inputs["scales"], np.ones(1, np.float32)
         settings = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "ceil"}
         form.inputs["X"] = op.Resize(form.inputs["X"], roi, op.Min(scales, one), **settings)
@@ -167,6 +180,16 @@ def _directions(op: Builder, resize: Node) -> tuple[bool, bool]:
     return not all(r and resize.facts.at_most(r.denominator, r.numerator) for r in ratios), True
 
 
+def _may_resize_in_turn(op: Builder, resize: Node) -> bool:
+    """onnxruntime copies an input whose shape stays, so the enlarging step must not round down to that."""
+    scales, known = content_of(op.graph, resize.input(1)), resize.input(1).symbolic
+    if scales is None:
+        return bool(known and known.ratios and all(known.ratios))
+    sizes = resize.input(0).sizes or (0,) * scales.size
+    pairs = zip(scales.tolist(), sizes, strict=False)
+    return any(scale >= 2 or (isinstance(size, int) and int(scale * size) > size) for scale, size in pairs)
+
+
 @adapter({"Scatter"}, 11, up=True)
 def scatter_as_scatter_elements(op: Builder, form: Form) -> None:
     form.op_type = "ScatterElements"
@@ -178,6 +201,7 @@ def omit_empty_resize_inputs(op: Builder, form: Form) -> None:
     if form.get("coordinate_transformation_mode") == "tf_half_pixel_for_nn":
         if (form.get("mode"), form.get("nearest_mode")) != ("nearest", "floor"):
             raise ObstacleError("it has the mode 'tf_half_pixel_for_nn'")
+        form.is_structural = False
         form.set(coordinate_transformation_mode="half_pixel", nearest_mode="round_prefer_ceil")
 
 
@@ -191,6 +215,11 @@ def normalize_for_inference(op: Builder, form: Form) -> None:
 def count_split_outputs(op: Builder, form: Form) -> None:
     if "split" not in {*form.inputs, *form.attributes}:
         form.set(num_outputs=len(form.node.proto.output))
+
+
+@adapter({"ReduceLogSumExp"}, 28, up=True)
+def log_sum_exp_without_overflow(op: Builder, form: Form) -> None:
+    raise ObstacleError("onnxruntime runs it by its body from opset 28 on, and that overflows")
 
 
 # Down
@@ -222,6 +251,7 @@ def pool_within_the_input(op: Builder, form: Form) -> None:
     rooms = [size + pads[axis] + pads[axis + rank] - spans[axis] for axis, size in enumerate(given)]
     axes = list(zip(rooms, form.get("strides") or ones, made, strict=True))
     if all(form.node.facts.are_equal(room // stride + 1, size) for room, stride, size in axes):
+        form.is_structural = False
         form.set(ceil_mode=0)
     elif any(form.node.facts.differ((room + stride - 1) // stride + 1, size) for room, stride, size in axes):
         raise ObstacleError("its last window starts in the padding")
@@ -281,6 +311,7 @@ def resize_without_symmetry(op: Builder, form: Form) -> None:
     if form.get("coordinate_transformation_mode") == "half_pixel_symmetric":
         if "sizes" not in form.inputs and not all(scale == math.floor(scale) for scale in form.get("scales")):
             raise ObstacleError("it has the mode 'half_pixel_symmetric'")
+        form.is_structural = False
         form.set(coordinate_transformation_mode="half_pixel")
 
 
@@ -374,6 +405,7 @@ def resize_from_the_corner(op: Builder, form: Form) -> None:
     )
     if form.get("coordinate_transformation_mode") != "asymmetric" or not (is_floor or form.get("mode") == "linear"):
         raise ObstacleError("it samples in a way that came with opset 11")
+    form.is_structural = False
     form.drop("roi", "coordinate_transformation_mode", "nearest_mode", "cubic_coeff_a")
 
 

@@ -2,11 +2,14 @@
 
 import math
 from functools import partial
+from typing import NamedTuple
 
+import ml_dtypes
 import numpy as np
 from onnx import TensorProto
 
 from onnxsim_guard.analysis.dataflow import Node, Value
+from onnxsim_guard.ir.types import to_numpy
 from onnxsim_guard.passes.builder import Builder, Operand
 from onnxsim_guard.passes.opsets.drafting import (
     below,
@@ -17,22 +20,35 @@ from onnxsim_guard.passes.opsets.drafting import (
     like,
     optional,
     positions,
+    precise,
     results_of,
 )
 from onnxsim_guard.passes.patterns import setting
 from onnxsim_guard.passes.rewriting import Rewritten, rule
+from onnxsim_guard.symbolic.expressions import Size
 
 _SWAP_HEADS = [0, 2, 1, 3]
 
 
-def _heads(x: Value, count: int | None) -> tuple[int, int] | None:
-    """The number of heads and their size, if both are fixed. `count` is for an input with three axes."""
+class _Heads(NamedTuple):
+    number: Size
+    size: int
+
+
+def _heads(x: Value, count: int | None) -> _Heads | None:
+    """None unless a head's size is fixed. `count` is for an input with three axes."""
     sizes = x.sizes or ()
     if len(sizes) == 3 and count and isinstance(sizes[2], int):
-        return count, sizes[2] // count
-    if len(sizes) == 4 and isinstance(sizes[1], int) and isinstance(sizes[3], int):
-        return sizes[1], sizes[3]
-    return None
+        return _Heads(count, sizes[2] // count)
+    return _Heads(sizes[1], sizes[3]) if len(sizes) == 4 and isinstance(sizes[3], int) else None
+
+
+def _split(op: Builder, x: Value, heads: _Heads) -> str:
+    return op.node("Reshape", x, np.array([0, 0, *heads], np.int64))
+
+
+def _joined(op: Builder, x: Operand, count: Size, size: int) -> str:
+    return op.node("Reshape", x, np.array([0, 0, count * size], np.int64))
 
 
 @rule("Attention(q, k, v, ...)", since_opset=23)
@@ -43,34 +59,40 @@ def decompose_attention(op: Builder, node: Node, q: Value, k: Value, v: Value) -
     if not (of_q and of_k and of_v and q.type.dtype) or has_window or node.has_input(6) or any(node.proto.output[3:]):
         return None
 
-    def by_head(x: Value, heads: tuple[int, int], past: Value | None) -> Operand:
-        split = x if x.rank == 4 else op.Transpose(op.Reshape(x, ints(0, 0, *heads)), perm=_SWAP_HEADS)
+    def by_head(x: Value, heads: _Heads, past: Value | None) -> Operand:
+        split = x if x.rank == 4 else op.Transpose(_split(op, x, heads), perm=_SWAP_HEADS)
         return op.Concat(past, split, axis=2) if past else split
 
-    def for_each_query_head(x: Operand) -> Operand:
-        group = of_q[0] // of_k[0]
-        return x if group == 1 or of_k[0] == 1 else op.Gather(x, np.arange(of_q[0], dtype=np.int64) // group, axis=1)
-
-    queries, keys, values = (
-        by_head(q, of_q, None),
-        by_head(k, of_k, optional(node, 4)),
-        by_head(v, of_v, optional(node, 5)),
-    )
-    scaled = op.Mul(queries, like(q, get("scale") or 1 / math.sqrt(of_q[1])))
-    scores = op.MatMul(scaled, op.Transpose(for_each_query_head(keys), perm=[0, 1, 3, 2]))
+    queries = by_head(q, of_q, None)
+    keys, values = by_head(k, of_k, optional(node, 4)), by_head(v, of_v, optional(node, 5))
+    owners = _key_heads(op, node, of_q.number, of_k.number)
+    each_key, each_value = (x if owners is None else op.Gather(x, owners, axis=1) for x in (keys, values))
+    scale, turned = like(q, get("scale") or 1 / math.sqrt(of_q.size)), op.Transpose(each_key, perm=[0, 1, 3, 2])
+    is_wide = precise(q) == q.type.dtype  # Unscaled products may overflow 16 bits.
+    scores = op.Mul(op.MatMul(queries, turned), scale) if is_wide else op.MatMul(op.Mul(queries, scale), turned)
     if cap := get("softcap"):
         scores = op.Mul(op.Tanh(op.Div(scores, like(q, cap))), like(q, cap))
     bias = _bias(op, node, queries, keys)
-    precision = get("softmax_precision") or q.type.dtype
-    masked = cast(op, scores if bias is None else op.Add(scores, bias), q.type.dtype, precision)
+    precision = get("softmax_precision") or precise(q)
+    masked = cast(op, scores, q.type.dtype, precision)
+    masked = masked if bias is None else op.Add(masked, cast(op, bias, q.type.dtype, precision))
     shares = cast(op, op.Softmax(masked, axis=-1), precision, q.type.dtype)
-    if node.has_input(3):  # A query that may see no key gives zeros.
-        sees_a_key = op.Greater(op.ReduceMax(bias, axes=[-1]), like(q, -np.inf))
-        shares = op.Where(sees_a_key, shares, like(q, 0))
-    result = op.MatMul(shares, cast(op, for_each_query_head(values), v.type.dtype, q.type.dtype))
+    if node.has_input(3):
+        shares = op.Where(_sees_no_key(op, node, bias), like(q, 0), shares)
+    result = op.MatMul(shares, cast(op, each_value, v.type.dtype, q.type.dtype))
     if q.rank == 3:
-        result = op.Reshape(op.Transpose(result, perm=_SWAP_HEADS), ints(0, 0, of_q[0] * of_v[1]))
+        result = _joined(op, op.Transpose(result, perm=_SWAP_HEADS), of_q.number, of_v.size)
     return results_of(node, lambda: result, lambda: keys, lambda: values)
+
+
+def _key_heads(op: Builder, node: Node, of_queries: Size, of_keys: Size) -> Operand:
+    """The head of keys for each head of queries. None where broadcasting pairs them."""
+    if of_keys == 1 or node.facts.are_equal(of_queries, of_keys):
+        return None
+    if isinstance(of_queries, int) and isinstance(of_keys, int):
+        return np.arange(of_queries, dtype=np.int64) * of_keys // of_queries
+    q, k = node.input(0), node.input(1)
+    return op.node("Div", op.Mul(positions(op, q, 1), length(op, k, 1)), length(op, q, 1))
 
 
 def _bias(op: Builder, node: Node, queries: Operand, keys: Operand) -> Operand:
@@ -90,6 +112,15 @@ def _bias(op: Builder, node: Node, queries: Operand, keys: Operand) -> Operand:
     return bias
 
 
+def _sees_no_key(op: Builder, node: Node, bias: Operand) -> str:
+    """Such a query gives zeros. In onnxruntime, the least float hides a key as -inf does."""
+    q, highest = node.input(0), op.ReduceMax(bias, axes=[-1])
+    if node.input(3).type.dtype == TensorProto.BOOL:
+        return op.node("Less", highest, like(q, 0))
+    least = like(q, ml_dtypes.finfo(to_numpy(q.type.dtype)).min)  # type: ignore[no-untyped-call]
+    return op.node("Less", highest, np.asarray(np.nextafter(least, like(q, 0))))
+
+
 def _covers_every_key(node: Node, mask: Value) -> bool:
     lengths = [value.sizes[-2] if value.sizes else None for value in (node.input(1), optional(node, 4)) if value]
     known = [size for size in lengths if size is not None]
@@ -101,9 +132,9 @@ def decompose_rotary_embedding(op: Builder, node: Node, x: Value, cosines: Value
     get = partial(setting, op.graph, node)
     if (heads := _heads(x, get("num_heads"))) is None:
         return None
-    size, places = heads[1], optional(node, 3)
+    size, places = heads.size, optional(node, 3)
     turned = get("rotary_embedding_dim") or size
-    split = x if x.rank == 4 else op.Reshape(x, ints(0, 0, *heads))
+    split = x if x.rank == 4 else _split(op, x, heads)
     cos, sin = (
         op.Unsqueeze(op.Gather(table, places) if places else table, axes=[1 if x.rank == 4 else 2])
         for table in (cosines, sines)
@@ -118,7 +149,7 @@ def decompose_rotary_embedding(op: Builder, node: Node, x: Value, cosines: Value
     result = op.Concat(*parts, *([part(turned, size)] if turned < size else []), axis=3)
     if is_woven:
         result = op.Gather(result, ints(*np.arange(turned).reshape(2, half).T.flat, *range(turned, size)), axis=3)
-    return result if x.rank == 4 else op.Reshape(result, ints(0, 0, math.prod(heads)))
+    return result if x.rank == 4 else _joined(op, result, *heads)
 
 
 RULES = [decompose_attention, decompose_rotary_embedding]

@@ -1,6 +1,7 @@
 """The passes that take a model to another opset, or say why there is no way."""
 
 from bisect import bisect_left
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from onnx import ModelProto, NodeProto, defs
@@ -8,10 +9,11 @@ from onnx import ModelProto, NodeProto, defs
 from onnxsim_guard.analysis.replacement import Replacement
 from onnxsim_guard.gate.verdicts import Evidence
 from onnxsim_guard.ir import scopes
+from onnxsim_guard.options import Options
 from onnxsim_guard.passes import gate, manager
 from onnxsim_guard.passes.context import Context
-from onnxsim_guard.passes.manager import UNCHANGED, PassResult, bookkeeping
-from onnxsim_guard.passes.opsets import attention, einsum, layers, retyping, settings
+from onnxsim_guard.passes.manager import UNCHANGED, FunctionPass, PassResult, Step, bookkeeping
+from onnxsim_guard.passes.opsets import attention, einsum, grids, layers, retyping, settings
 from onnxsim_guard.passes.opsets.definitions import inline_definition
 from onnxsim_guard.passes.opsets.forms import ObstacleError
 from onnxsim_guard.passes.opsets.functions import functions_for
@@ -25,13 +27,31 @@ from onnxsim_guard.storage.encoding import encode
 # Their results are nodes of the model's own opset. They are tried only on nodes that the target does not take.
 rewrite_for_target = RuleSet(
     "rewrite_for_target",
-    [*layers.RULES, *attention.RULES, einsum.einsum_as_matmul, *settings.RULES, *retyping.RULES, inline_definition],
+    [
+        *layers.RULES,
+        *attention.RULES,
+        *grids.RULES,
+        einsum.einsum_as_matmul,
+        *settings.RULES,
+        *retyping.RULES,
+        inline_definition,
+    ],
     wanted=lambda options: True,
     admits=lambda context, node: not context.cached(Target).takes(node),
 )
 
 
-@bookkeeping
+class _Conversion(FunctionPass):
+    def steps(self, options: Options) -> Iterator[Step]:
+        """A rule can be skipped by name. None is left out in search of a fault, since the target needs it."""
+        return (replace(step, is_suspect=False) for step in rewrite_for_target.steps(options))
+
+
+def _as_conversion(function: Callable[[Context], PassResult]) -> FunctionPass:
+    return _Conversion(function.__name__, function, None)
+
+
+@_as_conversion
 def raise_opset(context: Context) -> PassResult:
     """It comes before all else, so that the passes can use what the new opset has."""
     source, target = scopes.opsets(context.model).get(""), target_of(context.options)
@@ -41,7 +61,7 @@ def raise_opset(context: Context) -> PassResult:
     return _convert_or_refuse(context, source, target)
 
 
-@bookkeeping
+@_as_conversion
 def lower_opset(context: Context) -> PassResult:
     """It comes after our own passes, which settle shapes and conditions, and remove much that would be in the way."""
     source, target = scopes.opsets(context.model).get(""), target_of(context.options)

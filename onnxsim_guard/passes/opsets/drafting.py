@@ -4,11 +4,11 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
-from onnx import NodeProto, helper
+from onnx import NodeProto, TensorProto, helper
 
 from onnxsim_guard.analysis.dataflow import Node, Value
 from onnxsim_guard.ir import scopes
-from onnxsim_guard.ir.types import to_numpy
+from onnxsim_guard.ir.types import dtype_bits, to_numpy
 from onnxsim_guard.passes.builder import Builder, Operand
 from onnxsim_guard.passes.opsets.forms import content_of
 from onnxsim_guard.passes.opsets.versions import target_of
@@ -32,6 +32,11 @@ def index(number: int) -> np.ndarray:
 
 def like(value: Value, number: Any) -> np.ndarray:
     return np.array(number).astype(to_numpy(value.type.dtype))
+
+
+def precise(x: Value) -> int:
+    """The type for sums and squares, which overflow 16 bits."""
+    return x.type.dtype if dtype_bits(x.type.dtype) >= 32 else TensorProto.FLOAT
 
 
 def listed(op: Builder, value: Value | None) -> Any:

@@ -1,6 +1,7 @@
 """Einsum as Transposes, sums and MatMuls."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from onnxsim_guard.analysis.dataflow import Node, Value
@@ -32,9 +33,14 @@ def einsum_as_matmul(op: Builder, node: Node, operands: list[Value], equation: s
     if not arrow:
         wanted = "..." + "".join(sorted(label for label in every if label.isalpha() and every.count(label) == 1))
     wanted = wanted.replace("...", "".join(label for label in _ELLIPSIS if label in every))
+    sizes = [
+        pair for term, v in zip(terms, operands, strict=True) for pair in zip(term.labels, v.sizes or (), strict=True)
+    ]
+    fixed = {label: size for label, size in sizes if isinstance(size, int) and size > 1}
+    fixed = {label: size for label, size in fixed.items() if all(size == each for name, each in sizes if name == label)}
     result = terms[0]
     for place, term in enumerate(terms[1:], start=2):
-        result = _contracted(op, result, term, wanted + "".join(later.labels for later in terms[place:]))
+        result = _contracted(op, result, term, wanted + "".join(later.labels for later in terms[place:]), fixed)
     return _arranged(op, _summed(op, result, wanted), wanted)
 
 
@@ -52,11 +58,13 @@ def _arranged(op: Builder, term: _Term, labels: Sequence[str]) -> Operand:
     return op.Unsqueeze(tensor, axes=new) if new else tensor
 
 
-def _contracted(op: Builder, left: _Term, right: _Term, needed: str) -> _Term:
+def _contracted(op: Builder, left: _Term, right: _Term, needed: str, fixed: Mapping[str, int]) -> _Term:
     """One label of each side makes the matrices. MatMul broadcasts over the others, so only the sum needs a Reshape."""
     left, right = _summed(op, left, needed + right.labels), _summed(op, right, needed + left.labels)
     inner = [label for label in left.labels if label not in needed]
-    outer = [label for label in dict.fromkeys(left.labels + right.labels) if label in needed]
+    # Only axes of fixed sizes are joined. The others are summed afterwards.
+    inner = [label for label in inner if label in fixed] or inner[-1:]
+    outer = [label for label in dict.fromkeys(left.labels + right.labels) if label not in inner]
     if not inner:
         return _Term(op.Mul(_arranged(op, left, outer), _arranged(op, right, outer)), "".join(outer))
     row = next((label for label in reversed(left.labels) if label not in right.labels), "<")
@@ -65,10 +73,12 @@ def _contracted(op: Builder, left: _Term, right: _Term, needed: str) -> _Term:
     if len(inner) == 1:
         a, b = _arranged(op, left, [*batch, row, *inner]), _arranged(op, right, [*batch, *inner, column])
     else:
-        joined, rank = ints(*[0] * (len(batch) + 1), -1), len(batch) + 2
+        joined, rank = ints(*[0] * (len(batch) + 1), math.prod(fixed[label] for label in inner)), len(batch) + 2
         a = op.Reshape(_arranged(op, left, [*batch, row, *inner]), joined)
         b = op.Reshape(_arranged(op, right, [*batch, column, *inner]), joined)
         b = op.Transpose(b, perm=[*range(rank - 2), rank - 1, rank - 2])
     labels, product = [*batch, row, column], op.MatMul(a, b)
     spare = [axis for axis, label in enumerate(labels) if label in "<>"]
-    return _Term(op.Squeeze(product, axes=spare) if spare else product, "".join(labels).strip("<>").replace("<", ""))
+    return _Term(
+        op.Squeeze(product, axes=spare) if spare else product, "".join(labels).replace("<", "").replace(">", "")
+    )

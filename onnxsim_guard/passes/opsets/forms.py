@@ -15,6 +15,7 @@ from onnxsim_guard.passes.builder import Builder, Operand
 from onnxsim_guard.symbolic.expressions import Expr
 
 _FORMER_NAMES = {"input_mean": "mean", "input_var": "var", "constant_value": "value", "K": "k"}
+_Kind = defs.OpSchema.AttrType
 _REQUIRED = defs.OpSchema.FormalParameterOption.Single
 
 
@@ -37,8 +38,11 @@ class Form:
         names = input_names(schema)
         self.inputs: dict[str, Operand] = {n: value for n, value in zip(names, node.inputs, strict=False) if value}
         self._further = node.inputs[len(names) :]
+        self.outputs = node.proto.output[:]
         self.attributes = {entry.name: entry for entry in node.proto.attribute[:]}
         self._defaults = defaults_of(schema)
+        # Whether it is the same node by definition, with its settings spelt otherwise.
+        self.is_structural = True
 
     def get(self, name: str) -> Any:
         """An attribute, its default, or a constant input, as plain Python. None if there is none."""
@@ -76,7 +80,7 @@ class Form:
             if formal.option == _REQUIRED and name not in self.inputs:
                 raise ObstacleError(f"it has no input {name!r}")
         inputs = [op.name_of(operand) for operand in (*map(self.inputs.get, names), *self._further)]
-        outputs = _trimmed(self.node.proto.output[:])
+        outputs = _trimmed(self.outputs)
         if len(outputs) > schema.max_output:
             raise ObstacleError(f"it has {len(outputs)} outputs")
         proto = make_node(self.op_type, _trimmed(inputs), outputs, self.node.proto.name)
@@ -95,11 +99,11 @@ class Form:
     def _to_attribute(self, name: str, schema: defs.OpSchema) -> None:
         if name not in schema.attributes:
             raise ObstacleError(f"it has the input {name!r}")
-        kind, numbers = int(schema.attributes[name].type), np.ravel(self.get(name)).tolist()
+        kind, numbers = schema.attributes[name].type, np.ravel(self.get(name)).tolist()
         del self.inputs[name]
         if numbers:
-            numbers = list(map(float if kind in (AttributeProto.FLOAT, AttributeProto.FLOATS) else int, numbers))
-            self.set(**{name: numbers if kind in (AttributeProto.FLOATS, AttributeProto.INTS) else numbers[0]})
+            numbers = list(map(float if kind in (_Kind.FLOAT, _Kind.FLOATS) else int, numbers))
+            self.set(**{name: numbers if kind in (_Kind.FLOATS, _Kind.INTS) else numbers[0]})
 
     def _as_tensor(self, name: str, schema: defs.OpSchema) -> np.ndarray:
         entry, formal = self.attributes[name], schema.inputs[input_names(schema).index(name)]

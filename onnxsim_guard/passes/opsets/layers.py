@@ -7,21 +7,27 @@ from onnx import TensorProto
 
 from onnxsim_guard.analysis.dataflow import Node, Value
 from onnxsim_guard.gate.samples import is_float
-from onnxsim_guard.ir.types import dtype_bits, to_numpy
+from onnxsim_guard.ir.types import to_numpy
 from onnxsim_guard.passes.builder import Builder, Operand
-from onnxsim_guard.passes.opsets.drafting import below, cast, index, ints, like, optional, positions, results_of
+from onnxsim_guard.passes.opsets.drafting import (
+    below,
+    cast,
+    index,
+    ints,
+    like,
+    optional,
+    positions,
+    precise,
+    results_of,
+)
 from onnxsim_guard.passes.opsets.reshaping import restored
+from onnxsim_guard.passes.opsets.versions import target_of
 from onnxsim_guard.passes.patterns import setting
 from onnxsim_guard.passes.rewriting import Rewritten, rule
 
 
 def _axes_from(axis: int, x: Value) -> list[int] | None:
     return list(range(axis, 0)) if axis < 0 else None if x.rank is None else list(range(axis - x.rank, 0))
-
-
-def _precise(x: Value) -> int:
-    """The type to take a mean in, since squares overflow 16 bits."""
-    return x.type.dtype if dtype_bits(x.type.dtype) >= 32 else TensorProto.FLOAT
 
 
 def _root_mean_square(op: Builder, tensor: Operand, dtype: int, axes: list[int], epsilon: float) -> str:
@@ -33,7 +39,7 @@ def _root_mean_square(op: Builder, tensor: Operand, dtype: int, axes: list[int],
 def decompose_layer_norm(op: Builder, node: Node, x: Value, scale: Value, axis: int, epsilon: float) -> Rewritten:
     if (axes := _axes_from(axis, x)) is None or not x.type.dtype:
         return None
-    dtype, stash = _precise(x), setting(op.graph, node, "stash_type")
+    dtype, stash = precise(x), setting(op.graph, node, "stash_type")
     wide = cast(op, x, x.type.dtype, dtype)
     mean = op.ReduceMean(wide, axes=axes)
     centred = op.Sub(wide, mean)
@@ -51,7 +57,7 @@ def decompose_layer_norm(op: Builder, node: Node, x: Value, scale: Value, axis: 
 def decompose_rms_norm(op: Builder, x: Value, scale: Value, axis: int, epsilon: float) -> Rewritten:
     if (axes := _axes_from(axis, x)) is None or not x.type.dtype or not scale.type.dtype:
         return None
-    dtype = _precise(x)
+    dtype = precise(x)
     wide = cast(op, x, x.type.dtype, dtype)
     normal = op.Div(wide, _root_mean_square(op, wide, dtype, axes, epsilon))
     return op.Mul(cast(op, normal, dtype, scale.type.dtype), scale)
@@ -85,6 +91,18 @@ def decompose_gelu(op: Builder, x: Value, approximate: str) -> Rewritten:
     return op.Mul(op.Mul(x, op.Add(step, like(x, 1))), like(x, 0.5))
 
 
+@rule("ReduceLogSumExp(x, axes=axes, keepdims=keepdims)", wanted=lambda options: (target_of(options) or 0) >= 28)
+def decompose_log_sum_exp(op: Builder, node: Node, x: Value, axes: list[int] | None, keepdims: int) -> Rewritten:
+    """The largest element is taken out first."""
+    if not x.type.dtype or not is_float(to_numpy(x.type.dtype)) or setting(op.graph, node, "noop_with_empty_axes"):
+        return None
+    over = {"axes": axes} if axes else {}
+    peak = op.ReduceMax(x, **over)
+    shift = op.Where(op.Less(op.Abs(peak), like(x, np.inf)), peak, like(x, 0))
+    result = op.Add(op.Log(op.ReduceSum(op.Exp(op.Sub(x, shift)), **over)), shift)
+    return result if keepdims else op.Squeeze(result, **over)
+
+
 @below(12, "(GreaterOrEqual | LessOrEqual)(a, b)")
 def decompose_comparison(op: Builder, node: Node, a: Value, b: Value) -> Rewritten:
     """With a NaN, neither a comparison nor its opposite holds."""
@@ -116,6 +134,7 @@ RULES = [
     decompose_rms_norm,
     decompose_group_norm,
     decompose_gelu,
+    decompose_log_sum_exp,
     decompose_comparison,
     decompose_trilu,
     decompose_bitwise_not,

@@ -17,6 +17,7 @@ from onnxsim_guard.passes.opsets.drafting import (
     listed,
     optional,
     positions,
+    results_of,
     varied,
 )
 from onnxsim_guard.passes.opsets.reshaping import reshape_what_may_be_empty, restored
@@ -168,12 +169,10 @@ def quantize_by_arithmetic(op: Builder, node: Node) -> Rewritten:
     return op.Cast(op.Clip(op.Add(steps, spread(zero)) if zero else steps, *bounds), to=dtype)
 
 
-@rule({"Dropout"})
+@rule({"Dropout"}, since_opset=12)
 def drop_inference_dropout(op: Builder, node: Node) -> Rewritten:
-    x, masks = node.input(0), [mask for mask in node.outputs[1:] if mask.consumers or mask.exported]
-    if node.random or (masks and op.opset < 12):
-        return None
-    return {node.output: x} | {mask: op.Expand(np.array(True), op.Shape(x)) for mask in masks}
+    x = node.input(0)
+    return None if node.random else results_of(node, lambda: x, lambda: op.Expand(np.array(True), op.Shape(x)))
 
 
 @below(18, {"OptionalGetElement", "OptionalHasElement"})

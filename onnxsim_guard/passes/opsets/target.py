@@ -17,18 +17,18 @@ from onnxsim_guard.passes.builder import Builder
 from onnxsim_guard.passes.context import Context
 from onnxsim_guard.passes.opsets.adapters import adapters_for
 from onnxsim_guard.passes.opsets.forms import Form, ObstacleError
-from onnxsim_guard.passes.opsets.versions import schema_at, target_of
+from onnxsim_guard.passes.opsets.versions import has_definition, schema_at, target_of
 from onnxsim_guard.symbolic.expressions import Size
 
 # Each new version of an op up to this opset has been read. It has an adapter, or its schema shows all that is new.
 _NEWEST_OPSET_READ = 29
-# Versions that define their op's result in other words, so that a node is tested though its spelling stays.
+# Versions that define their op's result in other words.
 _REWORDED = {"Attention": (24, 25), "BitShift": (28,), "Mod": (28,), "AveragePool": (22,), "MaxPool": (22,)}
 
 
 class Respelling(NamedTuple):
     replacement: Replacement
-    # Whether it is one node of the same op, whose settings have only moved. That holds even where it cannot be run.
+    # If so, it holds even where it cannot be run.
     is_structural: bool
 
 
@@ -63,7 +63,8 @@ class Target:
         if old is None:
             return None
         new = schema_at(node.op, self.opset)
-        if new and new.since_version == old.since_version:
+        # onnxruntime runs some ops only through their bodies, and those only in some opsets.
+        if new and new.since_version == old.since_version and not has_definition(new):
             return None
         values = [*filter(None, node.inputs), *node.outputs]
         types = {v.name: v.type._replace(dtype=(retyped or {}).get(v, v.type.dtype)) for v in values}
@@ -80,22 +81,27 @@ class Target:
             raise ObstacleError(f"it came with opset {_first_version(node.op)}" if new is None else "it was withdrawn")
         proto = form.spelt_for(new, op)
         _check_types(proto, new, types)
-        if form.is_spelt_as(proto) and not self._is_reworded(node.op):
+        if form.is_spelt_as(proto) and not self._needs_a_test(old, new):
             self._check_kernel(key, node, proto, types)
             if not adapters and not node.has_bodies:
                 self._staying.add(key)
             return None
         replacement = self._replacing(op, node, proto)
         self._check_kernel(key, node, proto, types | {t.name: Type.of_tensor(t) for t, _ in replacement.tensors})
-        return Respelling(replacement, len(replacement.nodes) == 1 and node.op not in ("Resize", "Upsample"))
+        return Respelling(replacement, form.is_structural)
 
-    def _is_reworded(self, op: str) -> bool:
-        low, high = sorted((self._source, self.opset))
-        is_unread = high > _NEWEST_OPSET_READ and op not in ("If", "Loop", "Scan", "SequenceMap")
-        return is_unread or any(low < version <= high for version in _REWORDED.get(op, ()))
+    def _needs_a_test(self, old: defs.OpSchema, new: defs.OpSchema) -> bool:
+        """Though its spelling stays. Where an op has a body, one version may run by that and the other by a kernel."""
+        low, high = sorted((old.since_version, new.since_version))
+        if low == high or old.name in ("If", "Loop", "Scan", "SequenceMap"):
+            return False
+        is_reworded = any(low < version <= high for version in _REWORDED.get(old.name, ()))
+        return is_reworded or high > _NEWEST_OPSET_READ or has_definition(old) or has_definition(new)
 
     def _replacing(self, op: Builder, node: Node, proto: NodeProto) -> Replacement:
-        results = {value: op.graph.names.fresh(f"{value.name}_new") for value in node.outputs}
+        results = {
+            value: op.graph.names.fresh(f"{value.name}_new") for value in node.outputs if value.name in proto.output
+        }
         scopes.rename_in(proto.output, {value.name: name for value, name in results.items()})
         annotations.copy(node.proto, proto)
         op.add(proto)

@@ -34,3 +34,8 @@ def ir_version_of(opset: int) -> int:
 @cache
 def schema_at(op_type: str, opset: int, domain: str = "") -> defs.OpSchema | None:
     return defs.get_schema(op_type, opset, domain) if defs.has(op_type, opset, domain) else None
+
+
+def has_definition(schema: defs.OpSchema) -> bool:
+    """Whether it gives its op as a body of other ops."""
+    return bool(schema.has_function or schema.has_context_dependent_function)  # type: ignore[attr-defined]
