@@ -1,6 +1,7 @@
 """One small graph for each rule and adapter: its opset, its target, and its text."""
 
 X = "(float[N,4,6] x) => (float[?,?,?] y)"
+FIXED = "(float[3,4,6] x) => (float[?,?,?] y)"
 IMAGE = "(float[N,2,H,W] x) => (float[?,?,?,?] y)"
 HEADS = "float[B,4,S,8] q, float[B,2,T,8] k, float[B,2,T,8] v"
 SIX = "float[6] s = {1,2,3,4,5,6}, float[6] b = {6,5,4,3,2,1}"
@@ -39,7 +40,7 @@ DOWN = {
     "einsum": (
         12,
         11,
-        "(float[N,2,3,4] a, float[4,2,5] b, float[5] c) => (float[?,?] y)"
+        "(float[6,2,3,4] a, float[4,2,5] b, float[5] c) => (float[?,?] y)"
         '{ y = Einsum<equation = "...hqd,dhk,k->q...">(a, b, c) }',
     ),
     "shape": (15, 11, "(float[N,M,3] x) => (int64[2] y) { y = Shape<start = -3, end = -1>(x) }"),
@@ -127,7 +128,7 @@ DOWN = {
     "below 11": (
         13,
         9,
-        f"{X} <int64[1] a = {{-1}}, int64[1] n = {{2}}, int64[1] e = {{5}}, float top = {{0.5}}>"
+        f"{FIXED} <int64[1] a = {{-1}}, int64[1] n = {{2}}, int64[1] e = {{5}}, float top = {{0.5}}>"
         '{ s = Slice(x, n, e, a)  c = Clip(s, "", top)  y, i = TopK(c, n) }',
     ),
 }
@@ -142,7 +143,7 @@ UP = {
     "attributes": (
         9,
         21,
-        f"{X} {{ s = Slice<starts = [1], ends = [5], axes = [2]>(x)  p = Pad<pads = [0,1,0,0,0,1], value = 0.25>(s)"
+        f"{FIXED} {{ s = Slice<starts = [1], ends = [5], axes = [2]>(x)  p = Pad<pads = [0,1,0,0,0,1], value = 0.25>(s)"
         " c = Clip<max = 0.5>(p)  t, i = TopK<k = 2>(c)  d, m = Dropout(t)  y = ReduceMean<axes = [1]>(d) }",
     ),
     "split": (11, 18, "(float[N,6] x) => (float[?,?] y) { a, b = Split<axis = 1>(x)  y = Sub(a, b) }"),

@@ -26,8 +26,15 @@ from tests.helpers import (
     saved_with_side_file,
 )
 from tests.opsets.cases import DOWN, HEADS, UP, X
+from tests.versions import needs, skip_without
 
 CASES = {f"{name}, down": case for name, case in DOWN.items()} | {f"{name}, up": case for name, case in UP.items()}
+MISRUN_BY_OLD_ONNXRUNTIME = {
+    "affine grid",
+    "layer norm with its statistics",
+    "narrow types",
+    "reduction of no axes",
+}
 SIZES = {"N": 3, "M": 5, "H": 8, "W": 9, "B": 2, "S": 3, "T": 5, "P": 4}
 
 
@@ -55,6 +62,8 @@ def converted(model, target):
 @pytest.mark.parametrize("name", CASES)
 def test_node_computes_the_same_at_the_target(name):
     source, target, text = CASES[name]
+    if name.removesuffix(", down") in MISRUN_BY_OLD_ONNXRUNTIME:
+        skip_without(onnxruntime="1.32", to="run the input model rightly, on empty tensors too")
     model = model_at(source, text)
 
     context = converted(model, target)
@@ -178,7 +187,9 @@ def test_refusal_says_where_a_fixed_dimension_opens_a_way():
     assert ops(simplify_safe(model, target_opset_version=13, dims={"H": 4}).model) == ["Resize"]
 
 
-@pytest.mark.parametrize("width", ["2,3", "-1,3"])
+@pytest.mark.parametrize(
+    "width", ["2,3", pytest.param("-1,3", marks=needs(onnxruntime="1.32", to="take a 0 beside a -1"))]
+)
 def test_empty_cache_still_works_without_allowzero(width):
     text = f"""(float[batch,6,past] x) => (float[?,?,?,?] y) <int64[2] w = {{{width}}}> {{
         b = Shape<end = 1>(x)  p = Shape<start = 2>(x)  s = Concat<axis = 0>(b, p, w)
