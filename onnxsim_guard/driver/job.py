@@ -23,6 +23,7 @@ from onnxsim_guard.passes.context import Context
 from onnxsim_guard.passes.finish import finish
 from onnxsim_guard.passes.float16.convert import convert_to_float16
 from onnxsim_guard.passes.manager import Pass
+from onnxsim_guard.passes.opsets.conversion import raise_opset
 from onnxsim_guard.passes.pinning import overruled_dims
 from onnxsim_guard.passes.prepare import prepare
 from onnxsim_guard.passes.save_shapes import forget_shapes
@@ -39,7 +40,6 @@ from onnxsim_guard.storage.weights import Weights
 from onnxsim_guard.storage.writing import Destination
 from onnxsim_guard.upstream import simplifier
 from onnxsim_guard.upstream.analyses import analyse_ranges, certify
-from onnxsim_guard.upstream.opset import convert_opset
 from onnxsim_guard.verify import contract
 from onnxsim_guard.verify.compare import Comparer
 
@@ -89,7 +89,7 @@ class Job:
         start.findings.warnings += cut_warnings
         if options.dims:
             start.findings.warnings += [*overruled_dims(model.graph, options), *impossible_sizes(model, start)]
-        manager.run(convert_opset, start)
+        manager.run(raise_opset, start)
         # The user asked for what these add.
         if options.inline_functions or options.target_opset_version or options.constant_inputs:
             start.budget = start.budget.with_ordered(encode(start.model, weights).size - size)

@@ -91,6 +91,9 @@ class Runs:
     ) -> Runnable:
         # With their ranks, since onnxruntime builds some ops from others by those.
         types = {name: Type(from_numpy(feeds[name].dtype), (None,) * feeds[name].ndim) for name in subgraph.fed}
+        # ONNX's inference takes a Resize's list of unknown length for an empty one.
+        lists = {name for node in subgraph.side.nodes if node.op_type == "Resize" for name in node.input[1:]}
+        types |= {name: Type.of_array(feeds[name]) for name in lists & types.keys()}
 
         def model() -> ModelProto:
             try:

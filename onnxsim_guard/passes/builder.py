@@ -66,6 +66,10 @@ class Builder:
         self._draft.namesakes |= {new: old for old, new in renames.items()}
         return list(renames.values())
 
+    def add(self, proto: NodeProto) -> None:
+        """A node that is made already. Its results must have fresh names."""
+        self._draft.nodes.append((proto, self._scope))
+
     def assume_nonzero(self, sizes: Iterable[Size]) -> None:
         """The gate leaves out the tests in which one of these is 0, so the user must be told."""
         self._draft.nonzero += tuple(sizes)

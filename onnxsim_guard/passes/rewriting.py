@@ -25,6 +25,8 @@ Rewritten = Operand | Mapping[Value, Operand]
 
 # One rewrite may lead to a few more of the same node, and never to an endless series.
 _MOST_REWRITES_OF_A_NODE = 8
+# Even a model of one node may become so many, when an op is replaced with its definition.
+_LONGEST_BODY = 128
 
 
 @dataclass(frozen=True)
@@ -113,7 +115,7 @@ class _Walk:
         graph, serials = self._context.graph, itertools.count()
         starts = [node for node in self._table.starts(self._context) if self._rules_for(node.op)]
         worklist = sorted((node.order, next(serials), node) for node in starts)
-        waiting, rewrites_left = set(starts), _MOST_REWRITES_OF_A_NODE * len(graph.nodes)
+        waiting, rewrites_left = set(starts), _MOST_REWRITES_OF_A_NODE * (len(graph.nodes) + _LONGEST_BODY)
         while worklist:
             node = heapq.heappop(worklist)[2]
             waiting.remove(node)

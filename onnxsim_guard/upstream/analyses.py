@@ -32,7 +32,7 @@ def analyse_ranges(context: Context) -> PassResult:
     naming.separate_scopes(context.model.graph)
     constants.lift(context.model.graph, context.weights)
     try:
-        result = run_only(context, needs_weights=True, gradient_precision=options.gradient_precision, **wanted)
+        result = run_only(context, gradient_precision=options.gradient_precision, **wanted)
     except WorkError as error:
         raise GuardError(f"onnxsim's analysis failed ({error}); drop {' and '.join(wanted)}") from error
     gate.commit(context, result, Evidence.WAIVED)  # The ranges that it rests on are the user's word.

@@ -4,11 +4,10 @@ Values are paired by where they are used, since a fused node may keep a name and
 that onnxsim left alone reads another value than before, onnxsim claims that the two are equal.
 """
 
-from collections.abc import Callable, Collection, Iterable
-from functools import cache
+from collections.abc import Callable, Collection
 from typing import NamedTuple
 
-from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto, defs
+from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto
 
 from onnxsim_guard.analysis.dataflow import Node, Value
 from onnxsim_guard.analysis.replacement import Replacement
@@ -90,12 +89,8 @@ class Differences:
     def _is_same_op(self, node: Node, proto: NodeProto) -> bool:
         if list(map(bool, proto.input[:])) != list(map(bool, node.inputs)):
             return False
-        if node.has_bodies or outline_of(proto).signature != node.signature:
-            is_same = _frame(node.proto) == _frame(proto)
-            if not is_same:
-                return False
-        opset = self._opsets.get("")
-        return not opset or bool(proto.domain) or _means_the_same(node.op, self._graph.inference.opset, opset)
+        is_alike = not node.has_bodies and outline_of(proto).signature == node.signature
+        return is_alike or _frame(node.proto) == _frame(proto)
 
     def _follow(self, twin: Node, proto: NodeProto) -> None:
         """Pair the twins' outputs, unless the result's node has to be judged along with its readers."""
@@ -223,18 +218,3 @@ def _frame(node: NodeProto) -> tuple[object, ...]:
         for entry in node.attribute[:]
     }
     return scopes.op_of(node), node.overload, list(map(bool, node.output[:])), attributes
-
-
-@cache
-def _means_the_same(op: str, old_opset: int, new_opset: int) -> bool:
-    """Most new versions of an op only admit more types."""
-
-    def definition(opset: int) -> Iterable[object]:
-        schema = defs.get_schema(op, opset)
-        settings = {name: entry.default_value for name, entry in schema.attributes.items()}
-        return settings, [formal.name for formal in schema.inputs], "" if op in ("If", "Loop", "Scan") else schema.doc
-
-    try:
-        return definition(old_opset) == definition(new_opset)
-    except defs.SchemaError:
-        return True

@@ -33,11 +33,10 @@ from onnxsim_guard.workers.calls import run_native
 _ROOM_FOR_GRAPH = 64 * MIB
 
 
-def run_only(context: Context, *, needs_weights: bool, **arguments: Any) -> Overhaul:
+def run_only(context: Context, **arguments: Any) -> Overhaul:
     """Have onnxsim do one thing and no simplifying."""
     analysis = context.graph
-    large = [] if needs_weights else set_aside.large_weights(analysis)
-    aside = set_aside.hide_only(context, (value.name for value in large))
+    aside = set_aside.hide_only(context, ())
     marked = [node for node in analysis.nodes if would_be_damaged(analysis, node)]
     answer = exchange(context, marked, aside, simplifier.IDLE | arguments, is_waived=True)
     assert answer is not None

@@ -16,8 +16,6 @@ start_fresh_workers_with(import_without_extras)
 
 # onnxsim runs it by default, but does not list it with the default passes.
 BATCHED_GEMM = "fuse_matmul_add_bias_into_gemm_batched"
-# Read now: once onnx's schemas are imported, it rises to an opset that the converter may not know.
-LATEST_OPSET: int = onnxsim_cpp2py_export.max_default_domain_opset_version()
 
 
 def optional_passes() -> list[str]:

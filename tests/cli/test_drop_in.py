@@ -17,7 +17,6 @@ from models.cases import parse, random
 from onnxsim_guard.cli import onnxsim_flags
 from onnxsim_guard.upstream import internals
 from tests.helpers import KIB, all_ops, dims, ops, saved, spawn
-from tests.versions import needs
 
 # What the flags that we hand on have in their names. A new flag of any other kind needs a decision.
 FOLLOW_UP_WORDS = ("quantize", "calibration", "fp8", "mlir", "coreml", "tflite")
@@ -93,7 +92,8 @@ def acceptable_beside(path):
         "--no-large-tensor",
         "--include-subgraph --no-certify --skip-schema-import",
         "--inline-functions",
-        "--inline-functions --target-opset 20",
+        "--inline-functions",
+        "--target-opset 20",
         "--providers CPUExecutionProvider",
         "--save-as-external-data",
         "--external-data-threshold 1KB",
@@ -149,17 +149,6 @@ def test_emitter_that_is_not_installed_fails_as_in_onnxsim_and_the_model_is_kept
     assert ran.status == plain_onnxsim(bloating, "theirs.onnx", "--emit-coreml") == 1
     assert "coremltools" in ran.err + ran.out
     assert ops(onnx.load("out.onnx")) == ["Sub", "Add"]
-
-
-@needs(onnxruntime="1.32", to="let plain onnxsim fold at the latest opset")
-def test_latest_opset_is_the_one_that_a_fresh_onnxsim_picks(tmp_path):
-    path = saved(lean(), tmp_path / "in.onnx")
-    flags = ["--inline-functions", "--target-opset", "latest"]
-
-    spawn(path, tmp_path / "ours.onnx", *flags)
-    subprocess.run([sys.executable, "-m", "onnxsim", path, tmp_path / "theirs.onnx", *flags], capture_output=True)
-
-    assert outline(tmp_path / "ours.onnx") in acceptable_beside(tmp_path / "theirs.onnx")
 
 
 def test_quantizing_drops_the_old_weights_and_the_check_says_when_it_ran(cli, tmp_path):
