@@ -4,25 +4,15 @@ import numpy as np
 
 from onnxsim_guard.analysis.dataflow import Node, Value
 from onnxsim_guard.passes.builder import Builder
+from onnxsim_guard.passes.movement.reshaping import constant_target
 from onnxsim_guard.passes.rewriting import Rewritten, rule
 from onnxsim_guard.passes.shapes.arithmetic import folds
 
 
 def _reshaped(op: Builder, node: Node, source: Value) -> Rewritten:
-    """A 0 copies the size at its place. One -1 may stand for any size, but not beside one that can be 0."""
-    wanted, given, facts = node.output.sizes, source.sizes or (), node.facts
-    if wanted is None or node.disputed:
-        return None
-    target = []
-    for axis, size in enumerate(wanted):
-        if isinstance(size, int) and size > 0:
-            target.append(size)
-        else:
-            target.append(0 if axis < len(given) and facts.are_equal(size, given[axis]) else -1)
-    others = [size for size, entry in zip(wanted, target, strict=True) if entry != -1]
-    if -1 in target and (target.count(-1) > 1 or not all(map(facts.is_positive, others))):
-        return None
-    return op.Reshape(source, np.array(target, np.int64))
+    wanted = node.output.sizes
+    target = None if wanted is None or node.disputed else constant_target(node.facts, source.sizes or (), wanted)
+    return None if target is None else op.Reshape(source, np.array(target, np.int64))
 
 
 @rule(
