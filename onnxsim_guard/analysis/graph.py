@@ -62,6 +62,7 @@ class Graph(Analysis):
         self._is_edited, self.is_saved, self.hinted = True, False, None
         if self._retired is not None:
             self._retired |= {*replacement.producers, *replacement.matched}
+            self._released += (value for node in replacement.matched for value in node.outputs)
         homes, heirs = replacement.scopes, dict[str, str]()
         for old, name in replacement.values.items():
             if homes.get(name) is old.scope and name not in heirs and replacement.readers is None:

@@ -75,7 +75,21 @@ class SizePicker:
             sizes = solved | {n: 0 if n in empty else first + _offset(k, step) + bump**2 for k, n in enumerate(others)}
             if not others or facts.admits(sizes):
                 return sizes
-        return None
+        return _completed(solved | dict.fromkeys(set(empty) - solved.keys(), 0), others, first, facts)
+
+
+def _completed(sizes: Sizes, others: list[str], wish: int, facts: Facts) -> Sizes | None:
+    """Each of the `others` in turn takes a size that some requirement ties it to, or else the wish, or 1."""
+    for name in (name for name in others if name not in sizes):
+        sides = (side for each in facts.requirements if name in each.symbols for side in (each.left, each.right))
+        try:
+            tied = [evaluate(side, sizes) for side in sides if isinstance(side, Expr) and side.symbols <= sizes.keys()]
+        except ArithmeticError:
+            return None
+        fitting = (sizes | {name: size} for size in dict.fromkeys([*tied, wish, 1]) if size >= 0)
+        if not (sizes := next(filter(facts.admits, fitting), {})):
+            return None
+    return sizes if facts.admits(sizes) else None
 
 
 def _offset(place: int, step: int) -> int:

@@ -23,7 +23,7 @@ from onnxsim_guard.gate.verdicts import TESTED, Verdict, untested, wrong
 from onnxsim_guard.ir import scopes
 from onnxsim_guard.ir.types import Type, dtype_bits, to_numpy
 from onnxsim_guard.sizes import KIB, MIB
-from onnxsim_guard.symbolic.expressions import Expr, Size, evaluate, symbols
+from onnxsim_guard.symbolic.expressions import Expr, Size, evaluate, symbol, symbols
 
 # The bytes of a region's weights and values. Past the first, its long axes are shortened. Nothing past the second runs.
 RUN_AS_IT_IS = 256 * KIB
@@ -107,8 +107,6 @@ class Test:
         cases = list(self._cases(picker))
         if not all(value.type.dtype for value in self._inputs):
             cases = [case._replace(dtype=dtype) for dtype in _GUESSED_DTYPES for case in cases]
-        # An empty run shows little, and so does a guess that broadcasts to anything.
-        is_ever_full = any(0 not in case.sizes.values() for case in cases)
         old, new = ({node.op_type for node in side.nodes} for side in (self._region.old, self._region.new))
         drops_a_cut = "Slice" in old and new.isdisjoint(("Slice", "Split"))
         for case in cases:
@@ -118,10 +116,18 @@ class Test:
                     return wrong(f"{verdict.why}{case}")
                 if verdict is _TOO_LARGE and drops_a_cut:  # These may be the sizes past its bound.
                     return verdict
-                is_empty = is_ever_full and 0 in case.sizes.values()
-                if not is_empty and not any(1 in shape for shape in case.guesses.values()):
+                if self._can_tell(case):
                     verdicts.append(verdict)
         return _best(verdicts) if verdicts else untested("no sizes were found at which it runs")
+
+    def _can_tell(self, case: Case) -> bool:
+        """On axes of 0 or 1 most ops do nothing. Such a run can show a fault, but vouches only for such axes."""
+        free = [symbol(name) for name in case.sizes]
+        if any(1 in shape for shape in case.guesses.values()):
+            return False
+        if any(size == 0 and not self._facts.at_most(symbol(name), 0) for name, size in case.sizes.items()):
+            return False
+        return any(size > 1 for size in case.sizes.values()) or all(self._facts.at_most(size, 1) for size in free)
 
     def _cases(self, picker: SizePicker) -> Iterator[Case]:
         axes = list(

@@ -6,6 +6,7 @@ from onnx import numpy_helper
 
 from models.cases import parse, random
 from onnxsim_guard import simplify_safe
+from onnxsim_guard.gate.sizes import SizePicker
 from onnxsim_guard.ir import scopes
 from tests.gate.test_evidence import offered
 from tests.helpers import all_ops, assert_same_outputs, guard, ops
@@ -141,3 +142,12 @@ def test_sound_rewrites_are_made_on_a_value_of_unknown_type_or_rank(first):
     )
 
     assert ops(simplify_safe(model).model)[1:] == ["Relu"]
+
+
+def test_run_on_axes_of_one_vouches_for_nothing(monkeypatch):
+    model = parse("g (float[N, M] x) => (float[?, ?] y) { t = Transpose(x)  y = Neg(t) }")
+    monkeypatch.setattr(SizePicker, "for_region", lambda *_: [{"N": 1, "M": 1}])
+
+    (verdict,), _ = offered(model, dropping("Transpose"))
+
+    assert not verdict.is_wrong

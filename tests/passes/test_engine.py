@@ -10,7 +10,7 @@ from models.cases import parse, random
 from onnxsim_guard.passes import manager
 from onnxsim_guard.passes.rewriting import RuleSet, rule
 from onnxsim_guard.passes.shapes.table import simplify_shapes
-from tests.helpers import apply, context_of, ops
+from tests.helpers import apply, context_of, guard, ops
 
 
 def only(*rules):
@@ -113,3 +113,14 @@ def test_rule_on_the_architecture_page_works():
 
     assert code.count("\n") < 20
     assert ops(apply(only(names["fuse_softplus"]), model)) == ["Softplus"]
+
+
+def test_dead_constant_nodes_go_with_a_fold_even_where_dead_code_stays():
+    model = parse(
+        "g (float[96, 96] x) => (float[96, 96] y) { a = Neg(w)  dead = Abs(a)  b = Add(a, a)  y = Sub(x, b) }",
+        w=random(96, 96),
+    )
+
+    result = guard(model, max_growth=0, perform_optimization=False)
+
+    assert (ops(result.model), result.report.skipped_steps) == (["Sub"], ())
