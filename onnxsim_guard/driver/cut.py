@@ -1,6 +1,6 @@
 """The part of the user's model that --inputs and --outputs select. The rest of a run takes it for the input."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -10,12 +10,13 @@ from onnxsim_guard.analysis.spelling import types_to_save
 from onnxsim_guard.ir import naming, scopes
 from onnxsim_guard.ir.types import Type
 from onnxsim_guard.options import Options
-from onnxsim_guard.passes import cutting, signature
+from onnxsim_guard.passes import cut_sizes, cutting, signature
 from onnxsim_guard.passes.pinning import dim_names
 from onnxsim_guard.passes.prepare import prepare
 from onnxsim_guard.policy.budget import Budget
 from onnxsim_guard.storage.encoding import encode
 from onnxsim_guard.storage.reading import Source
+from onnxsim_guard.symbolic.expressions import Size
 
 # The options that are given for inputs, by name.
 _BY_INPUT = ("overwrite_input_shapes", "constant_inputs", "test_input_shapes", "input_data")
@@ -40,10 +41,12 @@ def select(whole: Source, options: Options) -> Selection:
     if not inputs and None in options.overwrite_input_shapes:
         shapes = signature.named_shapes(graph, options.overwrite_input_shapes, "--overwrite-input-shape")
         options = replace(options, overwrite_input_shapes=dict(shapes.items()))
-    types = _types(model, [*inputs, *outputs], whole, options)
+    measured = [node.input[0] for node in cut_sizes.shapes_from_outside(graph, inputs)]
+    types, proved = _types(model, [*inputs, *outputs, *measured], whole, options)
     cutting.end_at(model, outputs, types)
     if inputs:
         cutting.start_at(graph, inputs, types, keeps_defaults=options.mutable_initializer)
+        cut_sizes.measure_new_inputs(graph, inputs, proved)
     idle = cutting.drop_unneeded(graph, dict.fromkeys(inputs), options.constant_inputs)
     gone = _input_names(before) - _input_names(graph)
     if inputs and (options.dims or not gone.isdisjoint(options.overwrite_input_shapes)):
@@ -56,8 +59,10 @@ def select(whole: Source, options: Options) -> Selection:
     return Selection(part, replace(options, **left), warnings)
 
 
-def _types(model: ModelProto, names: list[str], whole: Source, options: Options) -> dict[str, Type]:
-    """From the nodes that lead to these values, under those of the user's pins that are about the whole model."""
+def _types(
+    model: ModelProto, names: list[str], whole: Source, options: Options
+) -> tuple[dict[str, Type], dict[str, Sequence[Size] | None]]:
+    """The types to declare and the proved sizes, under those of the user's pins that are about the whole model."""
     upstream = scopes.copy_of(model)
     cutting.end_at(upstream, list(dict.fromkeys(names)), {})
     inputs, dims = _input_names(upstream.graph), dim_names(upstream.graph)
@@ -69,8 +74,9 @@ def _types(model: ModelProto, names: list[str], whole: Source, options: Options)
     )
     context = prepare(upstream, whole.weights, pins, Budget.of(pins, whole.size, whole.external_bytes))
     types = types_to_save(context.graph)
+    proved: dict[str, Sequence[Size] | None] = {name: context.graph.values[name].sizes for name in names}
     context.start_over()
-    return types
+    return types, proved
 
 
 def _input_names(graph: GraphProto) -> set[str]:

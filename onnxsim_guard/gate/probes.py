@@ -74,7 +74,7 @@ class Probes:
             epsilons = [math.sqrt(edge) for edge in self._edges() if 0 < edge < 1e-7]
             kinds += [Fill(scale, integers=range(-999, 1000)) for scale in (1e-3, 1e4, *sorted(set(epsilons))[:2])]
             kinds += [Fill(is_signed=False, integers=range(1, 3)), Fill(values=edges)]
-        if self.ops & _COMPARING:
+        if self.ops & _COMPARING or (must_overflow_alike and not self.ops <= _MOVING):
             kinds.append(Fill(values=(math.nan, math.inf, -math.inf, 0, 1, -1)))
         if self._attentions:
             kinds += [Fill(values=_SELDOM_NAN), *(Fill(masks=masks) for masks in _MASKS if self.masks)]

@@ -31,6 +31,11 @@ class SizePicker:
         found = (sizes for sizes in self._candidates(names, axes, lengths, facts) if sizes is not None)
         return [dict(pairs) for pairs in dict.fromkeys(tuple((name, s[name]) for name in names) for s in found)]
 
+    def all_equal(self, names: list[str], facts: Facts) -> Sizes | None:
+        """For nodes that need some sizes to be equal, where no fact says so."""
+        sizes = self._pick(names, facts, 3, 0)
+        return sizes and {name: sizes[name] for name in names}
+
     def _candidates(
         self, names: list[str], axes: Sequence[Expr], lengths: Sequence[int], facts: Facts
     ) -> Iterator[Sizes | None]:
@@ -67,6 +72,8 @@ class SizePicker:
         key = facts, facts.learnt, first, step, most_work, *fixed
         if key not in self._solved:
             wishes = {name: first + _offset(place, step) for place, name in enumerate(self.inputs)}
+            if step > 0:  # Axes with one name are usually equal. The falling sizes try them apart.
+                wishes = {name: wishes.get(facts.namesakes.get(name, name), wish) for name, wish in wishes.items()}
             self._solved[key] = facts.solve(wishes, fixed, most_work)
         if (solved := self._solved[key]) is None:
             return None

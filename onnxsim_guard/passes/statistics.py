@@ -2,6 +2,8 @@
 
 from collections import Counter
 
+from onnx import defs
+
 from onnxsim_guard.analysis.blanks import find_blanks
 from onnxsim_guard.analysis.dataflow import Node
 from onnxsim_guard.analysis.evaluation import is_small
@@ -15,6 +17,7 @@ from onnxsim_guard.policy.accounts import plus, projected_size, unguarded_snapsh
 from onnxsim_guard.policy.cost_model import CostModel
 from onnxsim_guard.report import GRAPH, Action, Conversion
 
+_LOWEST_ADVISED_OPSET = 13
 _QUANTIZED_OPS = ("Conv", "Gemm", "MatMul")
 
 
@@ -76,6 +79,11 @@ def _lacked_ops(context: Context, tool: str) -> str | None:
     counts = ", ".join(f"{count} {op}" for op, count in Counter(node.op for node in nodes).items())
     holds = "is projected to have" if context.is_dry_run else "still has"
     way_out = "export the model without them"
+    opsets = range(context.graph.inference.opset, _LOWEST_ADVISED_OPSET - 1, -1)
+    if older := next(
+        (opset for opset in opsets if not any(node.proto.domain or defs.has(node.op, opset) for node in nodes)), None
+    ):
+        way_out = f"try --target-opset {older}, or {way_out}"
     if any(node.op in ("If", "Loop") for node in nodes):
         way_out = f"--set-dim or --set-input may settle a condition or a count; otherwise {way_out}"
     return f"the result {holds} ops that {tool} lacks: {counts}, first at {nodes[0].name}; {way_out}"

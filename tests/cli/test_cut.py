@@ -120,3 +120,21 @@ def test_command_shows_the_new_ends_and_does_not_take_output_for_outputs(cli, tm
 
     assert "Output small: float32[n, 2, (h + 1)//2, 4]" in cli(path, "out.onnx", "--outputs", "stem").out
     assert "take no flag" in cli(path, "--output", "out.onnx").err
+
+
+@pytest.mark.parametrize("pins", [{}, {"n": 3}])
+def test_input_of_which_only_the_shape_is_read_is_not_needed(pins):
+    nodes = "s = Shape(x)  same = Reshape(x, s)  a = Transpose(same)  y = Reshape(a, s)"
+    model = parse(f"g (float[n, 4] x) => (float[?, ?] y) {{ {nodes} }}")
+
+    result = cut(model, inputs=["a"], dims=pins).model
+
+    assert [value.name for value in result.graph.input] == ["a"]
+    np.testing.assert_array_equal(run(result, {"a": random(4, 3)})[0], random(4, 3).reshape(3, 4))
+
+
+def test_size_that_no_new_input_has_still_needs_its_input():
+    model = parse("g (float[n, 4] x) => (float[?, ?] y) { s = Shape(x)  a = ReduceMax(x)  y = Expand(a, s) }")
+
+    with pytest.raises(GuardError, match="also need 'x'"):
+        cut(model, inputs=["a"])

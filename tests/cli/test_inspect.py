@@ -15,7 +15,7 @@ from tests.helpers import HOSTILE, KIB, MIB, saved, saved_with_side_file
 def mixed():
     model = parse(
         """g (float[n, 128] x) => (float[n, 2048] y, float16[n, 128] z) {
-            ["first"] a = MatMul(x, w)  b = MatMul(a, copy)  ["wide"] y = MatMul(b, ones)
+            ["first"] a = MatMul(x, w)  r = Relu(a)  b = MatMul(r, copy)  s = Relu(b)  ["wide"] y = MatMul(s, ones)
             h = Cast <to = 10> (x)  z = MatMul(h, half) }""",
         w=random(128, 128),
         copy=random(128, 128),

@@ -147,7 +147,17 @@ def test_sound_rewrites_are_made_on_a_value_of_unknown_type_or_rank(first):
 def test_run_on_axes_of_one_vouches_for_nothing(monkeypatch):
     model = parse("g (float[N, M] x) => (float[?, ?] y) { t = Transpose(x)  y = Neg(t) }")
     monkeypatch.setattr(SizePicker, "for_region", lambda *_: [{"N": 1, "M": 1}])
+    monkeypatch.setattr(SizePicker, "all_equal", lambda *_: None)
 
     (verdict,), _ = offered(model, dropping("Transpose"))
 
     assert not verdict.is_wrong
+
+
+def test_softmax_of_one_element_still_gives_nan_where_the_model_asks():
+    model = parse(
+        "g (float[2, 1] x) => (float[2, 1] y) { p = Softmax(x)  masked = IsNaN(p)  y = Where(masked, zero, p) }",
+        zero=np.float32(0),
+    )
+
+    assert_same_outputs(model, guard(model).model, x=np.float32([[0], [-np.inf]]))

@@ -245,3 +245,14 @@ def test_weights_are_converted_in_pieces():
     assert span.read() == bytes(span.view()) == expected
     assert span.read(3, 10) == expected[3:13]
     weights.close()
+
+
+def test_bound_just_below_one_still_protects_a_log():
+    model = parse(
+        "g (float[1] x) => (float[1] y) { p = Sigmoid(x)  b = Clip(p, low, high)  rest = Sub(one, b)  y = Log(rest) }",
+        low=np.float32(0.25),
+        high=np.float32(0.9999),
+        one=np.float32(1),
+    )
+
+    np.testing.assert_allclose(run(halved(model).model, {"x": np.float32([20])})[0], np.log(1e-4), rtol=1e-2)

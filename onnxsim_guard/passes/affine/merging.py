@@ -49,7 +49,7 @@ def merge_linear_layers(op: Builder, node: Node, first: Layer, second: Layer) ->
     merged = size // first.channels * second.channels
     if merged >= size + math.prod(second.shape) or size * second.channels > _MOST_MULTIPLICATIONS:
         return None
-    if given is None or wanted is None:
+    if given is None or wanted is None or op.context.options.shrink:  # A product loses the patterns of its factors.
         return None
     moves = [] if node.op == "Conv" else reshaping(op, node.facts, (*given[:-1], second.channels), wanted)
     if moves is None:

@@ -38,7 +38,7 @@ class Choice:
         owners = (node for node in self._analysis.nodes if node.sealed or (node.has_bodies and node.foreign))
         self._closed = {id(g) for node in owners for body in scopes.bodies(node.proto) for g in scopes.graphs(body)}
         self.nodes = {node: self._halved(node) for node in self._analysis.nodes}
-        unfit = {*self.hazards.too_large, *self.hazards.too_small, *self.hazards.exact}
+        unfit = {*self.hazards.too_large, *self.hazards.too_small, *self.hazards.nearly_one, *self.hazards.exact}
         self.stored = [v for v in self._analysis.values.values() if v not in unfit and self._is_stored_halved(v)]
 
     def _halved(self, node: Node) -> Halved:

@@ -43,12 +43,13 @@ _MASKED = {"Softmax": slice(1), "LogSoftmax": slice(1), "Attention": slice(3, 4)
 
 
 class Hazards:
-    """`too_large` and `too_small` are stored constants. The other sets follow such values through the graph."""
+    """The three lists hold stored constants. The sets follow such values through the graph."""
 
     def __init__(self, analysis: Analysis) -> None:
         self._analysis = analysis
         self.too_large: list[Value] = []
         self.too_small: list[Value] = []
+        self.nearly_one: list[Value] = []
         for value in analysis.values.values():
             if value.tensor is not None and value.type.dtype == TensorProto.FLOAT:
                 self._weigh(value, value.tensor)
@@ -60,7 +61,7 @@ class Hazards:
         nodes = analysis.nodes
         self._set_too_large = {node for node in nodes if _has_huge_attribute(node)}
         # Counts, positions, squares and sums, until they meet an ordinary activation.
-        self._delicate = set(self.too_small)
+        self._delicate = {*self.too_small, *self.nearly_one}
         for node in nodes:
             if self._is_delicate(node):
                 self._delicate.update(filter(_is_float, node.outputs))
@@ -92,6 +93,9 @@ class Hazards:
             largest = max(largest, float(peak))
             if (value.type.elements or 0) <= _MOST_SETTINGS:
                 has_tiny = bool(((sizes > 0) & (sizes < _SMALLEST_NORMAL)).any())
+                # Such as 1 - epsilon, which keeps a probability away from a Log of 0.
+                if ((sizes != 1) & (np.minimum(sizes, 2).astype(np.float16) == 1)).any():
+                    self.nearly_one.append(value)
         if largest >= _LARGEST:
             self.too_large.append(value)
         elif has_tiny or 0 < largest < _SMALLEST_NORMAL:
