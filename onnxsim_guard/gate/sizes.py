@@ -31,10 +31,15 @@ class SizePicker:
         found = (sizes for sizes in self._candidates(names, axes, lengths, facts) if sizes is not None)
         return [dict(pairs) for pairs in dict.fromkeys(tuple((name, s[name]) for name in names) for s in found)]
 
-    def all_equal(self, names: list[str], facts: Facts) -> Sizes | None:
-        """For nodes that need some sizes to be equal, where no fact says so."""
-        sizes = self._pick(names, facts, 3, 0)
-        return sizes and {name: sizes[name] for name in names}
+    def last_resorts(self, names: list[str], facts: Facts) -> list[Sizes]:
+        """For nodes that need sizes to be equal, or one of them to be 1, where no fact says so."""
+        if len(names) < 2 or (equal := self._pick(names, facts, 3, 0)) is None:
+            return []
+        kin = (
+            [other for other in equal if name in (other, facts.namesakes.get(other))] for name in names[:_MOST_BUMPS]
+        )
+        found = filter(facts.admits, [equal, *(equal | dict.fromkeys(group, 1) for group in kin)])
+        return [{name: sizes[name] for name in names} for sizes in found]
 
     def _candidates(
         self, names: list[str], axes: Sequence[Expr], lengths: Sequence[int], facts: Facts

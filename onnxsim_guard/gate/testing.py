@@ -107,10 +107,10 @@ class Test:
         cases = list(self._cases(picker))
         if not all(value.type.dtype for value in self._inputs):
             cases = [case._replace(dtype=dtype) for dtype in _GUESSED_DTYPES for case in cases]
-        last_resorts = (case for case in cases[:1] if TESTED not in verdicts for case in self._evened(case, picker))
+        others = (case for case in cases[:1] if TESTED not in verdicts for case in self._resized(case, picker))
         old, new = ({node.op_type for node in side.nodes} for side in (self._region.old, self._region.new))
         drops_a_cut = "Slice" in old and new.isdisjoint(("Slice", "Split"))
-        for case in itertools.chain(cases, last_resorts):
+        for case in itertools.chain(cases, others):
             with suppress(ArithmeticError):  # No tensor has the shape that these sizes give.
                 verdict = self._at(case, is_thorough=TESTED not in verdicts or bool(case.guesses or case.dtype))
                 if verdict.is_wrong:
@@ -121,9 +121,8 @@ class Test:
                     verdicts.append(verdict)
         return _best(verdicts) if verdicts else untested("no sizes were found at which it runs")
 
-    def _evened(self, case: Case, picker: SizePicker) -> list[Case]:
-        sizes = picker.all_equal(list(case.sizes), self._facts) if len(case.sizes) > 1 else None
-        return [case._replace(sizes=sizes)] if sizes else []
+    def _resized(self, case: Case, picker: SizePicker) -> list[Case]:
+        return [case._replace(sizes=sizes) for sizes in picker.last_resorts(list(case.sizes), self._facts)]
 
     def _can_tell(self, case: Case) -> bool:
         """On axes of 0 or 1 most ops do nothing. Such a run can show a fault, but vouches only for such axes."""

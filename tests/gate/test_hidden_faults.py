@@ -10,6 +10,7 @@ from onnxsim_guard.gate.sizes import SizePicker
 from onnxsim_guard.ir import scopes
 from tests.gate.test_evidence import offered
 from tests.helpers import all_ops, assert_same_outputs, guard, ops
+from tests.versions import needs
 
 
 def dropping(op):
@@ -147,7 +148,7 @@ def test_sound_rewrites_are_made_on_a_value_of_unknown_type_or_rank(first):
 def test_run_on_axes_of_one_vouches_for_nothing(monkeypatch):
     model = parse("g (float[N, M] x) => (float[?, ?] y) { t = Transpose(x)  y = Neg(t) }")
     monkeypatch.setattr(SizePicker, "for_region", lambda *_: [{"N": 1, "M": 1}])
-    monkeypatch.setattr(SizePicker, "all_equal", lambda *_: None)
+    monkeypatch.setattr(SizePicker, "last_resorts", lambda *_: [])
 
     (verdict,), _ = offered(model, dropping("Transpose"))
 
@@ -161,3 +162,14 @@ def test_softmax_of_one_element_still_gives_nan_where_the_model_asks():
     )
 
     assert_same_outputs(model, guard(model).model, x=np.float32([[0], [-np.inf]]))
+
+
+@needs(onnx="1.24", onnxruntime="1.24", to="run opset 23")
+def test_node_that_runs_only_on_a_batch_of_one_is_still_tested():
+    model = parse(
+        "g (float[B, 2, S, 4] x, float[1, S, 2] c, float[1, S, 2] s) => (float[B, 2, S, 4] y) {"
+        "y = RotaryEmbedding(x, c, s) }",
+        23,
+    )
+
+    assert "RotaryEmbedding" not in ops(simplify_safe(model, target_opset_version=17).model)
