@@ -51,7 +51,10 @@ class Builder:
         for place, formal in enumerate(defs.get_schema(op_type, self.opset).inputs if settings else ()):
             if formal.name in settings:
                 inputs += [""] * (place + 1 - len(inputs))
-                inputs[place] = self.name_of(np.asarray(settings.pop(formal.name)))
+                given = np.asarray(setting := settings.pop(formal.name))
+                # On Windows, numpy 1 makes int32 of Python's integers.
+                is_plain = given.dtype.kind == "i" and not isinstance(setting, np.ndarray | np.generic)
+                inputs[place] = self.name_of(given.astype(np.int64) if is_plain else given)
         results = [self.graph.names.fresh(f"{self._stem}_{op_type.lower()}") for _ in range(outputs)]
         self._draft.nodes.append((make_node(op_type, inputs, results, name, **settings), self._scope))
         return results

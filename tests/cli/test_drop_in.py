@@ -92,7 +92,6 @@ def acceptable_beside(path):
         "--no-large-tensor",
         "--include-subgraph --no-certify --skip-schema-import",
         "--inline-functions",
-        "--inline-functions",
         "--target-opset 20",
         "--providers CPUExecutionProvider",
         "--save-as-external-data",

@@ -14,6 +14,7 @@ from onnxsim_guard.passes.rewriting import Rule
 from onnxsim_guard.upstream import simplifier
 from tests.helpers import all_ops, assert_right_at_every_size, assert_same_outputs, guard, ops, saved
 from tests.platforms import NEEDS_FORK, ON_WINDOWS, posix_only
+from tests.versions import needs
 
 if not ON_WINDOWS:
     from scripts import fuzz
@@ -227,7 +228,12 @@ def test_rule_of_our_own_is_checked_too(monkeypatch):
             "d = Transpose <perm = [1, 0]> (x)  e = Transpose <perm = [1, 0]> (d)  z = Sin(e)",
             "Transpose",
         ),
-        ("a = Softmax(x)  y = Log(a)", "d = Softmax <axis = 0> (x)  z = Log(d)", "Softmax"),
+        pytest.param(
+            "a = Softmax(x)  y = Log(a)",
+            "d = Softmax <axis = 0> (x)  z = Log(d)",
+            "Softmax",
+            marks=needs(onnxruntime="1.32", to="show in float64 that LogSoftmax is the more accurate"),
+        ),
     ],
 )
 def test_assertion_in_onnxsim_costs_no_other_rewrite(failing, sound, left):
