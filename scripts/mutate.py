@@ -17,7 +17,6 @@ from onnx import AttributeProto
 from models.faults import FAULTS
 from onnxsim_guard.ir import scopes
 from onnxsim_guard.options.keywords import make_options
-from onnxsim_guard.passes import gate
 from onnxsim_guard.passes.prepare import prepare
 from onnxsim_guard.policy.budget import Budget
 from onnxsim_guard.storage.reading import read
@@ -105,7 +104,7 @@ class Subject:
         fault = self.fault_of(mutant)
         if not fault or fault.startswith("does not"):
             return None
-        Differences(self.context, mutant, gate.commit).offer_all()
+        Differences(self.context, mutant).offer_all()
         self.context.settle()
         return not self.context.revision or not self.fault_of(self.context.model)
 

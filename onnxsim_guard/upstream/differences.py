@@ -4,7 +4,7 @@ Values are paired by where they are used, since a fused node may keep a name and
 that onnxsim left alone reads another value than before, onnxsim claims that the two are equal.
 """
 
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from typing import NamedTuple
 
 from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto
@@ -15,7 +15,7 @@ from onnxsim_guard.gate.verdicts import EXACT, Verdict, untested
 from onnxsim_guard.ir import ops, scopes
 from onnxsim_guard.ir.outlines import outline_of
 from onnxsim_guard.ir.types import FLOATS
-from onnxsim_guard.passes import annotations
+from onnxsim_guard.passes import annotations, gate
 from onnxsim_guard.passes.context import Context
 
 # So many nodes on, a difference can still cancel, as when two Reshapes are dropped from around a Gelu.
@@ -38,8 +38,8 @@ class _Made(NamedTuple):
 
 
 class Differences:
-    def __init__(self, context: Context, result: ModelProto, offer: Callable[[Context, Replacement], Verdict]) -> None:
-        self._context, self._graph, self._result, self._offer = context, context.graph, result, offer
+    def __init__(self, context: Context, result: ModelProto) -> None:
+        self._context, self._graph, self._result = context, context.graph, result
         self._before = dict(self._graph.values)
         self._by_name = {node.proto.name: node for node in self._graph.nodes}
         ours, theirs = scopes.opsets(context.model), scopes.opsets(result)
@@ -145,7 +145,7 @@ class Differences:
         if not any(home is scope for scope in self._graph.scopes_around(old.scope)):
             return Declined(replacement, untested("it moves a value into a body"))
         is_idle = self._graph.changes_nothing(replacement)
-        if not (verdict := EXACT if is_idle else self._offer(self._context, replacement)).evidence:
+        if not (verdict := EXACT if is_idle else gate.commit(self._context, replacement)).evidence:
             return Declined(replacement, verdict)
         for value in (value for node in replacement.matched for value in node.outputs):
             self._declined.pop(value, None)

@@ -108,7 +108,7 @@ class RunOnnxsim:
         if not context.options.check_rewrites:
             return bool(gate.commit(context, answer, Evidence.WAIVED))
         revision = context.revision
-        declined = Differences(context, answer.model, gate.commit).offer_all()
+        declined = Differences(context, answer.model).offer_all()
         for replacement, verdict in declined:
             author = pass_behind(context, replacement) or self.name
             gate.note_declined(context, replacement.matched, verdict, author)

@@ -14,7 +14,7 @@ from onnxsim_guard import pipeline, simplify_safe
 from onnxsim_guard.analysis.graph import Graph
 from onnxsim_guard.gate import testing
 from onnxsim_guard.ir import scopes
-from onnxsim_guard.passes import gate, manager
+from onnxsim_guard.passes import manager
 from onnxsim_guard.upstream.differences import Differences
 from tests.helpers import all_ops, assert_same_outputs, context_of, guard, ops, run, saved
 from tests.platforms import NEEDS_FORK
@@ -26,7 +26,7 @@ def offered(model, plant, **options):
     assert context.graph.nodes
     changed = scopes.copy_of(context.model)
     plant(changed.graph)
-    declined = Differences(context, changed, gate.commit).offer_all()
+    declined = Differences(context, changed).offer_all()
     context.settle()
     return [each.verdict for each in declined], context
 
@@ -142,7 +142,7 @@ def test_rewrite_that_cannot_be_run_is_declined():
     changed.graph.node[-1].input[0] = "a"
     del changed.graph.node[1]
 
-    ((replacement, verdict),) = Differences(context, changed, gate.commit).offer_all()
+    ((replacement, verdict),) = Differences(context, changed).offer_all()
 
     assert (verdict.evidence, verdict.is_wrong, context.revision) == (None, False, 0)
     assert {node.op for node in replacement.matched} == {"mine.Unknown"}
