@@ -9,6 +9,7 @@ from onnxsim_guard.symbolic.expressions import Atom, Expr, Kind, Size
 
 # An end is an int, or infinite.
 Interval = tuple[float, float]
+_Directions = frozenset[tuple[ex.Monomial, bool]]
 
 _ANY: Interval = (-math.inf, math.inf)
 _HUGE = 2**128
@@ -16,6 +17,7 @@ _PROOF_DEPTH = 4
 _FLOORS_TRIED = 8
 
 
+@ex.cached
 def _times(first: Interval, second: Interval) -> Interval:
     corners = [a * b if a and b else 0 for a in first for b in second]
     low, high = min(corners), max(corners)
@@ -53,25 +55,30 @@ class Bounds:
         self._intervals: dict[Expr, Interval] = {}
         self._proofs: dict[tuple[Expr, int], bool] = {}
 
+    def copy(self) -> "Bounds":
+        """The two share what either works out, until it learns something."""
+        twin = Bounds(dict(self.floors))
+        twin._intervals, twin._proofs = self._intervals, self._proofs
+        return twin
+
     def add(self, size: Size) -> None:
         """Take `size >= 0` as known."""
         constant = ex.constant_of(size)
         self.floors[size - constant] = max(-constant, self.floors.get(size - constant, -constant))
-        self._intervals.clear()
-        self._proofs.clear()
+        self._intervals, self._proofs = {}, {}
 
     def interval(self, size: Size) -> Interval:
         if isinstance(size, int):
             return size, size
-        if size not in self._intervals:
-            atom, constant = ex.as_atom(size), ex.constant_of(size)
-            low, high = self._of_atom(atom) if atom else self._of_terms(size)
-            stride = ex.stride_of(size)
-            varying = ex.cancel(size - constant, (), stride)
-            low = max(low, constant + stride * self.floors.get(varying, -math.inf))
-            high = min(high, constant - stride * self.floors.get(-varying, -math.inf))
-            self._intervals[size] = low, high
-        return self._intervals[size]
+        if (known := self._intervals.get(size)) is None:
+            low, high = self._of_atom(size.atom) if size.atom else self._of_terms(size)
+            varying, negated = _varying_part(size)
+            if varying in self.floors:
+                low = max(low, size.constant + size.stride * self.floors[varying])
+            if negated in self.floors:
+                high = min(high, size.constant - size.stride * self.floors[negated])
+            known = self._intervals[size] = low, high
+        return known
 
     def _of_atom(self, atom: Atom) -> Interval:
         operands = [self.interval(operand) for operand in atom.operands]
@@ -98,27 +105,26 @@ class Bounds:
 
     def _by_shifting(self, size: Expr) -> bool:
         """Count each atom from its least value: `a*b - b` is `a*b` once a starts at 1."""
+        if len(size.terms[0][0]) < 2:
+            return False
         lows = {atom: self.interval(ex.from_atom(atom))[0] for atom in size.atoms}
-        if len(size.terms[0][0]) < 2 or -math.inf in lows.values():
+        if -math.inf in lows.values():
             return False
         shifted = ex.map_atoms(size, lambda atom: ex.from_atom(atom) + int(lows[atom]))
         return all(factor > 0 for _, factor in ex.terms_of(shifted))
 
     def _by_a_floor(self, size: Expr) -> bool:
-        latest = islice(reversed(self.floors.items()), _FLOORS_TRIED)
         directions = _directions(size)
-        related = (known - floor for known, floor in latest if _is_close(_directions(known), directions))
-        return any(self.interval(size - slack)[0] >= 0 for slack in related)
+        for known, floor in islice(reversed(self.floors.items()), _FLOORS_TRIED):
+            if _is_close(_directions(known), directions) and self.interval(size - (known - floor))[0] >= 0:
+                return True
+        return False
 
     def _by_elimination(self, size: Expr, depth: int) -> bool:
         """Replace the largest compound atom by what bounds it."""
-        compound = [atom for atom in size.atoms if atom.operands and ex.linear_factor(size, atom)]
-        if not compound:
+        if (chosen := _largest_compound(size)) is None:
             return False
-        # A case split that needs every case loses nothing, so it goes before one that picks a case.
-        atom = max(compound, key=lambda atom: (_needs_every_case(size, atom), atom.weight))
-        factor = ex.linear_factor(size, atom)
-        rest = size - factor * ex.from_atom(atom)
+        atom, factor, rest = chosen
         if atom.kind is not Kind.QUOTIENT:
             needed = all if _needs_every_case(size, atom) else any
             return needed(self.is_nonnegative(rest + factor * operand, depth) for operand in outcomes(atom))
@@ -129,11 +135,31 @@ class Bounds:
         return self.is_nonnegative(divisor * rest + factor * multiple + divisor - 1, depth)
 
 
-def _directions(size: Size) -> set[tuple[ex.Monomial, bool]]:
-    return {(monomial, factor > 0) for monomial, factor in ex.terms_of(size) if monomial}
+@ex.cached
+def _varying_part(size: Expr) -> tuple[Size, Size]:
+    """As the floors are keyed, with either sign."""
+    varying = ex.cancel(size - size.constant, (), size.stride)
+    return varying, -varying
 
 
-def _is_close(known: set[tuple[ex.Monomial, bool]], wanted: set[tuple[ex.Monomial, bool]]) -> bool:
+@ex.cached
+def _largest_compound(size: Expr) -> tuple[Atom, int, Size] | None:
+    """With its factor, and the rest of the size."""
+    compound = [atom for atom in size.atoms if atom.operands and ex.linear_factor(size, atom)]
+    if not compound:
+        return None
+    # A case split that needs every case loses nothing, so it goes before one that picks a case.
+    atom = max(compound, key=lambda atom: (_needs_every_case(size, atom), atom.weight))
+    factor = ex.linear_factor(size, atom)
+    return atom, factor, size - factor * ex.from_atom(atom)
+
+
+@ex.cached
+def _directions(size: Size) -> _Directions:
+    return frozenset((monomial, factor > 0) for monomial, factor in ex.terms_of(size) if monomial)
+
+
+def _is_close(known: _Directions, wanted: _Directions) -> bool:
     """Whether a floor is worth trying. One for a single term is already part of every interval."""
     return len(known) > 1 and (known <= wanted or wanted <= known)
 

@@ -48,16 +48,17 @@ def zero_cases(size: Size) -> list[Size]:
     return [*map(ex.from_atom, dict.fromkeys(atoms)), *([rest] if isinstance(rest, Expr) or rest == 0 else [])]
 
 
-def nested_atoms(size: Size) -> list[Atom]:
+@ex.cached
+def nested_atoms(size: Size) -> tuple[Atom, ...]:
     atoms = size.atoms if isinstance(size, Expr) else ()
     inner = [nested for atom in atoms for operand in atom.operands for nested in nested_atoms(operand)]
-    return list(dict.fromkeys([*atoms, *inner]))
+    return tuple(dict.fromkeys([*atoms, *inner]))
 
 
 def is_one_together(left: Size, right: Size, at_most: Callable[[Size, Size], bool]) -> bool:
     """Whether either size is 1 only where the other is, as with n and min(n, 1024). Neither then stretches."""
 
     def deciding(size: Size) -> set[Size]:
-        return {operand for operand in ex.operands_of(Kind.MIN, [size]) if not at_most(2, operand)}
+        return {operand for operand in ex.operands_of(Kind.MIN, (size,)) if not at_most(2, operand)}
 
     return deciding(left) == deciding(right)

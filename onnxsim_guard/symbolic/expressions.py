@@ -10,7 +10,7 @@ import math
 import threading
 from collections.abc import Callable, Iterable, Mapping
 from enum import IntEnum
-from functools import lru_cache
+from functools import cache, lru_cache, partial
 from typing import Any, TypeAlias
 from weakref import WeakValueDictionary
 
@@ -20,7 +20,7 @@ WEIGHT_LIMIT = 96
 # The most characters in a size that is saved in a model.
 LONGEST_TEXT = 200
 _MOST_PRODUCT_TERMS = 1024
-_cached = lru_cache(maxsize=1 << 14)
+cached = lru_cache(maxsize=1 << 14)
 
 
 class Kind(IntEnum):
@@ -35,13 +35,14 @@ class Kind(IntEnum):
 class Atom:
     """A factor that sums and products cannot express."""
 
-    __slots__ = ("__weakref__", "kind", "name", "operands", "order", "symbols", "weight")
+    __slots__ = ("__weakref__", "alone", "kind", "name", "operands", "order", "symbols", "weight")
 
     def __init__(self, kind: Kind, operands: tuple[Size, ...], name: str) -> None:
         self.kind, self.operands, self.name = kind, operands, name
         self.order: tuple[Any, ...] = (kind, name, *map(_order, operands))
         self.weight: int = 1 + sum(map(weight, operands))
         self.symbols: frozenset[str] = frozenset().union(*map(symbols, operands)) if operands else frozenset([name])
+        self.alone: Expr | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _interned, (Atom, self.kind, self.operands, self.name)
@@ -50,14 +51,17 @@ class Atom:
 class Expr:
     """A size that is not a constant. Start from `symbol`, and never build or change one directly."""
 
-    __slots__ = ("__weakref__", "atoms", "order", "symbols", "terms", "weight")
+    __slots__ = ("__weakref__", "atom", "atoms", "constant", "order", "stride", "symbols", "terms", "weight")
 
     def __init__(self, terms: Terms) -> None:
         self.terms = terms
-        self.atoms: tuple[Atom, ...] = tuple(dict.fromkeys(atom for monomial, _ in terms for atom in monomial))
-        self.order: tuple[Any, ...] = tuple((_monomial_order(monomial), factor) for monomial, factor in terms)
-        self.weight: int = sum(_number_weight(n) + sum(a.weight for a in monomial) for monomial, n in terms)
-        self.symbols: frozenset[str] = frozenset().union(*(atom.symbols for atom in self.atoms))
+        self.atoms: tuple[Atom, ...] = tuple({atom: None for monomial, _ in terms for atom in monomial})
+        self.atom = self.atoms[0] if terms == ((self.atoms[:1], 1),) else None
+        self.constant = 0 if terms[-1][0] else terms[-1][1]
+        self.stride = math.gcd(*[factor for monomial, factor in terms if monomial])
+        self.order: tuple[Any, ...] = tuple([(_monomial_order(monomial), factor) for monomial, factor in terms])
+        self.weight: int = sum([_number_weight(n) + _monomial_weight(monomial) for monomial, n in terms])
+        self.symbols: frozenset[str] = frozenset().union(*[atom.symbols for atom in self.atoms])
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _interned, (Expr, self.terms)
@@ -105,17 +109,22 @@ _interning = threading.RLock()
 
 
 def _interned(*recipe: Any) -> Any:
-    with _interning:
-        instance = _instances.get(recipe)
-        if instance is None:
-            instance = _instances[recipe] = recipe[0](*recipe[1:])
+    if (instance := _instances.get(recipe)) is not None:
         return instance
+    with _interning:
+        return _instances.setdefault(recipe, recipe[0](*recipe[1:]))
 
 
 def _number_weight(number: int) -> int:
     return 1 if number.bit_length() <= 64 else WEIGHT_LIMIT + 1
 
 
+@cached
+def _monomial_weight(monomial: Monomial) -> int:
+    return sum(atom.weight for atom in monomial)
+
+
+@cached
 def _monomial_order(monomial: Monomial) -> tuple[Any, ...]:
     """Highest degree first. Multiplying keeps this order, as long division needs."""
     return (-len(monomial), *[atom.order for atom in monomial])
@@ -134,24 +143,30 @@ def from_terms(terms: Iterable[tuple[Monomial, int]]) -> Size:
     sums: dict[Monomial, int] = {}
     for monomial, factor in terms:
         sums[monomial] = sums.get(monomial, 0) + factor
-    kept = sorted((term for term in sums.items() if term[1]), key=lambda term: _monomial_order(term[0]))
-    if not kept or not kept[0][0]:
+    kept = [monomial for monomial, factor in sums.items() if factor]
+    kept.sort(key=_monomial_order)
+    if not kept or not kept[0]:
         return sums.get((), 0)
-    expression: Expr = _interned(Expr, tuple(kept))
+    return _of_sorted(tuple([(monomial, sums[monomial]) for monomial in kept]))
+
+
+def _of_sorted(terms: Terms) -> Expr:
+    expression: Expr = _interned(Expr, terms)
     return expression
 
 
 def from_atom(atom: Atom) -> Expr:
-    expression: Expr = _interned(Expr, (((atom,), 1),))
-    return expression
+    if atom.alone is None:
+        atom.alone = _of_sorted((((atom,), 1),))
+    return atom.alone
 
 
 def as_atom(size: Size) -> Atom | None:
     """The atom, if the size is nothing else."""
-    is_lone = isinstance(size, Expr) and size.terms == ((size.atoms[:1], 1),)
-    return size.atoms[0] if is_lone and isinstance(size, Expr) else None
+    return size.atom if isinstance(size, Expr) else None
 
 
+@cached
 def _compound(kind: Kind, *operands: Size) -> Expr:
     return from_atom(_interned(Atom, kind, operands, ""))
 
@@ -176,29 +191,32 @@ def is_too_long_to_save(size: Size) -> bool:
 
 def constant_of(size: Size) -> int:
     """The term that has no atom."""
-    return next((factor for monomial, factor in terms_of(size)[-1:] if not monomial), 0)
+    return size.constant if isinstance(size, Expr) else int(size)
 
 
 def stride_of(size: Size) -> int:
     """The largest number that divides every term but the constant one."""
-    return math.gcd(*(factor for monomial, factor in terms_of(size) if monomial))
+    return size.stride if isinstance(size, Expr) else 0
 
 
+@cached
 def linear_factor(size: Expr, atom: Atom) -> int:
     """The number that multiplies the atom, or 0 if the atom is also part of a product."""
     found = [term for term in size.terms if atom in term[0]]
     return found[0][1] if len(found) == 1 and len(found[0][0]) == 1 else 0
 
 
-@_cached
+@cached
 def _add(left: Size, right: Size, sign: int) -> Size:
     return from_terms([*terms_of(left), *[(monomial, sign * factor) for monomial, factor in terms_of(right)]])
 
 
-@_cached
+@cached
 def _multiply(left: Size, right: Size) -> Size:
     if len(terms_of(left)) * len(terms_of(right)) > _MOST_PRODUCT_TERMS:
         raise OverflowError("the product has too many terms")
+    if isinstance(left, Expr) and isinstance(right, int) and right:
+        return _of_sorted(tuple([(monomial, factor * right) for monomial, factor in left.terms]))
     return from_terms(
         (tuple(sorted(first + second, key=lambda atom: atom.order)), m * n)
         for first, m in terms_of(left)
@@ -247,12 +265,13 @@ def shared_atoms(*sizes: Size) -> Monomial:
     return tuple(atom for atom in atoms for _ in range(min(monomial.count(atom) for monomial in monomials)))
 
 
+@cached
 def cancel(size: Size, atoms: Monomial, number: int = 1) -> Size:
     """Divide by atoms and a number that every term has."""
     return from_terms((_without(monomial, atoms) or (), factor // number) for monomial, factor in terms_of(size))
 
 
-@_cached
+@cached
 def _floor_divide(dividend: Size, divisor: Size) -> Size:
     """Cancelling is right wherever the divisor is not 0, and elsewhere there is no quotient."""
     if divisor == 0:
@@ -299,6 +318,7 @@ def ceil_divide(dividend: Size, divisor: Size) -> Size:
     return (dividend + divisor - 1) // divisor
 
 
+@cached
 def is_plainly_nonnegative(size: Size) -> bool:
     """Whether the signs alone show it."""
     return all(factor > 0 and all(map(_is_nonnegative_atom, monomial)) for monomial, factor in terms_of(size))
@@ -309,22 +329,25 @@ def _is_nonnegative_atom(atom: Atom) -> bool:
     return needed(map(is_plainly_nonnegative, atom.operands))
 
 
-def operands_of(kind: Kind, sizes: Iterable[Size]) -> list[Size]:
+@cached
+def operands_of(kind: Kind, sizes: tuple[Size, ...]) -> tuple[Size, ...]:
     """The distinct operands of an associative operation, in canonical order."""
     found: set[Size] = set()
     for size in sizes:
         offset = 0 if kind is Kind.BROADCAST else constant_of(size)
         atom = as_atom(size - offset)
         found.update([operand + offset for operand in atom.operands] if atom and atom.kind is kind else [size])
-    return sorted(found, key=_order)
+    return tuple(sorted(found, key=_order))
 
 
 def extremum(kind: Kind, sizes: Iterable[Size], is_nonnegative: Callable[[Size], bool]) -> Size:
     """The minimum or maximum, without the operands that `is_nonnegative` shows never to decide it."""
-    kept = operands_of(kind, sizes)
+    kept = list(operands_of(kind, tuple(sizes)))
     for size in kept[:]:
-        if any(is_nonnegative(size - other if kind is Kind.MIN else other - size) for other in kept if other != size):
-            kept.remove(size)
+        for other in kept:
+            if other != size and is_nonnegative(size - other if kind is Kind.MIN else other - size):
+                kept.remove(size)
+                break
     return kept[0] if len(kept) == 1 else _compound(kind, *kept)
 
 
@@ -342,6 +365,7 @@ def broadcast(*sizes: Size) -> Size:
     return kept[-1] if len(kept) == 1 or isinstance(kept[-1], int) else _compound(Kind.BROADCAST, *kept)
 
 
+@cached
 def select(condition: Size, size: Size, otherwise: Size) -> Size:
     """`size`, or `otherwise` where the condition, which is >= 0, is 0. Empty tensors take their own path in kernels."""
     size, otherwise = _chosen(condition, size, 1), _chosen(condition, otherwise, 2)
@@ -375,30 +399,47 @@ def map_atoms(size: Size, replace: Callable[[Atom], Size]) -> Size:
     """The polynomial with each of its own atoms replaced; `replace` sees to nested ones."""
     if isinstance(size, int):
         return size
-    replaced = {atom: replace(atom) for atom in size.atoms}
-    if all(as_atom(new) is atom for atom, new in replaced.items()):
+    return replace(size.atom) if size.atom else _with_atoms(size, tuple(map(replace, size.atoms)))
+
+
+@cached
+def _with_atoms(size: Expr, sizes: tuple[Size, ...]) -> Size:
+    if tuple(map(as_atom, sizes)) == size.atoms:
         return size
-    return sum(factor * product(replaced[atom] for atom in monomial) for monomial, factor in size.terms)
+    replaced = dict(zip(size.atoms, sizes, strict=True))
+    return sum(factor * product(map(replaced.__getitem__, monomial)) for monomial, factor in size.terms)
 
 
-def substitute(size: Size, values: Mapping[str, Size]) -> Size:
+def substitution(values: Mapping[str, Size]) -> Callable[[Size], Size]:
+    """Sizes share most of their atoms, so each is worked out once."""
+
+    @cache
     def replace(atom: Atom) -> Size:
+        if atom.symbols.isdisjoint(values.keys()):
+            return from_atom(atom)
         if atom.kind is Kind.SYMBOL:
-            return values.get(atom.name, from_atom(atom))
-        return BUILDERS[atom.kind](*[substitute(operand, values) for operand in atom.operands])
+            return values[atom.name]
+        return BUILDERS[atom.kind](*[map_atoms(operand, replace) for operand in atom.operands])
 
-    return map_atoms(size, replace)
+    return partial(map_atoms, replace=replace)
 
 
 def evaluate(size: Size, values: Mapping[str, int]) -> int:
     """Raises KeyError for a symbol without a value, and ZeroDivisionError where a divisor is 0."""
-    if isinstance(size, int):
-        return size
+    return size if isinstance(size, int) else _evaluated(size, values, {})
+
+
+def _evaluated(size: Expr, values: Mapping[str, int], known: dict[Atom, int]) -> int:
     total = 0
     for monomial, factor in size.terms:
         for atom in monomial:
-            operands = [evaluate(operand, values) for operand in atom.operands]
-            factor *= _EVALUATORS[atom.kind](*operands) if operands else values[atom.name]
+            if not atom.operands:
+                factor *= values[atom.name]
+                continue
+            if atom not in known:
+                operands = [n if isinstance(n, int) else _evaluated(n, values, known) for n in atom.operands]
+                known[atom] = _EVALUATORS[atom.kind](*operands)
+            factor *= known[atom]
         total += factor
     return total
 
@@ -412,7 +453,7 @@ _FORMATS = {
 }
 
 
-@_cached
+@cached
 def _text(size: Expr) -> str:
     atom = as_atom(size)
     return atom.name if atom and atom.kind is Kind.SYMBOL else _sum_text(size)

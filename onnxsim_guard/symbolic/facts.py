@@ -48,15 +48,12 @@ class Facts:
         self._is_hypothesis = False
         self._cases_left = [_MOST_CASES]  # Shared with the children.
         self._disputed_values: set[str] = set()
-        self._start({}, {}, {})
+        self._start(Simplifier(Bounds(), {}, {}))
         # Goes up with each new fact. If a sweep changed it, another may find shorter sizes.
         self.learnt = 0
 
-    def _start(
-        self, floors: dict[Size, int], equals: dict[Atom, Size], multiples: dict[Atom, tuple[int, Size]]
-    ) -> None:
-        self._bounds = Bounds(floors)
-        self._simplifier = Simplifier(self._bounds, equals, multiples)
+    def _start(self, simplifier: Simplifier) -> None:
+        self._simplifier, self._bounds = simplifier, simplifier.bounds
         self.requirements: dict[Requirement, None] = {}
         # Results that follow from the present facts; emptied when there is a new one.
         self.memo: dict[Hashable, Any] = {}
@@ -68,7 +65,7 @@ class Facts:
         `earlier` is the same body's child from the last sweep, whose lessons the new one starts with.
         """
         child = copy.copy(self)
-        child._start(dict(self._bounds.floors), dict(self._simplifier.equals), dict(self._simplifier.multiples))
+        child._start(self._simplifier.copy())
         child.scope = self.scope if scope is None else (self.scope, scope)
         child.floats = FloatLimits(self.floats)
         child.learn(earlier.requirements if earlier else ())
@@ -110,9 +107,11 @@ class Facts:
         floors, equals, multiples = self._bounds.floors, self._simplifier.equals, self._simplifier.multiples
         requirements = [each for each in self.requirements if not any(map(self.is_fresh, each.symbols))]
         self._start(
-            {size: floor for size, floor in floors.items() if not self.has_fresh(size)},
-            {atom: size for atom, size in equals.items() if not self.has_fresh(ex.from_atom(atom))},
-            {atom: pair for atom, pair in multiples.items() if not self.has_fresh(ex.from_atom(atom))},
+            Simplifier(
+                Bounds({size: floor for size, floor in floors.items() if not self.has_fresh(size)}),
+                {atom: size for atom, size in equals.items() if not self.has_fresh(ex.from_atom(atom))},
+                {atom: pair for atom, pair in multiples.items() if not self.has_fresh(ex.from_atom(atom))},
+            )
         )
         self.requirements = dict.fromkeys(requirements)
         self.floats.forget_tensors()
@@ -300,16 +299,23 @@ class Facts:
             if self.is_positive(factor):
                 continue
             self._cases_left[0] -= 1
-            case = self.child()
-            case._is_hypothesis = True
             try:
-                case.require_equal(factor, 0)
+                case = self._supposing_zero(factor).child()
                 requirement(case)
             except ContradictionError:
                 if self.at_most(0, factor) and self._record(1, Relation.AT_MOST, factor):
                     self._assume(factor - 1)
             else:
                 yield case
+
+    def _supposing_zero(self, size: Size) -> "Facts":
+        """Raises ContradictionError if it is never 0."""
+        if (case := self.memo.get(key := (Facts._supposing_zero, size))) is None:
+            case = self.child()
+            case._is_hypothesis = True
+            case.require_equal(size, 0)
+            self.memo[key] = case
+        return case
 
 
 _TEACHERS: dict[Relation, Callable[[Facts, Size, Size], object]] = {

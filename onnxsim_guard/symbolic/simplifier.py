@@ -15,8 +15,14 @@ class Simplifier:
         self.multiples = multiples
         self._simplest: dict[Expr, Size] = {}
 
+    def copy(self) -> "Simplifier":
+        """The two share what either works out, until it is invalidated."""
+        twin = Simplifier(self.bounds.copy(), dict(self.equals), dict(self.multiples))
+        twin._simplest = self._simplest
+        return twin
+
     def invalidate(self) -> None:
-        self._simplest.clear()
+        self._simplest = {}
 
     def simplify(self, size: Size) -> Size:
         if isinstance(size, int):
@@ -34,14 +40,17 @@ class Simplifier:
 
     def _one_round(self, size: Size) -> Size:
         atom = ex.as_atom(size)
-        size = self._atom(atom) if atom else ex.map_atoms(size, lambda atom: self.simplify(ex.from_atom(atom)))
+        size = self._atom(atom) if atom else ex.map_atoms(size, self._simplest_of)
         if isinstance(size, int):
             return size
-        size = min(size, _with_minima_only(size), key=ex.weight)
+        size = _shortest_form(size)
         if self.multiples:
             size = sum(self._term(*term) for term in ex.terms_of(size))
         low, high = self.bounds.interval(size)
         return int(low) if low == high else size
+
+    def _simplest_of(self, atom: Atom) -> Size:
+        return self.simplify(ex.from_atom(atom))
 
     def _term(self, monomial: ex.Monomial, factor: int) -> Size:
         term = ex.from_terms([(monomial, factor)])
@@ -98,6 +107,11 @@ class Simplifier:
         if isinstance(size, int):
             return size != 1
         return (ex.constant_of(size) - 1) % ex.stride_of(size) != 0 or self.bounds.is_nonnegative(size - 2)
+
+
+@ex.cached
+def _shortest_form(size: Expr) -> Size:
+    return min(size, _with_minima_only(size), key=ex.weight)
 
 
 def _with_minima_only(size: Expr) -> Size:

@@ -50,11 +50,10 @@ class Requirement(NamedTuple):
 
 def substituted(requirements: Iterable[Requirement], values: Mapping[str, Size]) -> Iterator[Requirement]:
     """Without those in which a divisor becomes 0."""
+    substitute = ex.substitution(values)
     for each in requirements:
         with suppress(ArithmeticError):
-            is_affected = not each.symbols.isdisjoint(values)
-            left, right = (ex.substitute(side, values) if is_affected else side for side in (each.left, each.right))
-            yield each._replace(left=left, right=right)
+            yield Requirement(substitute(each.left), each.relation, substitute(each.right), each.is_soft)
 
 
 class Problem(NamedTuple):

@@ -6,7 +6,7 @@ import random
 import pytest
 
 from onnxsim_guard.symbolic import expressions as ex
-from onnxsim_guard.symbolic.expressions import evaluate, maximum, minimum, substitute, symbol, symbols
+from onnxsim_guard.symbolic.expressions import evaluate, maximum, minimum, substitution, symbol, symbols
 from tests.symbolic.helpers import EFFORT, random_size
 
 a, b, c, height = map(symbol, ("a", "b", "c", "height"))
@@ -39,7 +39,7 @@ def test_substituting_numbers_is_evaluating():
         size, function = random_size(rng, 3)
 
         for point, expected in defined(function):
-            found = substitute(substitute(size, {"a": b + point["a"] - point["b"]}), point)
+            found = substitution(point)(substitution({"a": b + point["a"] - point["b"]})(size))
             assert type(found) is int and found == expected
 
 
