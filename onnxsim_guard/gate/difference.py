@@ -1,5 +1,6 @@
 """How two outputs differ, and the one table of how much of that is rounding."""
 
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -59,7 +60,7 @@ def difference(expected: Any, actual: Any, tolerance: Tolerance) -> Difference |
         return Difference(f"is {actual.dtype}{list(actual.shape)} instead of {expected.dtype}{list(expected.shape)}")
     if expected.dtype.kind in "OUS":
         return None if np.array_equal(expected, actual) else Difference("has different strings")
-    rounding = _rounding(expected)
+    rounding = _rounding(expected.dtype)
     if expected.dtype.isbuiltin == 2 or expected.dtype == np.float16:
         expected, actual = expected.astype(np.float32), actual.astype(np.float32)
     exact = expected.dtype.kind in "iub"
@@ -85,7 +86,7 @@ def beyond_rounding(expected: Any, actual: Any) -> Difference | None:
         return next(filter(None, map(beyond_rounding, expected, actual)), None)
     if not isinstance(expected, np.ndarray) or not isinstance(actual, np.ndarray) or not is_float(expected.dtype):
         return difference(expected, actual, NO_TOLERANCE)
-    if (expected.dtype, expected.shape) == (actual.dtype, actual.shape) and expected.tobytes() == actual.tobytes():
+    if (expected.dtype, expected.shape) == (actual.dtype, actual.shape) and _is_plainly_near(expected, actual):
         return None
     return difference(expected, actual, _tolerance(expected))
 
@@ -103,12 +104,25 @@ def is_as_accurate(expected: np.ndarray, actual: np.ndarray, precise: np.ndarray
         return bool((is_near | np.isclose(now, was, *tolerance, equal_nan=True)).all())
 
 
-def _rounding(array: np.ndarray) -> Rounding:
-    return _ROUNDING.get(array.dtype.name, _ROUNDING_OF_A_BYTE)
+@np.errstate(all="ignore")
+def _is_plainly_near(expected: np.ndarray, actual: np.ndarray) -> bool:
+    """A quick test that most results pass: they are equal, or ordinary and within the absolute tolerance alone."""
+    if (expected == actual).all():
+        return True
+    if expected.dtype != np.float32 or not (sizes := np.abs(expected)).max() < _LARGEST_ORDINARY:
+        return False
+    return bool(
+        np.abs(expected - actual).max() <= _rounding(expected.dtype).of_a_rewrite * sizes.mean(dtype=np.float64)
+    )
+
+
+@cache
+def _rounding(dtype: np.dtype[Any]) -> Rounding:
+    return _ROUNDING.get(dtype.name, _ROUNDING_OF_A_BYTE)
 
 
 def _tolerance(expected: np.ndarray) -> Tolerance:
-    relative = _rounding(expected).of_a_rewrite
+    relative = _rounding(expected.dtype).of_a_rewrite
     sizes = np.abs(expected.astype(np.float32) if expected.dtype.itemsize < 4 else expected)
     sizes = sizes[np.isfinite(sizes)]
     ordinary = sizes[sizes < _LARGEST_ORDINARY]

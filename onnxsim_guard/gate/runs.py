@@ -1,6 +1,7 @@
 """One run of both sides of a region in onnxruntime, and the comparison of their results."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from enum import IntEnum
 from typing import Any
 
@@ -16,6 +17,8 @@ from onnxsim_guard.gate.subgraphs import Subgraph
 from onnxsim_guard.gate.verdicts import TESTED, Verdict, untested, wrong
 from onnxsim_guard.ir import scopes
 from onnxsim_guard.ir.types import Type, from_numpy
+
+_Retype = Callable[[ModelProto], ModelProto]
 
 _SECONDS_FOR_A_LOOP = 2
 _RETYPING_ERRORS = (shape_inference.InferenceError, checker.ValidationError, defs.SchemaError)
@@ -52,7 +55,7 @@ class Runs:
         try:
             actual = self._outputs(self._new, feeds, shortening, retype)
         except RunError as error:
-            return wrong(f"the result does not run ({error})")
+            return wrong(f"the result does not run ({error})", is_final=not self._loads_at_full_size(feeds, retype))
         for place, (was, now) in enumerate(zip(expected, actual, strict=True)):
             is_strict = self._strictness is Strictness.BITS
             found = difference(was, now, NO_TOLERANCE) if is_strict else beyond_rounding(was, now)
@@ -63,6 +66,11 @@ class Runs:
         is_empty = not any(array.size for array in feeds.values())
         is_empty |= not shortening.lengths and not any(np.size(was) for was in expected if isinstance(was, np.ndarray))
         return TESTED if is_empty or any(map(_is_telling, expected)) else untested("its test runs gave no values")
+
+    def _loads_at_full_size(self, feeds: Mapping[str, np.ndarray], retype: _Retype | None) -> bool:
+        with suppress(RunError):
+            return bool(self._session(self._new, feeds, Shortening(), retype))
+        return False
 
     def _is_as_accurate(
         self, was: Any, now: Any, place: int, feeds: Mapping[str, np.ndarray], shortening: Shortening
@@ -88,21 +96,26 @@ class Runs:
         subgraph: Subgraph,
         feeds: Mapping[str, np.ndarray],
         shortening: Shortening,
-        retype: Callable[[ModelProto], ModelProto] | None,
+        retype: _Retype | None,
     ) -> Runnable:
-        # With their ranks, since onnxruntime builds some ops from others by those.
-        types = {name: Type(from_numpy(feeds[name].dtype), (None,) * feeds[name].ndim) for name in subgraph.fed}
-        # ONNX's inference takes a Resize's list of unknown length for an empty one.
-        lists = {name for node in subgraph.side.nodes if node.op_type == "Resize" for name in node.input[1:]}
-        types |= {name: Type.of_array(feeds[name]) for name in lists & types.keys()}
+        def types() -> dict[str, Type]:
+            # With their ranks, since onnxruntime builds some ops from others by those.
+            found = {name: Type(from_numpy(feeds[name].dtype), (None,) * feeds[name].ndim) for name in subgraph.fed}
+            return found | {name: Type.of_array(feeds[name]) for name in subgraph.resize_lists}
 
         def model() -> ModelProto:
             try:
-                return (retype or _as_it_is)(subgraph.model(types, shortening))
+                return (retype or _as_it_is)(subgraph.model(types(), shortening))
             except _RETYPING_ERRORS as error:
                 raise RunError(str(error)) from error
 
-        key = (subgraph.structure, *types.values(), *shortening.lengths.items(), retype and retype.__name__)
+        key = (
+            subgraph.structure,
+            *[(feeds[name].dtype, feeds[name].ndim) for name in subgraph.fed],
+            *[feeds[name].shape for name in subgraph.resize_lists],
+            *[pair for pair in shortening.lengths.items() if pair[0] in subgraph.stated_lengths],
+            retype and retype.__name__,
+        )
         return self._kernels.session(key, model)
 
     def _outputs(
@@ -110,9 +123,11 @@ class Runs:
         subgraph: Subgraph,
         feeds: Mapping[str, np.ndarray],
         shortening: Shortening,
-        retype: Callable[[ModelProto], ModelProto] | None,
+        retype: _Retype | None,
     ) -> list[Any]:
-        values: dict[str, Any] = {**feeds, **subgraph.shortened_settings(shortening)}
+        values: dict[str, Any] = dict(feeds)
+        if not subgraph.settings.keys().isdisjoint(subgraph.side.outputs):
+            values |= subgraph.shortened_settings(shortening)
         if subgraph.computed_outputs:
             given = {subgraph.names[name]: feeds[name] for name in subgraph.fed}
             session = self._session(subgraph, feeds, shortening, retype)

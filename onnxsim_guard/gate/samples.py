@@ -1,7 +1,7 @@
 """Seeded test inputs, for the test of one rewrite and for CHECK_N."""
 
 import math
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,6 +24,7 @@ class Fill(NamedTuple):
     masks: tuple[float, ...] = ()
 
 
+@cache
 def is_float(dtype: np.dtype[Any]) -> bool:
     return dtype.kind not in "biuOUS" and "int" not in dtype.name
 

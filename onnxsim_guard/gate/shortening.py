@@ -19,6 +19,11 @@ Shape = tuple[int, ...]
 _LONGEST_KEPT = 24
 # A shortened axis keeps its remainder by this, on which the rounding of most strides depends.
 _PERIOD = 12
+# With no stride to round by, and no window to fill, so short an axis shows as much.
+_SHORTEST = 3
+_WITHOUT_WINDOWS = (
+    ops.ELEMENTWISE | ops.RESHAPING | frozenset("Concat Gemm MatMul Shape Slice Softmax Split Transpose".split())
+)
 _INDEXING = frozenset("Compress Gather GatherElements Scatter ScatterElements TopK".split())
 
 
@@ -37,9 +42,11 @@ class Layout:
         self.lengths: set[int] = set()
         self.kept: set[int] = set()
         self.ties: list[Tie] = []
+        self.has_windows = False
 
     def add(self, nodes: Sequence[NodeProto], shapes: Mapping[str, Shape], settings: Mapping[str, np.ndarray]) -> None:
         self.lengths.update(length for shape in shapes.values() for length in shape)
+        self.has_windows |= not _WITHOUT_WINDOWS.issuperset(map(scopes.op_of, nodes))
         for node in nodes:
             given = [shapes.get(name, ()) for name in node.input[:]]
             made = [shapes.get(name, ()) for name in node.output[:]]
@@ -61,18 +68,20 @@ class Shortening:
         kept, ties = {*layout.kept, *also_kept}, sorted(set(layout.ties))
         # Each turn keeps at least one more length.
         for _ in range(len(ties) + 1):
-            if not (broken := self._assign(layout.lengths, ties, kept)):
+            if not (broken := self._assign(layout, ties, kept)):
                 break
             kept.update(length for tie in broken for length in (tie.whole, *tie.parts))
 
-    def _assign(self, lengths: set[int], ties: list[Tie], kept: set[int]) -> list[Tie]:
+    def _assign(self, layout: Layout, ties: list[Tie], kept: set[int]) -> list[Tie]:
         """Returns the ties that do not hold afterwards."""
         self.lengths, self._ties = {}, {tie.whole: tie for tie in reversed(ties)}
-        for length in sorted({*lengths, *(part for tie in ties for part in tie.parts)} - kept):
+        lengths = {*layout.lengths, *(part for tie in ties for part in tie.parts)}
+        for length in sorted(lengths - kept):
             if length in self._ties:
                 self.lengths[length] = self._joined(self._ties[length])
             elif length > _LONGEST_KEPT:
-                shorter = range(_PERIOD + 1 + (length - 1) % _PERIOD, length, _PERIOD)
+                alike = range(_PERIOD + 1 + (length - 1) % _PERIOD, length, _PERIOD)
+                shorter = alike if layout.has_windows else (n for n in range(_SHORTEST, length) if n not in lengths)
                 self.lengths[length] = next((short for short in shorter if short not in self.lengths.values()), length)
         self.lengths = {length: short for length, short in self.lengths.items() if short != length}
         return [tie for tie in ties if self._joined(tie) != self.lengths.get(tie.whole, tie.whole)]

@@ -68,6 +68,20 @@ class Subgraph:
         settings = [(self.names[name], a.dtype, a.shape, fingerprint(a)) for name, a in self.settings.items()]
         return (*map(self.names.get, self.side.outputs), *nodes, *settings, *scopes.opsets(self._like).items())
 
+    @cached_property
+    def resize_lists(self) -> list[str]:
+        """ONNX's inference takes such a list of unknown length for an empty one."""
+        lists = {name for node in self.side.nodes if node.op_type == "Resize" for name in node.input[1:]}
+        return [name for name in self.fed if name in lists]
+
+    @cached_property
+    def stated_lengths(self) -> set[int]:
+        """The numbers in its nodes and settings. Shortening any other length leaves its model as it is."""
+        found = {n for node in self.side.nodes for entry in node.attribute[:] for n in (entry.i, *entry.ints)}
+        for array in self.settings.values():
+            found.update(array.shape, array.ravel().tolist() if array.dtype.kind in "iu" else ())
+        return found
+
     def model(self, types: Mapping[str, Type], shortening: Shortening) -> ModelProto:
         """`types` are those of what it is fed. Its outputs are those of the side's that it computes, each once."""
         tensors = (from_array(array, name) for name, array in self.shortened_settings(shortening).items())

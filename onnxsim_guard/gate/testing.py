@@ -114,7 +114,7 @@ class Test:
             with suppress(ArithmeticError):  # No tensor has the shape that these sizes give.
                 verdict = self._at(case, is_thorough=TESTED not in verdicts or bool(case.guesses or case.dtype))
                 if verdict.is_wrong:
-                    return wrong(f"{verdict.why}{case}")
+                    return verdict._replace(why=f"{verdict.why}{case}")
                 if verdict is _TOO_LARGE and drops_a_cut:  # These may be the sizes past its bound.
                     return verdict
                 if self._can_tell(case):
@@ -176,7 +176,7 @@ class Test:
             shortening = Shortening(layout, kept)
             if self._bytes(case, shortening) <= LARGEST_RUN:
                 verdict = self._run(case, shortening, is_thorough)
-                if verdict.evidence or not shortening.lengths:
+                if verdict.evidence or verdict.is_final or not shortening.lengths:
                     return verdict
                 break
         return (
@@ -194,7 +194,7 @@ class Test:
             results.append([found.get(name, Type()) for name in subgraph.side.outputs])
         for was, now in zip(*results, strict=True):
             if was.nbytes is not None and now.nbytes is not None and was != now:
-                return layout, wrong(f"the result is {now} instead of {was}")
+                return layout, wrong(f"the result is {now} instead of {was}", is_final=True)
         return layout, _TOO_LARGE
 
     def _bytes(self, case: Case, shortening: Shortening) -> int:

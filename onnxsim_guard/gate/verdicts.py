@@ -19,13 +19,15 @@ class Verdict(NamedTuple):
     evidence: Evidence | None
     why: str = ""
     is_wrong: bool = False
+    # The fault is in the types or the nodes, so no other values or lengths need be tried.
+    is_final: bool = False
 
 
 EXACT, TESTED = Verdict(Evidence.EXACT), Verdict(Evidence.TESTED)
 
 
-def wrong(why: str) -> Verdict:
-    return Verdict(None, why, is_wrong=True)
+def wrong(why: str, *, is_final: bool = False) -> Verdict:
+    return Verdict(None, why, is_wrong=True, is_final=is_final)
 
 
 def untested(why: str) -> Verdict:

@@ -90,7 +90,7 @@ class Verifier:
         # What holds for any weights holds at each place with this structure. Real ones can hide a fault.
         shared = shared_weights(region)
         verdict = Test(graph, region, self._kernels, strictness, shared).verdict(self._picker, self._verdicts)
-        if verdict.evidence or not shared:
+        if verdict.evidence or verdict.is_final or not shared:
             return verdict
         return Test(graph, region, self._kernels, strictness, set()).verdict(self._picker, self._verdicts)
 
