@@ -11,6 +11,7 @@ from typing import Any
 from onnxsim_guard.api import Result, simplify_safe
 from onnxsim_guard.upstream import simplifier
 
+_REAL = simplifier.real_simplify()
 _SIGNATURE = inspect.signature(simplify_safe)
 _active: list[dict[str, Any]] = []
 
@@ -25,12 +26,12 @@ class _Patch(ContextDecorator):
         self._is_used = True
         _SIGNATURE.bind_partial(**self._options)
         _active.append(self._options)
-        _rebind(simplifier.REAL_SIMPLIFY, _guarded)
+        _rebind(_REAL, _guarded)
 
     def __exit__(self, *error: object) -> None:
         del _active[max(place for place, entry in enumerate(_active) if entry is self._options)]
         if not _active:
-            _rebind(_guarded, simplifier.REAL_SIMPLIFY)
+            _rebind(_guarded, _REAL)
 
     def __call__(self, function: Any) -> Any:
         self._is_used = True

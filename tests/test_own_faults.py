@@ -128,7 +128,7 @@ def test_check_also_runs_the_result_with_the_optimizer_on():
 
 
 def spoil_range_opt(monkeypatch, op_type):
-    real = simplifier.REAL_SIMPLIFY
+    real = simplifier.real_simplify()
 
     def simplify(model, **options):
         result, ok = real(model, **options)
@@ -136,7 +136,7 @@ def spoil_range_opt(monkeypatch, op_type):
             result.graph.node[0].op_type = op_type
         return result, ok
 
-    monkeypatch.setattr(simplifier, "REAL_SIMPLIFY", simplify)
+    monkeypatch.setattr(simplifier, "real_simplify", lambda: simplify)
     return parse("g (float[4] x) => (float[4] y) { y = Sin(x) }")
 
 

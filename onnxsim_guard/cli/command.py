@@ -16,7 +16,6 @@ from onnxsim_guard.errors import GuardError
 from onnxsim_guard.report import FORMAT_VERSION, Report, Verdict
 from onnxsim_guard.storage.links import STANDARD_OUTPUT, real
 from onnxsim_guard.storage.staging import check_writable, replace_file
-from onnxsim_guard.upstream.loading import import_without_extras
 
 if TYPE_CHECKING:
     from onnxsim_guard.cli.onnxsim_flags import Request
@@ -39,10 +38,13 @@ def run(argv: list[str]) -> Status:
 
 
 def _run(argv: list[str]) -> Status:
-    import_without_extras()
-    from onnxsim_guard.cli import folder, onnxsim_flags, task  # They import onnx, which --help must not wait for.
+    # These import onnx, which --help must not wait for.
+    from onnxsim_guard.cli import onnxsim_flags
 
-    flags, request, warnings = onnxsim_flags.parse(argv)
+    with onnxsim_flags.parsing(argv) as parsed:
+        from onnxsim_guard.cli import folder, task
+
+        flags, request, warnings = parsed()
     for warning in warnings:
         terminal.warning(warning)
     is_folder = request.input.is_dir()

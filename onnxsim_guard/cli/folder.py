@@ -13,7 +13,8 @@ from onnxsim_guard.cli.task import perform
 from onnxsim_guard.errors import GuardError, explained
 from onnxsim_guard.storage import claims, formats, staging
 from onnxsim_guard.storage.links import real
-from onnxsim_guard.workers.calls import Call, Callback, first_to_speak
+from onnxsim_guard.upstream import simplifier
+from onnxsim_guard.workers.calls import Call, Callback, dismiss_standby, first_to_speak
 
 
 def requests_in(request: Request, *, dry_run: bool) -> list[Request]:
@@ -35,6 +36,8 @@ def requests_in(request: Request, *, dry_run: bool) -> list[Request]:
 
 def perform_all(requests: list[Request], *, jobs: int, dry_run: bool, progress: bool) -> Iterator[Outcome]:
     """Outcomes in the order in which they finish."""
+    dismiss_standby()
+    simplifier.import_schemas(requests[0].options)
     waiting = requests[::-1]
     running: dict[Call[Outcome], Request] = {}
     # What the output folders hold is read once, here, and the workers ask.

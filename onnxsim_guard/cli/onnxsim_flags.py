@@ -1,10 +1,13 @@
 """onnxsim's flags, taken from its own parser and turned into our options."""
 
 import argparse
+import io
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stdout, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +19,8 @@ from onnxsim_guard.errors import GuardError, nearest
 from onnxsim_guard.options import Options, Shapes
 from onnxsim_guard.options.keywords import make_options
 from onnxsim_guard.storage.links import STANDARD_INPUT, STANDARD_OUTPUT
-from onnxsim_guard.upstream import internals
+from onnxsim_guard.upstream import internals, worker
+from onnxsim_guard.workers.calls import Call
 
 # Each flag falls in one of these groups, by its argparse destination. Any other is a step that
 # follows simplification, and is handed on to onnxsim.
@@ -50,14 +54,40 @@ class Request:
     inspects: bool
 
 
-def parse(argv: list[str]) -> tuple[argparse.Namespace, Request, list[str]]:
+Parsed = tuple[argparse.Namespace, Request, list[str]]
+# The flags, and the defaults of onnxsim's own.
+_Words = tuple[argparse.Namespace, dict[str, Any]]
+
+
+def parse(argv: list[str]) -> Parsed:
     """The parsed flags, the work that they ask for, and warnings about old spellings."""
+    return _interpret(*_read(argv))
+
+
+@contextmanager
+def parsing(argv: list[str]) -> Iterator[Callable[[], Parsed]]:
+    """The same, by way of onnxsim's worker. This process then never imports onnxsim, and is free meanwhile."""
+    worker.start()
+    with Call(partial(_read_unless_it_prints, argv), "onnxsim", on_standby=True) as call:
+        yield lambda: _interpret(*(call.result() or _read(argv)))
+
+
+def _read_unless_it_prints(argv: list[str]) -> _Words | None:
+    with suppress(SystemExit), redirect_stdout(io.StringIO()):
+        return _read(argv)
+    return None
+
+
+def _read(argv: list[str]) -> _Words:
     theirs = internals.argument_parser()
     defaults = vars(theirs.parse_args(["", ""]))
     parser = arguments.Parser(PROGRAM, parents=[theirs], add_help=False, conflict_handler="resolve")
     arguments.add_own_flags(parser)
     parser.set_defaults(check_rtol=None, check_atol=None)
-    flags = _parse_in_any_order(parser, argv)
+    return _parse_in_any_order(parser, argv), defaults
+
+
+def _interpret(flags: argparse.Namespace, defaults: dict[str, Any]) -> Parsed:
     if flags.output_model is None and not (flags.dry_run or flags.inspect):
         raise GuardError("no OUTPUT given; name one, or add --dry-run or --inspect")
     if (flags.output_model or "").endswith((os.sep, "/")) and Path(flags.input_model).is_file():

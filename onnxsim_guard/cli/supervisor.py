@@ -1,5 +1,6 @@
 """The entry point: a small parent that is still there to speak when the work is killed or crashes."""
 
+import gc
 import os
 import signal
 import sys
@@ -38,6 +39,7 @@ def main(flags: Sequence[str] = ()) -> NoReturn:
         terminal.error(message)
     if code < 0:
         _die_of(-code)
+    gc.freeze()  # Or the interpreter goes through every object once more on its way out.
     sys.exit(code)
 
 

@@ -38,10 +38,11 @@ from onnxsim_guard.storage.reading import ModelLike, read
 from onnxsim_guard.storage.staging import as_text, check_writable
 from onnxsim_guard.storage.weights import Weights
 from onnxsim_guard.storage.writing import Destination
-from onnxsim_guard.upstream import simplifier
+from onnxsim_guard.upstream import simplifier, worker
 from onnxsim_guard.upstream.analyses import analyse_ranges, certify
 from onnxsim_guard.verify import contract
 from onnxsim_guard.verify.compare import Comparer
+from onnxsim_guard.workers.calls import dismiss_standby
 
 
 class Job:
@@ -50,7 +51,7 @@ class Job:
     def __init__(self, model: ModelLike, options: Options, output: Path | None = None) -> None:
         self.options = options
         simplifier.check_options(options)
-        simplifier.import_schemas(options, again=False)
+        worker.start(options)
         if output:
             check_writable(output)
         self._cleanup = ExitStack()
@@ -168,6 +169,7 @@ class Job:
     def save(self, context: Context, report: Report) -> Report:
         if (destination := self._destination) is None:
             return report
+        dismiss_standby()
         logs.progress.info("writing %s", destination.path)
         warnings = report.warnings
         if leads_to_blob(destination.path):

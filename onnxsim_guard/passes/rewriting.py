@@ -113,15 +113,16 @@ class _Walk:
 
     def run(self) -> None:
         graph, serials = self._context.graph, itertools.count()
-        starts = [node for node in self._table.starts(self._context) if self._rules_for(node.op)]
-        worklist = sorted((node.order, next(serials), node) for node in starts)
+        starts = list(self._table.starts(self._context))
+        ops = set(filter(self._rules_for, {node.op for node in starts}))
+        starts = [node for node in starts if node.op in ops]
+        worklist = sorted([(node.order, next(serials), node) for node in starts])
         waiting, rewrites_left = set(starts), _MOST_REWRITES_OF_A_NODE * (len(graph.nodes) + _LONGEST_BODY)
         while worklist:
             node = heapq.heappop(worklist)[2]
             waiting.remove(node)
             graph.update(until=node.order)
-            is_live = not node.is_removed and any(value.consumers or value.exported for value in node.outputs)
-            if not is_live or (neighbours := self._rewrite(node)) is None:
+            if node.is_removed or (neighbours := self._rewrite(node)) is None:
                 continue
             if not (rewrites_left := rewrites_left - 1):
                 self._context.findings.warn_of_bound(self._table.name)
@@ -141,7 +142,8 @@ class _Walk:
         """Returns the nodes that may match now and did not before, or None if the node stays."""
         context, graph = self._context, self._context.graph
         rules = [rule for rule in self._rules_for(node.op) if rule.glance is None or rule.glance(node)]
-        for rule in rules if rules and self._admits(node) else ():
+        is_live = rules and any(value.consumers or value.exported for value in node.outputs)
+        for rule in rules if is_live and self._admits(node) else ():
             for replacement, op in () if (rule.name, node.name) in context.declined else self._proposals(rule, node):
                 readers, first = [reader for old in replacement.values for reader in old.consumers], len(graph.nodes)
                 verdict = gate.commit(context, replacement, Evidence.WAIVED if rule.lossy else None)

@@ -16,7 +16,7 @@ from onnxsim_guard.errors import WorkError
 from onnxsim_guard.gate.regions import Region
 from onnxsim_guard.ir import scopes
 from onnxsim_guard.ir.extract import extract
-from onnxsim_guard.options import Options
+from onnxsim_guard.options.switches import Switches
 from onnxsim_guard.passes.context import Context
 from onnxsim_guard.report import Undone
 from onnxsim_guard.sizes import MIB
@@ -71,22 +71,19 @@ def pass_behind(context: Context, replacement: Replacement) -> str:
     context.weights.load_into(model)
     made = Counter(node.op_type for node in region.new.nodes if node.op_type != "Identity")
     with suppress(WorkError):
-        return run_native(
-            "onnxsim",
-            partial(_pass_that_makes, model, made, context.options, simplifier.active_passes(context.switches)),
-        )
+        return run_native("onnxsim", partial(_pass_that_makes, model, made, context.switches), on_standby=True)
     return ""
 
 
-def _pass_that_makes(model: ModelProto, made: Counter[str], options: Options, passes: list[str]) -> str:
+def _pass_that_makes(model: ModelProto, made: Counter[str], switches: Switches) -> str:
     def makes_them(skipped: list[str]) -> bool:
-        result = simplifier.simplify(model, options, {"skipped_optimizers": skipped})
+        result = simplifier.simplify(model, switches.options, {"skipped_optimizers": skipped})
         return (
             Counter(node.op_type for node in result.graph.node if node.op_type not in ("Identity", "Constant")) == made
         )
 
     # Until dead nodes go, no pass seems to have done its work.
-    passes = sorted(passes, key=lambda name: name != "eliminate_deadend")
+    passes = sorted(simplifier.active_passes(switches), key=lambda name: name != "eliminate_deadend")
     return _first_pass(passes, makes_them) if makes_them([]) else ""
 
 

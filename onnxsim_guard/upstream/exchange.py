@@ -1,7 +1,5 @@
 """One run of onnxsim, in a child process, on a copy of the model."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -12,7 +10,6 @@ from onnxsim_guard.analysis.spelling import speller
 from onnxsim_guard.errors import GuardError, WorkError
 from onnxsim_guard.ir import scopes
 from onnxsim_guard.ir.scopes import copy_of
-from onnxsim_guard.options import Options
 from onnxsim_guard.passes import constants
 from onnxsim_guard.passes.context import Context
 from onnxsim_guard.passes.gate import Overhaul
@@ -20,17 +17,20 @@ from onnxsim_guard.passes.save_shapes import save_shapes
 from onnxsim_guard.sizes import MIB, PROTOBUF_LIMIT
 from onnxsim_guard.storage.decoding import decode_copy
 from onnxsim_guard.storage.spans import Span
-from onnxsim_guard.storage.weights import Weights, is_external, load
+from onnxsim_guard.storage.weights import Weights, is_external
 from onnxsim_guard.upstream import set_aside, simplifier
 from onnxsim_guard.upstream.marks import Marks
-from onnxsim_guard.upstream.partition import simplify_in_partitions
 from onnxsim_guard.upstream.pins import Pins
 from onnxsim_guard.upstream.pitfalls import would_be_damaged
-from onnxsim_guard.upstream.results import complete, signature_change
+from onnxsim_guard.upstream.results import complete
 from onnxsim_guard.upstream.set_aside import Aside
+from onnxsim_guard.upstream.worker import Disguise, run_onnxsim
+from onnxsim_guard.verify.contract import signature_change
 from onnxsim_guard.workers.calls import run_native
 
 _ROOM_FOR_GRAPH = 64 * MIB
+# More weights go to a new fork, which reads them without a copy, and gives all its memory back.
+_MOST_SENT = 32 * MIB
 
 
 def run_only(context: Context, **arguments: Any) -> Overhaul:
@@ -57,14 +57,17 @@ def exchange(
             constants.lower(view, graph, {tensor.name for tensor in graph.initializer} - premises.variables - stubs)
     sent = GraphProto(input=view.graph.input, output=view.graph.output)
     computed = (name for name in premises.protected if name in analysis.values and analysis.values[name].producer)
-    disguise = _Disguise(
-        Marks(marked), Pins(name for name in computed if analysis.values[name].scope is analysis.graphs[0])
+    disguise = Disguise(
+        Marks(node.output.name for node in marked),
+        Pins(name for name in computed if analysis.values[name].scope is analysis.graphs[0]),
     )
     if rewriter := arguments.get("custom_rewriter"):
         arguments["custom_rewriter"] = partial(disguise.rewrite_behind, rewriter)
     spans = _spans_to_load(view, context.weights, stubs)
-    work = partial(_run_onnxsim, view, spans, disguise, options, arguments, is_waived)
-    data = run_native("onnxsim", work, may_fork=not options.providers)  # A fork cannot use our accelerator.
+    work = partial(run_onnxsim, view, spans, disguise, options, arguments, is_waived)
+    is_light = sum(span.size for span in spans if span) <= _MOST_SENT
+    # A fork cannot use our accelerator.
+    data = run_native("onnxsim", work, may_fork=not options.providers, on_standby=is_light)
     if data is None:
         return None
     result = decode_copy(data, context.weights)
@@ -76,65 +79,11 @@ def exchange(
     return Overhaul(result, redeclared=bool(change))
 
 
-@dataclass(frozen=True)
-class _Disguise:
-    marks: Marks
-    pins: Pins
-
-    def put_on(self, model: ModelProto) -> None:
-        self.marks.apply(model)
-        self.pins.apply(model)
-
-    def take_off(self, model: ModelProto) -> None:
-        self.pins.release(model)
-        self.marks.release(model)
-
-    def rewrite_behind(self, rewriter: Callable[[ModelProto], Any], model: ModelProto) -> Any:
-        self.take_off(model)
-        rewritten = rewriter(model)
-        if rewritten is not False:
-            self.put_on(rewritten)
-        return rewritten
-
-
-def _run_onnxsim(
-    view: ModelProto,
-    spans: list[Span | None],
-    disguise: _Disguise,
-    options: Options,
-    arguments: dict[str, Any],
-    even_if_same: bool,
-) -> bytes | None:
-    for tensor, span in zip(scopes.tensors(view), spans, strict=True):
-        if span is not None:
-            load(tensor, span)
-    disguise.put_on(view)
-
-    def simplify(model: ModelProto) -> ModelProto | None:
-        result = simplifier.simplify(model, options, arguments)
-        return result if even_if_same or not _is_same(model.graph, result.graph) else None
-
-    is_profiled = any(map(arguments.get, simplifier.PROFILES))
-    result = simplify(view) if even_if_same or is_profiled else simplify_in_partitions(view, simplify)
-    if result is None:
-        return None
-    disguise.take_off(result)
-    return result.SerializeToString()
-
-
 def _spans_to_load(view: ModelProto, weights: Weights, stubs: frozenset[str]) -> list[Span | None]:
     spans = [weights.span(t) if is_external(t) and t.name not in stubs else None for t in scopes.tensors(view)]
     if sum(span.size for span in spans if span) > PROTOBUF_LIMIT - _ROOM_FOR_GRAPH:
         raise GuardError("onnxsim would need 2 GiB of weights at once; drop --enable-optimization and any rewriter")
     return spans
-
-
-def _is_same(sent: GraphProto, result: GraphProto) -> bool:
-    """Whether onnxsim changed no node and no tensor, and learnt nothing about a shape."""
-    if sent.node != result.node or sent.initializer != result.initializer:
-        return False
-    shapes = {value.name: value.type for value in (*sent.value_info, *sent.output)}
-    return all(shapes.get(value.name) == value.type for value in (*result.value_info, *result.output))
 
 
 def _acceptable_copy(context: Context, *, with_functions: bool) -> ModelProto:

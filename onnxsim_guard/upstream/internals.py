@@ -6,36 +6,32 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NoReturn
 
-import onnxsim
-from onnxsim import backend, model_info, onnx_simplifier, onnxsim_cpp2py_export
-
-from onnxsim_guard.upstream.loading import import_without_extras
-from onnxsim_guard.workers.calls import start_fresh_workers_with
-
-start_fresh_workers_with(import_without_extras)
+from onnxsim_guard.upstream.loading import module, package
 
 # onnxsim runs it by default, but does not list it with the default passes.
 BATCHED_GEMM = "fuse_matmul_add_bias_into_gemm_batched"
 
 
 def optional_passes() -> list[str]:
-    return list(onnxsim_cpp2py_export._list_other_optimizers())
+    return list(module("onnxsim_cpp2py_export")._list_other_optimizers())
 
 
 def default_passes() -> list[str]:
     optional_passes()  # This call is what registers onnxsim's own additions to the defaults.
-    return [*onnxsim_cpp2py_export._list_optimizers(), BATCHED_GEMM]
+    return [*module("onnxsim_cpp2py_export")._list_optimizers(), BATCHED_GEMM]
 
 
 def validate_providers(providers: Sequence[Any] | None) -> None:
-    backend.validate_providers(providers)
+    module("backend").validate_providers(providers)
 
 
 @contextmanager
 def vetting_folds(vet: Callable[[bytes, list[bytes]], None], providers: Sequence[Any] | None) -> Iterator[None]:
     """Within this, `vet(model, inputs)` sees each fold before onnxsim makes it, and raises to stop it."""
 
-    class Executor(onnx_simplifier.PyModelExecutor):  # type: ignore[misc]
+    onnx_simplifier = module("onnx_simplifier")
+
+    class Executor(onnx_simplifier.PyModelExecutor):  # type: ignore[misc, name-defined]
         def Run(self, model: bytes, inputs: list[bytes]) -> Any:  # noqa: N802
             vet(model, inputs)
             return super().Run(model, inputs)
@@ -71,7 +67,7 @@ def argument_parser() -> argparse.ArgumentParser:
 
     try:
         with _replaced(argparse.ArgumentParser, "parse_args", hand_over):
-            onnxsim.main()
+            package().main()
     except _ParserBuiltError as built:
         return built.args[0]  # type: ignore[no-any-return]
     raise RuntimeError("onnxsim's command no longer parses its arguments with argparse")
@@ -81,10 +77,10 @@ def run_command(arguments: argparse.Namespace) -> int:
     """Run the onnxsim command on parsed arguments, without its slow closing table. Returns its status."""
     with (
         _replaced(argparse.ArgumentParser, "parse_args", lambda parser: arguments),
-        _replaced(model_info, "print_simplifying_info", lambda *models, **settings: None),
+        _replaced(module("model_info"), "print_simplifying_info", lambda *models, **settings: None),
     ):
         try:
-            onnxsim.main()
+            package().main()
         except SystemExit as exit_:
             return int(bool(exit_.code))
         finally:
@@ -93,15 +89,14 @@ def run_command(arguments: argparse.Namespace) -> int:
 
 
 def print_graph_diff(before: Any, after: Any) -> None:
-    model_info.print_graph_diff(before, after)
+    module("model_info").print_graph_diff(before, after)
 
 
 def plot_node_reduction(profile: str, picture: str | None) -> str:
-    from onnxsim import profile_plot
-
-    return str(profile_plot.plot_node_reduction(profile, picture))
+    return str(module("profile_plot").plot_node_reduction(profile, picture))
 
 
 def certify(before: Any, after: Any, atol: float, rtol: float) -> tuple[str, str]:
     """The verdict of onnxsim's prover, and its detail."""
-    return onnx_simplifier._certify_result(before, after, {"check_atol": atol, "check_rtol": rtol}, True)  # type: ignore[no-any-return]
+    tolerances = {"check_atol": atol, "check_rtol": rtol}
+    return module("onnx_simplifier")._certify_result(before, after, tolerances, True)  # type: ignore[no-any-return]

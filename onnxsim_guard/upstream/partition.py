@@ -17,7 +17,7 @@ from onnxsim_guard.ir.extract import extract
 from onnxsim_guard.ir.types import Type
 from onnxsim_guard.storage import tuning
 from onnxsim_guard.upstream.pins import Pins
-from onnxsim_guard.upstream.results import signature_change
+from onnxsim_guard.verify.contract import signature_change
 
 # What a body costs onnxsim, in initializers.
 _LOAD_OF_A_BODY = 15

@@ -8,13 +8,6 @@ from onnxsim_guard.ir.naming import make_names_unique
 from onnxsim_guard.passes import constants
 from onnxsim_guard.passes.context import Context
 from onnxsim_guard.upstream.set_aside import Aside
-from onnxsim_guard.verify import contract
-
-
-def signature_change(sent: GraphProto, graph: GraphProto) -> str | None:
-    change = contract.renamed_or_retyped("input", sent.input, graph.input)
-    change = change or contract.renamed_or_retyped("output", sent.output, graph.output)
-    return change or contract.pinned_input(sent.input, graph.input)
 
 
 def complete(context: Context, result: ModelProto, aside: Aside) -> None:

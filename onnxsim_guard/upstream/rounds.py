@@ -19,7 +19,7 @@ from onnxsim_guard.upstream import fusions, internals, set_aside, simplifier
 from onnxsim_guard.upstream.bisection import nodes_at_fault, pass_behind
 from onnxsim_guard.upstream.differences import Differences
 from onnxsim_guard.upstream.exchange import exchange
-from onnxsim_guard.upstream.marks import nodes_to_mark
+from onnxsim_guard.upstream.marking import nodes_to_mark
 from onnxsim_guard.upstream.set_aside import Aside
 
 # onnxsim and our passes each uncover work for the other. Real models need two or three rounds.

@@ -2,18 +2,16 @@
 
 import threading
 from collections.abc import Callable, Iterable
+from functools import cache
 from typing import Any
 
-import onnxsim
 from onnx import ModelProto
 
 from onnxsim_guard.errors import GuardError, first_line, nearest
 from onnxsim_guard.options import Options
 from onnxsim_guard.options.switches import ONNXSIM_FOLDING, ONNXSIM_INFERENCE, ONNXSIM_UNROLLING, Switches
 from onnxsim_guard.upstream import fold_hook, internals
-
-# Taken now, because `patch` replaces the one in the package.
-REAL_SIMPLIFY = onnxsim.simplify
+from onnxsim_guard.upstream.loading import package
 
 # The arguments under which onnxsim only does the one extra thing that it is asked.
 IDLE: dict[str, Any] = {"perform_optimization": False, "skip_constant_folding": True, "skip_shape_inference": True}
@@ -23,10 +21,17 @@ _GEMM_BACKENDS = ("ort_cpu", "unrestricted", "webgpu", "webnn")
 _schemas_imported = threading.Event()
 
 
+@cache
+def real_simplify() -> Callable[..., Any]:
+    """Taken once, because `patch` replaces the one in the package."""
+    return package().simplify  # type: ignore[no-any-return]
+
+
 def check_options(options: Options) -> None:
     """Refuse now what onnxsim would refuse later, when it would look like a fault in a pass."""
     try:
-        internals.validate_providers(options.providers)
+        if options.providers is not None:
+            internals.validate_providers(options.providers)
     except ValueError as error:
         raise GuardError(f"{first_line(error).rstrip('.')}; choose other --providers") from error
     if options.gemm_fusion_backend not in _GEMM_BACKENDS:
@@ -78,7 +83,7 @@ def arguments_for_rewriters(switches: Switches) -> dict[str, Any]:
 def import_schemas(options: Options, *, again: bool = True) -> None:
     """Done before a fork, so that each child does not build onnxsim's table of ops again."""
     if options.import_custom_schemas and (again or not _schemas_imported.is_set()):
-        onnxsim.import_onnx_schemas()
+        package().import_onnx_schemas()
         _schemas_imported.set()
 
 
@@ -88,7 +93,7 @@ def simplify(model: ModelProto, options: Options, arguments: dict[str, Any]) -> 
     if options.should_fold:  # It is owed a say on every fold.
         vet = fold_hook.stop_every_fold
     with internals.vetting_folds(vet, options.providers):
-        result, _ = REAL_SIMPLIFY(
+        result, _ = real_simplify()(
             model,
             import_custom_schemas=options.import_custom_schemas and not _schemas_imported.is_set(),
             initializers_as_constants=options.initializers_as_constants,

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from onnx import ModelProto, ValueInfoProto, checker, shape_inference
+from onnx import GraphProto, ModelProto, ValueInfoProto, checker, shape_inference
 
 from onnxsim_guard.analysis.symbols import is_made_up
 from onnxsim_guard.errors import GuardError, first_line
@@ -82,3 +82,9 @@ def _keeps_shape(old: ValueInfoProto, new: ValueInfoProto) -> bool:
 
 def _keeps(was: Dim, now: Dim, output: str, axis: int) -> bool:
     return was == now or (isinstance(now, int) and not isinstance(was, int)) or is_made_up(was, output, axis)
+
+
+def signature_change(sent: GraphProto, graph: GraphProto) -> str | None:
+    change = renamed_or_retyped("input", sent.input, graph.input)
+    change = change or renamed_or_retyped("output", sent.output, graph.output)
+    return change or pinned_input(sent.input, graph.input)

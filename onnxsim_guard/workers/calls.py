@@ -17,9 +17,9 @@ import traceback
 import weakref
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, ClassVar, Generic, NoReturn, ParamSpec, Self, TypeVar
+from typing import IO, Any, ClassVar, Generic, NoReturn, ParamSpec, Self, TypeVar
 
 from onnxsim_guard import logs
 from onnxsim_guard.errors import CrashError, GuardError, WorkError, first_line
@@ -29,7 +29,7 @@ T = TypeVar("T")
 P = ParamSpec("P")
 
 # The analysis makes several objects for each node, which at the default threshold sets off full collections.
-_ALLOCATIONS_BETWEEN_COLLECTIONS = 100_000
+_ALLOCATIONS_BETWEEN_COLLECTIONS = 250_000
 _KILLED = -9
 # On Windows, a process that crashes exits with the code of its exception, which is at least this.
 _EXCEPTION_CODES = 0x80000000
@@ -39,9 +39,9 @@ _EXCEPTION_CODES = 0x80000000
 class _ThisProcess:
     parent: Channel | None = None
     follows_a_crash: bool = False
-    # A fresh interpreter takes a second to start, so a worker keeps the one that it has used.
+    # A worker of our own that waits for its next call: a fresh interpreter, which took a second to start, or a standby.
     spare: Child | None = None
-    first_steps: tuple[Callable[[], None], ...] = ()
+    dismissed: list[Child] = field(default_factory=list)
 
 
 _this = _ThisProcess()
@@ -53,15 +53,35 @@ def run_job(work: Callable[[], T], *, may_fork: bool = True) -> T:
         return call.result()
 
 
-def run_native(name: str, work: Callable[[], T], *, may_fork: bool = True) -> T:
-    """A GuardError passes through, and any other failure becomes a WorkError. `work` must be picklable."""
-    with Call(work, name, may_fork=may_fork) as call:
+def run_native(name: str, work: Callable[[], T], *, may_fork: bool = True, on_standby: bool = False) -> T:
+    """A GuardError passes through, and any other failure becomes a WorkError. `work` must be picklable.
+
+    With `on_standby` it goes to the worker that stays, if there is one, and otherwise a fork gets it without a copy.
+    """
+    with Call(work, name, may_fork=may_fork, on_standby=on_standby) as call:
         return call.result()
 
 
-def start_fresh_workers_with(step: Callable[[], None]) -> None:
-    """It runs before the worker imports what its work needs. `step` must be picklable."""
-    _this.first_steps += (step,)
+def start_standby(step: Callable[[], object], *, may_fork: bool = True) -> None:
+    """Have a worker run `step` while this job goes on, and stay for later calls. `step` must be picklable."""
+    if not is_worker():
+        return
+    if _this.spare and not may_fork and not _this.spare.is_fresh:
+        dismiss_standby()
+    _this.spare = _this.spare or Child(serve, _new_output(), fork=may_fork and can_fork())
+    _send(_this.spare, step)
+
+
+def dismiss_standby() -> None:
+    """It ends while this job goes on. A later call gets a new worker."""
+    if _this.spare:
+        _this.spare.stop(gently=False)
+        _this.dismissed.append(_this.spare)
+        _this.spare = None
+
+
+def is_worker() -> bool:
+    return _this.parent is not None
 
 
 def follows_a_crash() -> bool:
@@ -104,9 +124,13 @@ class _Outcome:
 class Call(Generic[T]):
     """A context manager. Leaving it early stops the worker."""
 
-    def __init__(self, work: Callable[[], T], name: str, *, is_job: bool = False, may_fork: bool = True) -> None:
+    def __init__(
+        self, work: Callable[[], T], name: str, *, is_job: bool = False, may_fork: bool = True, on_standby: bool = False
+    ) -> None:
         level = min(logger.getEffectiveLevel() for logger in logs.ALL)
-        self._order, self._name, self._forks = _Order(work, is_job, level), name, may_fork and can_fork()
+        self._order, self._name = _Order(work, is_job, level), name
+        self._forks = may_fork and can_fork() and not (on_standby and _this.spare)
+        self._takes_spare = not is_job and not self._forks and bool(_this.spare and (may_fork or _this.spare.is_fresh))
         self._outcome: _Outcome | None = None
         self._child: Child | None = None
 
@@ -150,7 +174,7 @@ class Call(Generic[T]):
             self._send(message())
             return False
         self._outcome = message
-        if self._forks or self._order.is_job or _this.parent is None:
+        if self._forks or self._order.is_job or not is_worker() or _this.spare:
             self._reap()
         else:
             _log_output(self._child)
@@ -158,20 +182,17 @@ class Call(Generic[T]):
         return True
 
     def _start(self) -> None:
-        if _this.spare and not self._forks and not self._order.is_job:
+        if self._takes_spare:
             self._child, _this.spare = _this.spare, None
         else:
-            output = None if self._order.is_job else tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+            output = None if self._order.is_job else _new_output()
             self._child = Child(partial(_carry_out, self._order) if self._forks else serve, output, fork=self._forks)
-            if not self._forks:
-                self._send(_this.first_steps)
         if not self._forks:
             self._send(self._order)
 
     def _send(self, message: object) -> None:
         assert self._child
-        with suppress(BrokenPipeError):  # The next read finds the worker dead.
-            self._child.channel.send(message)
+        _send(self._child, message)
 
     def _reap(self) -> int:
         assert self._child
@@ -199,16 +220,27 @@ def first_to_speak(calls: Sequence[Call[T]]) -> Call[T]:
 
 
 def serve(parent: Channel) -> None:
-    """The life of a fresh interpreter, which ends when its parent hangs up."""
+    """The life of a worker that takes several calls, which ends when its parent hangs up."""
+    _this.parent = parent
     with suppress(EOFError, BrokenPipeError):
-        for step in parent.receive():
-            step()
-        while order := parent.receive():
-            _carry_out(order, parent)
+        while True:
+            message = parent.receive()
+            _carry_out(message, parent) if isinstance(message, _Order) else message()
+            del message  # It may hold weights.
+
+
+def _send(child: Child, message: object) -> None:
+    with suppress(BrokenPipeError):  # The next read finds the worker dead.
+        child.channel.send(message)
+
+
+def _new_output() -> IO[bytes]:
+    return tempfile.TemporaryFile(buffering=0)
 
 
 def _carry_out(order: _Order, parent: Channel) -> None:
     _this.parent, _this.follows_a_crash, _this.spare = parent, order.follows_a_crash, None
+    _this.dismissed = []
     faulthandler.disable()
     gc.freeze()  # A collection would touch, and so copy, every page shared with the parent.
     gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
@@ -225,8 +257,9 @@ def _carry_out(order: _Order, parent: Channel) -> None:
     except Exception as error:
         outcome = _Outcome(error=_portable(error) if order.is_job else WorkError(first_line(error)))
     finally:
-        if _this.spare:  # Windows cannot remove a folder while a process is still in it.
-            _this.spare.wait()
+        dismiss_standby()
+        for child in _this.dismissed:  # Windows cannot remove a folder while a process is still in it.
+            child.wait()
     parent.send(outcome)
 
 

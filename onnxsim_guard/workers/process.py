@@ -94,6 +94,10 @@ class Child:
             os.close(from_parent)
             os.close(to_parent)
 
+    @property
+    def is_fresh(self) -> bool:
+        return self._fresh is not None
+
     def stop(self, *, gently: bool) -> None:
         with suppress(OSError):
             if sys.platform != "win32":

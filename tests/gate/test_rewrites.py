@@ -148,7 +148,7 @@ def wrong_perm(graph, node):
 
 
 def plant(monkeypatch, fault, op_type, reading):
-    real = simplifier.REAL_SIMPLIFY
+    real = simplifier.real_simplify()
 
     def simplify(model, **options):
         result, ok = real(model, **options)
@@ -158,7 +158,7 @@ def plant(monkeypatch, fault, op_type, reading):
                 fault(result.graph, node)
         return result, ok
 
-    monkeypatch.setattr(simplifier, "REAL_SIMPLIFY", simplify)
+    monkeypatch.setattr(simplifier, "real_simplify", lambda: simplify)
 
 
 @pytest.mark.parametrize("width", [4, 1200], ids=["small", "weights set aside"])

@@ -1,6 +1,6 @@
 """Each private name of onnxsim that we use still does what we need. These fail when one moves."""
 
-import ast
+import re
 from pathlib import Path
 
 import onnxsim
@@ -57,13 +57,8 @@ def test_optional_helpers_are_where_we_look():
 
 
 def test_nothing_is_imported_from_a_subpackage_since_the_windows_wheels_have_none():
-    imported = set()
-    for path in Path(onnxsim_guard.__file__).parent.rglob("*.py"):
-        for node in ast.walk(ast.parse(path.read_bytes())):
-            if isinstance(node, ast.Import | ast.ImportFrom):
-                prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
-                imported |= {prefix + alias.name for alias in node.names}
-    parts = {name.split(".")[1] for name in imported if name.startswith("onnxsim.")}
+    sources = (path.read_text(encoding="utf-8") for path in Path(onnxsim_guard.__file__).parent.rglob("*.py"))
+    parts = {part for source in sources for part in re.findall(r'\bmodule\("(\w+)', source)}
 
     assert "onnx_simplifier" in parts
     assert [part for part in parts if Path(onnxsim.__file__).with_name(part).is_dir()] == []

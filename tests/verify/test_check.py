@@ -114,7 +114,7 @@ def test_rewriter_that_changes_the_outputs_gives_not_ok():
 
 
 def die_in(monkeypatch, optimizer, how):
-    real, test_process = simplifier.REAL_SIMPLIFY, os.getpid()
+    real, test_process = simplifier.real_simplify(), os.getpid()
 
     def simplify(model, **options):
         assert os.getpid() != test_process
@@ -122,7 +122,7 @@ def die_in(monkeypatch, optimizer, how):
             os.kill(os.getpid(), how)
         return real(model, **options)
 
-    monkeypatch.setattr(simplifier, "REAL_SIMPLIFY", simplify)
+    monkeypatch.setattr(simplifier, "real_simplify", lambda: simplify)
 
 
 @NEEDS_FORK
