@@ -11,6 +11,7 @@ from onnxsim_guard.errors import GuardError, nearest
 from onnxsim_guard.ir import debug_info, scopes
 from onnxsim_guard.ir.types import Type
 from onnxsim_guard.options.switches import label_of
+from onnxsim_guard.options.targets import unwanted_fusions
 from onnxsim_guard.passes.context import Context
 from onnxsim_guard.passes.prepare import prepare
 from onnxsim_guard.pipeline import pipeline
@@ -118,7 +119,8 @@ def impossible_sizes(model: ModelProto, pinned: Context) -> list[str]:
 
 
 def _misspellings(source: Source, context: Context) -> list[str]:
-    skipped = context.options.skipped_optimizers
+    # Listing onnxsim's passes takes an import of it, which the names that we skip ourselves are not worth.
+    skipped = context.options.skipped_optimizers - unwanted_fusions(context.options.target)
     known = [step.name for step in pipeline().steps(context.options)] if skipped else []
     unknown = sorted(skipped.difference(known))
     return context.overrides.unmatched(context.declared.model, source.model) + [

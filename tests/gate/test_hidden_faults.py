@@ -31,6 +31,10 @@ def turning_into(op):
     return plant
 
 
+def swapping_inputs(graph):
+    graph.node[-1].input.reverse()
+
+
 def changing_a_late_index(graph):
     graph.initializer[0].CopyFrom(numpy_helper.from_array(np.where(np.arange(40) == 30, 0, np.arange(40)), "picks"))
 
@@ -70,6 +74,14 @@ PLANTED = {
     "index_past_the_shortened_length": (
         parse("g (float[100, 1024] x) => (float[40, 1024] y) { y = Gather(x, picks) }", picks=np.arange(40)),
         changing_a_late_index,
+    ),
+    "product_of_shortened_matrices": (
+        parse("g (float[512, 512] a, float[512, 512] b) => (float[512, 512] y) { y = MatMul(a, b) }"),
+        swapping_inputs,
+    ),
+    "transpose_of_equal_shortened_axes": (
+        parse("g (float[512, 512] x) => (float[512, 512] y) { t = Transpose(x)  y = Neg(t) }"),
+        dropping("Transpose"),
     ),
     "right_only_in_a_branch": (
         parse(

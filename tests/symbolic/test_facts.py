@@ -187,3 +187,16 @@ def test_branches_share_what_either_proves():
     assert merged.shape == (a, b, facts.fresh(("y", 2)))
     assert common(Tensor(1, (a,)), Tensor(1, (a, 1)), facts, "z").shape is None
     assert ex.symbols(merged.shape[2]) == {"if_1"}
+
+
+@pytest.mark.parametrize("learner", [0, 1])
+def test_parent_and_child_do_not_hear_what_the_other_works_out_later(learner):
+    parent = Facts("ab")
+    assert parent.simplify(minimum(a, 3)) == minimum(a, 3)
+    pair = parent, parent.child()
+
+    pair[learner].require_at_most(5, a)
+    pair[learner].require_equal(b, 2)
+    found = [(facts.simplify(minimum(a, 3) + b), facts.at_most(4, a)) for facts in (pair[learner], pair[1 - learner])]
+
+    assert found == [(5, True), (minimum(a, 3) + b, False)]
