@@ -12,6 +12,7 @@ Sizes = dict[str, int]
 
 _MOST_EMPTIED = 3
 _MOST_BUMPS = 8
+_MOST_SET_TO_ONE = 8
 # Only the first sizes are worth a long search.
 _SOME_WORK = MOST_WORK // 200
 _MOST_LENGTHS = 3
@@ -35,9 +36,8 @@ class SizePicker:
         """For nodes that need sizes to be equal, or one of them to be 1, where no fact says so."""
         if len(names) < 2 or (equal := self._pick(names, facts, 3, 0)) is None:
             return []
-        kin = (
-            [other for other in equal if name in (other, facts.namesakes.get(other))] for name in names[:_MOST_BUMPS]
-        )
+        chosen = names[:_MOST_SET_TO_ONE]
+        kin = ([other for other in equal if name in (other, facts.namesakes.get(other))] for name in chosen)
         found = filter(facts.admits, [equal, *(equal | dict.fromkeys(group, 1) for group in kin)])
         return [{name: sizes[name] for name in names} for sizes in found]
 

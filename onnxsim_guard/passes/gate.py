@@ -55,9 +55,14 @@ def note_declined(context: Context, nodes: Iterable[Node], verdict: Verdict, aut
     names = tuple(node.name for node in sorted(nodes, key=lambda node: node.order))
     entry, tally = Undone(names, verdict.why, author), context.findings.rewrites
     if verdict.is_wrong:
-        context.findings.rewrites = replace(tally, checked=tally.checked + 1, undone=(*tally.undone, entry))
+        note_undone(context, entry)
     else:
         context.findings.rewrites = replace(tally, not_run=tally.not_run + 1, declined=(*tally.declined, entry))
+
+
+def note_undone(context: Context, entry: Undone) -> None:
+    tally = context.findings.rewrites
+    context.findings.rewrites = replace(tally, checked=tally.checked + 1, undone=(*tally.undone, entry))
 
 
 def _adopt(context: Context, overhaul: Overhaul) -> None:

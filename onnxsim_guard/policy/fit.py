@@ -6,11 +6,11 @@ from onnx import TensorProto
 
 from onnxsim_guard.analysis.dataflow import Node, Value
 from onnxsim_guard.analysis.result import Analysis
+from onnxsim_guard.ir.types import FLOATS
 from onnxsim_guard.options.targets import PROFILES, Profile
 
 _COMPARISONS = frozenset({"Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"})
 _WEIGHT_POSITIONS = {"Conv": (1, 2), "ConvTranspose": (1, 2), "Gather": (0,), "Gemm": (0, 1), "MatMul": (0, 1)}
-_WEIGHT_TYPES = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.DOUBLE)
 
 
 def dtype_name(dtype: int) -> str:
@@ -25,7 +25,7 @@ def takes(tool: Profile, op: str, first_input: int, result: int) -> bool:
 
 def weight_reader(value: Value, ops: Collection[str]) -> Node | None:
     """A node of one of these ops that applies the constant to an activation, as its weight."""
-    for node in value.consumers if value.type.dtype in _WEIGHT_TYPES else ():
+    for node in value.consumers if value.type.dtype in FLOATS else ():
         positions = _WEIGHT_POSITIONS[node.op] if node.op in ops and not node.constant else ()
         if any(node.has_input(position) and node.input(position) is value for position in positions):
             return node

@@ -1,7 +1,6 @@
 """The pass that runs onnxsim: what each run gets to see, and which of onnxsim's passes it skips."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 from onnxsim_guard import logs
 from onnxsim_guard.analysis.dataflow import Node
@@ -135,8 +134,7 @@ class RunOnnxsim:
             marked += nodes
             context.frozen.update(undone.nodes)
             self._frozen = len(context.frozen)
-            tally = context.findings.rewrites
-            context.findings.rewrites = replace(tally, undone=(*tally.undone, undone))
+            gate.note_undone(context, undone)
         return attempt([], [])
 
 

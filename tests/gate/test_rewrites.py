@@ -244,6 +244,8 @@ def test_assertion_in_onnxsim_costs_no_other_rewrite(failing, sound, left):
     producers = {node.output[0]: node for node in result.model.graph.node}
     assert producers["z"].input[0] == "x"
     assert not result.report.warnings
+    rewrites = result.report.rewrites
+    assert rewrites.checked - rewrites.exact == 2
 
 
 def test_summary_explanation_and_report_tell_of_it(cli, tmp_path):
