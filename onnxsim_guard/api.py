@@ -31,6 +31,8 @@ from onnxsim_guard.workers.calls import Callback, run_job
 
 Size = str | int
 
+simplifier.real_simplify()  # Before the host can put `simplify_safe` in its place.
+
 
 class Result(tuple[ModelProto, bool]):
     """`(model, ok)`, as onnxsim returns it, with the run's report attached."""

@@ -66,6 +66,7 @@ def test_versions_are_compared_as_numbers(version, is_accepted):
         ({"module": "rich", "label": "rich-12.6.0"}, "rich>=13 is needed"),
         ({"module": "onnxruntime", "version": "1.19.2", "label": "onnxruntime_gpu-1.19.2"}, '"onnxruntime-gpu>=1.20"'),
         ({"module": "onnx", "label": "onnx-1.20.0", "body": "import gone"}, "does not load (No module named 'gone')"),
+        ({"module": "onnxsim", "label": "onnxsim-0.8.1", "body": "import gone"}, "does not load (No module named"),
     ],
 )
 def test_command_names_the_version_that_it_needs(tmp_path, package, wanted):

@@ -81,9 +81,12 @@ class Test:
         self._new = Subgraph(region.new, region, constants, with_opsets(model, region.replacement.opsets))
         # The constants that the rewrite made or used up. Such a weight makes the region one of a kind.
         own = set(self._old.side.inputs).symmetric_difference(self._new.side.inputs)
-        shapes = {name: t.static or () for name, t in constants.weights.items()}
-        shapes |= {name: array.shape for name, array in constants.settings.items()}
-        self._own_lengths = [length for name in own & shapes.keys() for length in shapes[name]]
+        # The first places of a mask or a table say nothing of the rest.
+        shapes = [type_.static or () for type_ in constants.weights.values()]
+        shapes += [
+            array.shape for name, array in constants.settings.items() if name in own or not is_float(array.dtype)
+        ]
+        self._stored_lengths = [length for shape in shapes for length in shape]
         if not own.isdisjoint(constants.weights):
             return self._in_every_case(picker)
         inputs = (value.name if value.name in constants.weights else knowledge_of(value) for value in region.inputs)
@@ -172,7 +175,7 @@ class Test:
             return verdict
         # Whether two ways of summing round alike depends on the length of the sum.
         may_shorten = self._strictness is not Strictness.BITS or not is_thorough or not self._probes.ops & _SUMMING
-        for kept in ((self._own_lengths, ()) if is_thorough else ((),)) if may_shorten else ():
+        for kept in ((self._stored_lengths, ()) if is_thorough else ((),)) if may_shorten else ():
             shortening = Shortening(layout, kept)
             if self._bytes(case, shortening) <= LARGEST_RUN:
                 verdict = self._run(case, shortening, is_thorough)

@@ -66,6 +66,8 @@ def exchange(
     spans = _spans_to_load(view, context.weights, stubs)
     work = partial(run_onnxsim, view, spans, disguise, options, arguments, is_waived)
     is_light = sum(span.size for span in spans if span) <= _MOST_SENT
+    if not is_light:
+        simplifier.import_schemas(options, again=False)
     # A fork cannot use our accelerator.
     data = run_native("onnxsim", work, may_fork=not options.providers, on_standby=is_light)
     if data is None:

@@ -4,6 +4,7 @@ import sys
 from importlib import import_module
 from typing import Any
 
+from onnxsim_guard.requirements import of_import_error
 from onnxsim_guard.workers.calls import is_worker
 
 # onnxsim would import these where they are installed, for a table and for bridges that we do not use.
@@ -16,6 +17,8 @@ def package() -> Any:
     sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]  # None makes an import fail.
     try:
         return import_module("onnxsim")
+    except ImportError as error:
+        raise of_import_error(error) from error
     finally:
         for name in hidden:
             del sys.modules[name]

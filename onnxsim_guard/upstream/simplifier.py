@@ -81,9 +81,10 @@ def arguments_for_rewriters(switches: Switches) -> dict[str, Any]:
 
 
 def import_schemas(options: Options, *, again: bool = True) -> None:
-    """Done before a fork, so that each child does not build onnxsim's table of ops again."""
+    """Done before a fork, so that each child does not load onnxsim and build its table of ops again."""
+    onnxsim = package()
     if options.import_custom_schemas and (again or not _schemas_imported.is_set()):
-        package().import_onnx_schemas()
+        onnxsim.import_onnx_schemas()
         _schemas_imported.set()
 
 

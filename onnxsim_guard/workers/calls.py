@@ -225,7 +225,11 @@ def serve(parent: Channel) -> None:
     with suppress(EOFError, BrokenPipeError):
         while True:
             message = parent.receive()
-            _carry_out(message, parent) if isinstance(message, _Order) else message()
+            if isinstance(message, _Order):
+                _carry_out(message, parent)
+            else:
+                with suppress(Exception):  # The call that it prepares for will fail alike, and can say why.
+                    message()
             del message  # It may hold weights.
 
 

@@ -83,6 +83,17 @@ PLANTED = {
         parse("g (float[512, 512] x) => (float[512, 512] y) { t = Transpose(x)  y = Neg(t) }"),
         dropping("Transpose"),
     ),
+    "mask_that_changes_past_the_shortened_length": (
+        parse(
+            "g (float[512, 512] x, float[512, 512] v) => (float[512, 512] y) { n = Neg(v)  y = Where(mask, x, n) }",
+            mask=np.tile(np.arange(512) < 40, (512, 1)),
+        ),
+        dropping("Neg"),
+    ),
+    "divisors_that_start_with_ones": (
+        parse("g (int64[4096, 48] x) => (int64[4096, 48] y) { y = Div(x, by) }", by=1 + 2 * (np.arange(48) > 30)),
+        turning_into("Mul"),
+    ),
     "right_only_in_a_branch": (
         parse(
             """g (float[N, 3] x, bool c) => (float[?, 3] y, float[?, 3] z) {

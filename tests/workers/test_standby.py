@@ -1,6 +1,7 @@
 """The worker that stays for onnxsim's runs."""
 
 import os
+import subprocess
 import sys
 from functools import partial
 
@@ -8,6 +9,7 @@ import pytest
 
 from onnxsim_guard.cli import command
 from onnxsim_guard.errors import WorkError
+from onnxsim_guard.upstream import exchange
 from onnxsim_guard.workers.calls import dismiss_standby, run_job, run_native, start_standby
 from onnxsim_guard.workers.process import is_running
 from tests.platforms import NEEDS_FORK
@@ -54,6 +56,15 @@ def test_death_of_the_standby_fails_one_call(step, work):
     assert run_job(partial(calls_around_a_death, step, work)) == 7
 
 
+def call_after_a_failed_step():
+    start_standby(partial(int, "many"))
+    return on_standby(partial(int, "7"))
+
+
+def test_standby_outlives_a_step_that_raises():
+    assert run_job(call_after_a_failed_step) == 7
+
+
 def marks_after(change):
     leave_mark()
     start_standby(leave_mark)
@@ -82,3 +93,27 @@ def status_and_imports(*argv):
 
 def test_command_leaves_the_import_of_onnxsim_to_its_worker(bloating):
     assert run_job(partial(status_and_imports, bloating, bloating, "--quiet"), may_fork=False) == (0, False)
+
+
+def test_host_may_put_the_guard_in_place_of_onnxsim(bloating):
+    code = f"""
+import os, onnxsim
+from onnxsim_guard import simplify_safe
+
+def guarded(model, host=os.getpid(), **options):
+    assert os.getpid() == host, "the guard called itself"
+    return simplify_safe(model, **options)
+
+onnxsim.simplify = guarded
+print(onnxsim.simplify({str(bloating)!r}).report.warnings)"""
+
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=120).stdout == "()\n"
+
+
+def imports_with_heavy_weights(*argv):
+    exchange._MOST_SENT = -1
+    return status_and_imports(*argv)
+
+
+def test_forks_for_heavy_weights_share_one_import_of_onnxsim(bloating):
+    assert run_job(partial(imports_with_heavy_weights, bloating, bloating, "--quiet"), may_fork=False) == (0, True)
