@@ -70,7 +70,7 @@ def test_versions_are_compared_as_numbers(version, is_accepted):
     ],
 )
 def test_command_names_the_version_that_it_needs(tmp_path, package, wanted):
-    ran = spawn("in.onnx", "out.onnx", env=installed(tmp_path, **package))
+    ran = spawn(ROOT / "models/sample.onnx", tmp_path / "out.onnx", env=installed(tmp_path, **package))
 
     assert (ran.returncode, ran.stderr.count("\n")) == (2, 1)
     assert wanted in ran.stderr

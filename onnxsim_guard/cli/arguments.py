@@ -79,6 +79,7 @@ def add_own_flags(parser: argparse.ArgumentParser) -> None:
     add("--never-fold", **names, help="keep these op types or nodes")
     add("--always-fold", **names, help="fold these op types or nodes, within --max-size; a node beats an op type")
     add("--allow-bloat", action="store_true", help="fold all that onnxsim would, within --max-size")
+    add("--include-subgraph", action="store_true", help="also fold and simplify inside If, Loop and Scan bodies")
     add("--no-narrow", dest="narrow", action="store_false", help="keep int64 in large Tile and Expand nodes")
     add("--downcast-float64", action="store_true", help="use float32 in large Tile and Expand nodes (lossy)")
     add("--shrink", action="store_true", help="rebuild patterned constants from a few nodes, bit for bit")

@@ -61,15 +61,31 @@ _Words = tuple[argparse.Namespace, dict[str, Any]]
 
 def parse(argv: list[str]) -> Parsed:
     """The parsed flags, the work that they ask for, and warnings about old spellings."""
-    return _interpret(*_read(argv))
+    return _interpret(*(_read_own(argv) or _read(argv)))
 
 
 @contextmanager
 def parsing(argv: list[str]) -> Iterator[Callable[[], Parsed]]:
     """The same, by way of onnxsim's worker. This process then never imports onnxsim, and is free meanwhile."""
     worker.start()
+    if own := _read_own(argv):
+        yield partial(_interpret, *own)
+        return
     with Call(partial(_read_unless_it_prints, argv), "onnxsim", on_standby=True) as call:
         yield lambda: _interpret(*(call.result() or _read(argv)))
+
+
+def _read_own(argv: list[str]) -> _Words | None:
+    """A line with none of onnxsim's flags need not wait for its parser. None for any other, and for a mistake."""
+    parser = arguments.Parser(PROGRAM, PROGRAM, add_help=False, allow_abbrev=False)
+    parser.add_argument("input_model")
+    parser.add_argument("output_model", nargs="?")
+    parser.add_argument("check_n", nargs="?", type=int)
+    arguments.add_own_flags(parser)
+    with suppress(GuardError):
+        unset = dict.fromkeys((*SAME_NAME, *TRANSLATED, *OBSOLETE))
+        return argparse.Namespace(**unset | vars(parser.parse_intermixed_args(argv))), {}
+    return None
 
 
 def _read_unless_it_prints(argv: list[str]) -> _Words | None:
@@ -111,7 +127,7 @@ def _interpret(flags: argparse.Namespace, defaults: dict[str, Any]) -> Parsed:
         output=None if flags.output_model is None else _path(flags.output_model, "OUTPUT"),
         options=_options(flags),
         handed_on=handed_on,
-        graph_diff=flags.graph_diff,
+        graph_diff=bool(flags.graph_diff),
         node_reduction_plot=flags.node_reduction_plot,
         inspects=flags.inspect,
     )

@@ -128,6 +128,26 @@ def test_every_flag_in_onnxsims_help_is_accounted_for():
     assert [flag for flag in flags if flag not in our_help] == []
 
 
+@pytest.mark.parametrize(
+    "line",
+    [
+        "in.onnx out.onnx",
+        "in.onnx --dry-run",
+        "-q in.onnx --include-subgraph out.onnx 3",
+        "--no-large-tensor=2KB in.onnx out.onnx --for tensorrt --set-dim n=1 n=2 --fp16-quantize",
+        "in.onnx 5 --no-large-tensor --report r.json -j 2",
+        "--shrink -- in.onnx out.onnx",
+    ],
+)
+def test_line_without_onnxsims_flags_means_the_same_without_its_parser(line, monkeypatch):
+    with monkeypatch.context() as patched:
+        patched.delattr(internals, "argument_parser")
+        _, *alone = onnxsim_flags.parse(line.split())
+    monkeypatch.setattr(onnxsim_flags, "_read_own", lambda argv: None)
+
+    assert alone == list(onnxsim_flags.parse(line.split())[1:])
+
+
 @pytest.mark.parametrize("flag", ["--dynamic-quantize", "--fp16-quantize", "--enable-onnxruntime-optimization"])
 def test_other_steps_do_not_fold_what_was_held(cli, bloating, flag):
     assert cli(bloating, "out.onnx", flag).status == 0
