@@ -2,6 +2,7 @@
 
 import math
 from functools import cache, lru_cache
+from random import Random
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -61,8 +62,9 @@ def _pool(dtype: np.dtype[Any], fill: Fill) -> np.ndarray:
 
 @lru_cache(maxsize=1)
 def _noise() -> tuple[np.ndarray, np.ndarray]:
-    generator = np.random.default_rng(0)
-    return generator.random(_POOL), generator.standard_normal(_POOL)
+    """Uniform and normal, by Box and Muller. It spares the import of numpy.random."""
+    uniform, radius, angle = np.frombuffer(Random(0).randbytes(12 * _POOL), "<u4").reshape(3, _POOL) / 2**32
+    return uniform, np.sqrt(-2 * np.log1p(-radius)) * np.cos(2 * np.pi * angle)
 
 
 def _held_by(dtype: np.dtype[Any], values: tuple[float, ...]) -> list[float]:

@@ -49,7 +49,8 @@ class SizePicker:
             return
         # After some strides, a small size leaves axes of 1, on which most ops do nothing.
         first = _reaching(2, axes)
-        yield (least := self._pick(names, facts, first, first // 2, most_work=MOST_WORK))
+        least = self._pick(names, facts, first, first // 2, most_work=MOST_WORK)
+        yield _without_excess(least, axes, 2, facts)
         # Where the model needs a multiple of some window, this gives two of them. These sizes fall; the others rise.
         longest = max(least[name] for name in names) if least else 0
         yield (larger := self._pick(names, facts, 2 * longest if longest > 5 else 5, -1))
@@ -62,7 +63,8 @@ class SizePicker:
             yield self._pick(names, facts, 2, 1, empty)
         for length in (*(length + 1 for length in lengths[:1]), *(2 * length for length in lengths[:_MOST_LENGTHS])):
             wish = min(_reaching(length, axes), ENDLESS - 1)
-            yield self._pick(names, facts, wish, wish if 4 * wish < ENDLESS else 0)
+            past = self._pick(names, facts, wish, wish if 4 * wish < ENDLESS else 0)
+            yield _without_excess(past, axes, length, facts)
 
     def _pick(
         self,
@@ -88,6 +90,16 @@ class SizePicker:
             if not others or facts.admits(sizes):
                 return sizes
         return _completed(solved | dict.fromkeys(set(empty) - solved.keys(), 0), others, first, facts)
+
+
+def _without_excess(sizes: Sizes | None, axes: Sequence[Expr], length: int, facts: Facts) -> Sizes | None:
+    """An image must be large for its strided axes to reach `length`. Its batch need not grow along."""
+    if sizes is None or _reaching(length, axes) == length:
+        return sizes
+    strided = {name for axis in axes for name in axis.symbols if axis != symbol(name)}
+    plain = sorted({name for axis in axes for name in axis.symbols} - strided)
+    smaller = sizes | {name: min(sizes[name], length + place) for place, name in enumerate(plain)}
+    return smaller if smaller != sizes and facts.admits(smaller) else sizes
 
 
 def _completed(sizes: Sizes, others: list[str], wish: int, facts: Facts) -> Sizes | None:

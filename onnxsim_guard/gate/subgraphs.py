@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import cached_property
 
 import numpy as np
-from onnx import ModelProto, helper, shape_inference
+from onnx import ModelProto, TensorProto, helper, shape_inference
 
 from onnxsim_guard.analysis.dataflow import Value
 from onnxsim_guard.analysis.evaluation import Evaluator, fingerprint
@@ -14,7 +14,7 @@ from onnxsim_guard.analysis.runtime import RunError
 from onnxsim_guard.gate.probes import shape_operand
 from onnxsim_guard.gate.regions import Region, Side, is_at_hand
 from onnxsim_guard.gate.shortening import Shortening
-from onnxsim_guard.ir import scopes
+from onnxsim_guard.ir import ops, scopes
 from onnxsim_guard.ir.arrays import from_array
 from onnxsim_guard.ir.extract import extract
 from onnxsim_guard.ir.outlines import outline_of
@@ -22,6 +22,8 @@ from onnxsim_guard.ir.types import FLOATS, Type, to_numpy
 
 # A constant with up to so many elements may be a setting, such as axes or an exponent, and is part of the structure.
 _LONGEST_INTEGER_SETTING, _LONGEST_SETTING = 64, 8
+_WITHOUT_INDICES = ops.ELEMENTWISE | ops.RESHAPING | ops.SPREADING | {"DequantizeLinear", "Gemm", "MatMul", "Transpose"}
+_NO_INDICES = FLOATS | {TensorProto.BOOL}
 
 
 class Constants:
@@ -126,9 +128,10 @@ def with_opsets(model: ModelProto, opsets: Mapping[str, int]) -> ModelProto:
 
 
 def shared_weights(region: Region) -> set[Value]:
-    """The float weights that both sides read. Which elements an integer weight picks always matters."""
-    floats = (value for value in region.inputs if value.type.dtype in FLOATS and is_at_hand(value))
-    return {value for value in floats if not _is_setting(value.type)}.difference(region.one_sided)
+    """The weights that both sides read, but for those that may be indices: which elements they pick always matters."""
+    picks = not _WITHOUT_INDICES.issuperset(map(scopes.op_of, [*region.old.nodes, *region.new.nodes]))
+    weights = (value for value in region.inputs if is_at_hand(value) and not _is_setting(value.type))
+    return {value for value in weights if not picks or value.type.dtype in _NO_INDICES}.difference(region.one_sided)
 
 
 def knowledge_of(value: Value) -> object:

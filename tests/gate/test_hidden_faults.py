@@ -8,6 +8,8 @@ from models.cases import parse, random
 from onnxsim_guard import simplify_safe
 from onnxsim_guard.gate.sizes import SizePicker
 from onnxsim_guard.ir import scopes
+from onnxsim_guard.symbolic.expressions import symbol
+from onnxsim_guard.symbolic.facts import Facts
 from tests.gate.test_evidence import offered
 from tests.helpers import all_ops, assert_same_outputs, guard, ops
 from tests.versions import needs
@@ -94,6 +96,15 @@ PLANTED = {
         parse("g (int64[4096, 48] x) => (int64[4096, 48] y) { y = Div(x, by) }", by=1 + 2 * (np.arange(48) > 30)),
         turning_into("Mul"),
     ),
+    "cut_of_the_batch_after_strides": (
+        parse(
+            """g (float[N, 1, H] x) => (float[?, 1, ?] y) {
+                p = MaxPool <kernel_shape = [8], strides = [8]> (x)  s = Slice(p, start, end, start)  y = Neg(s) }""",
+            start=[0],
+            end=[40],
+        ),
+        dropping("Slice"),
+    ),
     "right_only_in_a_branch": (
         parse(
             """g (float[N, 3] x, bool c) => (float[?, 3] y, float[?, 3] z) {
@@ -166,6 +177,15 @@ def test_sound_rewrites_are_made_on_a_value_of_unknown_type_or_rank(first):
     )
 
     assert ops(simplify_safe(model).model)[1:] == ["Relu"]
+
+
+def test_batch_does_not_grow_with_a_strided_image():
+    batch, rows = symbol("batch"), symbol("height") // 32
+
+    chosen = SizePicker(["batch", "height"]).for_region([batch, rows], [5], Facts())
+
+    assert chosen[0] == {"batch": 2, "height": 96}
+    assert (chosen[-1]["batch"], chosen[-1]["height"] // 32 >= 10) == (10, True)
 
 
 def test_run_on_axes_of_one_vouches_for_nothing(monkeypatch):
