@@ -43,11 +43,11 @@ TOOLS = {
 MEMORY_CAP, TIME_CAP = 10 * GIB, 120
 
 
-def run_tool(tool, model, output):
+def run_tool(tool, model, output, for_time):
     shutil.rmtree(output.parent, ignore_errors=True)
     output.parent.mkdir()
     command, flags = TOOLS[tool]
-    return measure([*command, model, output, *flags], MEMORY_CAP, TIME_CAP)
+    return measure([*command, model, output, *flags], MEMORY_CAP, TIME_CAP, for_time=for_time)
 
 
 def compare_tools(model, tools, repeats, runs_results):
@@ -55,19 +55,19 @@ def compare_tools(model, tools, repeats, runs_results):
     usages, imports = {tool: [] for tool in tools}, []
     with tempfile.TemporaryDirectory() as folder:
         outputs = {tool: Path(folder, tool, "out.onnx") for tool in tools}
-        for _ in range(repeats):
-            imports.append(measure(IMPORTS, MEMORY_CAP, TIME_CAP).seconds)
+        for for_time in (False, *[True] * repeats):
+            imports.append(measure(IMPORTS, MEMORY_CAP, TIME_CAP, for_time=for_time).seconds)
             for tool, taken in usages.items():
                 if not any(usage.failure for usage in taken):
-                    taken.append(run_tool(tool, model, outputs[tool]))
+                    taken.append(run_tool(tool, model, outputs[tool], for_time))
         rows = {tool: Row(failure=taken[-1].failure) for tool, taken in usages.items()}
         outputs = {tool: output for tool, output in outputs.items() if not rows[tool].failure}
         rows |= {tool: describe(output) for tool, output in outputs.items()}
         for tool, figures in run_results(model, outputs).items() if runs_results else ():
             rows[tool] = rows[tool]._replace(**figures)
     for tool, taken in usages.items():
-        seconds, peak = (statistics.median(figures) for figures in list(zip(*taken, strict=True))[:2])
-        rows[tool] = rows[tool]._replace(seconds=seconds, peak=peak, imports=statistics.median(imports))
+        seconds = statistics.median(usage.seconds for usage in taken[1:] or taken)
+        rows[tool] = rows[tool]._replace(seconds=seconds, peak=taken[0].peak, imports=statistics.median(imports[1:]))
     return rows
 
 
@@ -107,7 +107,7 @@ def main():
     parser.add_argument("--cases", action="store_true", help="add the models of models/cases.py")
     parser.add_argument("--large", nargs="+", type=int, default=[], metavar="GIB", help="add models of these sizes")
     parser.add_argument("--peers", nargs="*", choices=TOOLS, default=tables.PEERS, help="what to run beside the guard")
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=3, help="timed runs, after the one for memory")
     parser.add_argument("--no-run", action="store_true", help="do not run the results in onnxruntime")
     parser.add_argument("--chart", type=Path, metavar="FILE.svg", help="draw the models, by default options")
     arguments = parser.parse_args()

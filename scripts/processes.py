@@ -33,16 +33,26 @@ def proportional(process):
     return 0
 
 
-def measure(command, memory_cap, time_cap):
-    """Peak memory is the sum of proportional set sizes (PSS), so a page that a fork shares counts once."""
+def resident(process):
+    with suppress(psutil.Error):
+        return process.memory_info().rss
+    return 0
+
+
+def measure(command, memory_cap, time_cap, *, for_time=False):
+    """Peak memory is the sum of proportional set sizes (PSS), so a page that a fork shares counts once.
+
+    Reading those walks each process's pages, and slows it. With `for_time`, a rough peak is taken, for the cap alone.
+    """
+    weigh, pause = (resident, 0.2) if for_time else (proportional, 0.025)
     start, peak, failure, done = time.perf_counter(), 0, "", threading.Event()
     process = subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True)
 
     def watch():
         nonlocal peak, failure
-        while not failure and not done.wait(0.025):
+        while not failure and not done.wait(pause):
             members = list(family(process.pid))
-            peak = max(peak, sum(map(proportional, members)))
+            peak = max(peak, sum(map(weigh, members)))
             failure = (
                 "memory cap" if peak > memory_cap else "time cap" if time.perf_counter() - start > time_cap else ""
             )
