@@ -7,6 +7,7 @@ from onnx import defs
 from onnxsim_guard.analysis.blanks import find_blanks
 from onnxsim_guard.analysis.dataflow import Node
 from onnxsim_guard.analysis.evaluation import is_small
+from onnxsim_guard.analysis.hints import hinted
 from onnxsim_guard.ir import debug_info
 from onnxsim_guard.options.targets import CONVERTERS, PROFILES, Profile
 from onnxsim_guard.passes.context import Context
@@ -46,6 +47,14 @@ def note_statistics(context: Context) -> PassResult:
     findings.unknown_shapes, findings.blank_starts = find_blanks(analysis)
     findings.shrinkable_bytes = 0 if context.options.shrink else shrinkable_bytes(context)
     return UNCHANGED
+
+
+def work_ahead(context: Context, *, may_be_final: bool) -> None:
+    """The slow parts of `note_statistics`, for a time when this process would only wait."""
+    if may_be_final:
+        hinted(context.graph)
+    elif not context.options.shrink:
+        shrinkable_bytes(context)
 
 
 @bookkeeping

@@ -1,5 +1,6 @@
 """One run of onnxsim, in a child process, on a copy of the model."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -26,7 +27,7 @@ from onnxsim_guard.upstream.results import complete
 from onnxsim_guard.upstream.set_aside import Aside
 from onnxsim_guard.upstream.worker import Disguise, run_onnxsim
 from onnxsim_guard.verify.contract import signature_change
-from onnxsim_guard.workers.calls import run_native
+from onnxsim_guard.workers.calls import Call
 
 _ROOM_FOR_GRAPH = 64 * MIB
 # More weights go to a new fork, which reads them without a copy, and gives all its memory back.
@@ -44,7 +45,13 @@ def run_only(context: Context, **arguments: Any) -> Overhaul:
 
 
 def exchange(
-    context: Context, marked: list[Node], aside: Aside, arguments: dict[str, Any], *, is_waived: bool
+    context: Context,
+    marked: list[Node],
+    aside: Aside,
+    arguments: dict[str, Any],
+    *,
+    is_waived: bool,
+    meanwhile: Callable[[], None] | None = None,
 ) -> Overhaul | None:
     """Raises WorkError if onnxsim fails or changes the signature. None if it changed nothing, unless `is_waived`."""
     analysis, options, premises = context.graph, context.options, context.premises
@@ -69,11 +76,14 @@ def exchange(
     if not is_light:
         simplifier.import_schemas(options, again=False)
     # A fork cannot use our accelerator.
-    data = run_native("onnxsim", work, may_fork=not options.providers, on_standby=is_light)
+    with Call(work, "onnxsim", may_fork=not options.providers, on_standby=is_light) as call:
+        if meanwhile:
+            meanwhile()
+        data = call.result()
     if data is None:
         return None
     result = decode_copy(data, context.weights)
-    del data
+    del call, data
     change = signature_change(sent, result.graph)
     if change and not (is_waived and context.switches.has_foreign_rewrites):
         raise WorkError(change)

@@ -1,6 +1,7 @@
 """The pass that runs onnxsim: what each run gets to see, and which of onnxsim's passes it skips."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from onnxsim_guard import logs
 from onnxsim_guard.analysis.dataflow import Node
@@ -11,6 +12,7 @@ from onnxsim_guard.options.switches import ONNXSIM, ONNXSIM_FOLDING, ONNXSIM_INF
 from onnxsim_guard.passes import gate
 from onnxsim_guard.passes.context import Context
 from onnxsim_guard.passes.manager import UNCHANGED, PassResult, Step, bookkeeping
+from onnxsim_guard.passes.statistics import work_ahead
 from onnxsim_guard.passes.unroll import loop_plan
 from onnxsim_guard.policy.explanation import explain_named
 from onnxsim_guard.report import Action
@@ -117,12 +119,15 @@ class RunOnnxsim:
 
     def _ask(self, context: Context, marked: list[Node], aside: Aside, skipped: list[str]) -> gate.Overhaul | None:
         """A node on which onnxsim fails is frozen, and onnxsim gets the rest again."""
+        # The first run is for the weights, which mostly stay. One in a later round mostly changes nothing.
+        is_due = self._runs == 1 or (self._rounds and not aside.unfinished)
+        meanwhile = partial(work_ahead, context, may_be_final=self._runs > 1) if is_due else None
 
         def attempt(also_marked: list[Node], also_skipped: list[str]) -> gate.Overhaul | None:
             hidden = list(dict.fromkeys(marked + also_marked))
             off = skipped + also_skipped + _unsafe_passes(context, hidden)
             arguments = simplifier.arguments_for(context.switches, off, profiled=self._runs == 1)
-            return exchange(context, hidden, aside, arguments, is_waived=False)
+            return exchange(context, hidden, aside, arguments, is_waived=False, meanwhile=meanwhile)
 
         for _ in range(_MOST_FAILURES):
             try:

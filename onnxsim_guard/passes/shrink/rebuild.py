@@ -60,14 +60,17 @@ def shrinkable_bytes(context: Context) -> int:
 
 def shrinkable(context: Context) -> Iterator[tuple[Value, int]]:
     """About what `shrink` would save on each constant, from samples alone."""
-    analysis, price = context.graph, context.options.fold_limit(1)
+    analysis, price, memo = context.graph, context.options.fold_limit(1), context.evaluator.memo
     for value, array, candidates in _large_constants(context):
         if _must_be_plain(context, value) or value.nbytes <= context.options.next_tool.refolds_up_to:
             continue
         assert value.tensor is not None
         has_twin = any(any(rearrangements(_array(analysis, other), array)) for other in candidates)
-        with np.errstate(all="ignore"):
-            saved = stored_bytes(value.tensor) - (0 if has_twin else least_remaining(array))
+        key = "remaining", context.weights.span(value.tensor), value.type
+        if key not in memo:
+            with np.errstate(all="ignore"):
+                memo[key] = least_remaining(array)
+        saved = stored_bytes(value.tensor) - (0 if has_twin else memo[key])
         if saved > price:
             yield value, saved
 
