@@ -1,7 +1,7 @@
 """What to feed a region so that a fault would show. It comes from the region's own ops and constants."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -17,6 +17,7 @@ _MOST_EDGES = 12
 _MOVING = (ops.COPYING - {"Gather", "GatherElements", "GatherND"}) | {"Concat", "Pad", "Shape", "Size"}
 _LINEAR = _MOVING | frozenset("Add BatchNormalization Conv ConvTranspose Gemm MatMul Mul Neg Sub Sum".split())
 _COMPARING = frozenset("Equal Greater GreaterOrEqual IsInf IsNaN Less LessOrEqual".split())
+_BOUNDING = _COMPARING | {"Max", "Min", "Mod"}
 # Rows that are wholly masked, in each of the usual ways, and rows that are so in part.
 _LEAST = float(np.finfo(np.float32).min)
 _MASKS = ((_LEAST,), (-math.inf,), (_LEAST, -math.inf), (_LEAST, -math.inf, 0))
@@ -29,10 +30,11 @@ _TAME = range(2)
 
 @dataclass(frozen=True)
 class Probes:
-    """`nodes` are those of both sides, and `settings` their small constants."""
+    """`nodes` are those of both sides, and `settings` their small constants. `weight` may read a larger one."""
 
     nodes: list[NodeProto]
     settings: Mapping[str, np.ndarray]
+    weight: Callable[[str], np.ndarray | None]
 
     @cached_property
     def ops(self) -> set[str]:
@@ -64,14 +66,14 @@ class Probes:
 
     def fills(self, must_overflow_alike: bool) -> Iterator[list[Fill]]:
         """Each list has one kind of input, with tamer forms for a region that does not run on it."""
-        edges = tuple(dict.fromkeys(near for edge in self._edges() for near in _around(edge)))
+        edges = tuple(dict.fromkeys(near for edge in self._edges for near in _around(edge)))
         kinds = [Fill(integers=_SIGNED)]
         if not self.ops <= _MOVING:
             kinds += [Fill(100, integers=_LARGE), Fill(0, integers=range(1))]
         if must_overflow_alike and self.ops <= _LINEAR and not self.ops <= _MOVING:
             kinds.append(Fill(1e4))
         if not self.ops <= _LINEAR:
-            epsilons = [math.sqrt(edge) for edge in self._edges() if 0 < edge < 1e-7]
+            epsilons = [math.sqrt(edge) for edge in self._edges if 0 < edge < 1e-7]
             kinds += [Fill(scale, integers=range(-999, 1000)) for scale in (1e-3, 1e4, *sorted(set(epsilons))[:2])]
             kinds += [Fill(is_signed=False, integers=range(1, 3)), Fill(values=edges)]
         if self.ops & _COMPARING or (must_overflow_alike and not self.ops <= _MOVING):
@@ -89,13 +91,17 @@ class Probes:
         numbers += [number for entry in lists for number in entry.ints]
         return sorted({abs(int(number)) for number in numbers if 3 < abs(int(number)) < ENDLESS}, reverse=True)
 
+    @cached_property
     def _edges(self) -> list[float]:
         floats = (entry for node in scopes.with_nested(self.nodes) for entry in node.attribute[:])
         found = [0.0, *(entry.f for entry in floats if entry.type == AttributeProto.FLOAT)]
         operands = {name for node in self.nodes if node.op_type in ops.ELEMENTWISE for name in node.input[:]}
         for name, array in self.settings.items():
-            if name in operands and array.dtype.kind not in "bcOUS":
-                found += array.astype(np.float64 if is_float(array.dtype) else np.int64).ravel().tolist()
+            found += _numbers(array).tolist() if name in operands else ()
+        bounds = dict.fromkeys(name for node in self.nodes if node.op_type in _BOUNDING for name in node.input[:])
+        for numbers in (_numbers(array) for array in map(self.weight, bounds) if array is not None):
+            if (finite := numbers[np.isfinite(numbers)]).size:
+                found += [finite.min().item(), finite.max().item()]
         if self._attentions:  # A mask's number is no threshold, and queries of that size only overflow.
             found = [edge for edge in found if abs(edge) < math.sqrt(-_LEAST)]
         return list(dict.fromkeys(filter(math.isfinite, found)))[:_MOST_EDGES]
@@ -110,6 +116,12 @@ def shape_operand(node: NodeProto) -> int | None:
     """The input that lists lengths, as opposed to places."""
     place = (ops.SHAPE_INPUT | {"Split": 1, "Tile": 1}).get(node.op_type)
     return place if place is not None and place < len(node.input) else None
+
+
+def _numbers(array: np.ndarray) -> np.ndarray:
+    if array.dtype.kind in "bcOUS":
+        return np.empty(0)
+    return array.astype(np.float64 if is_float(array.dtype) else np.int64).ravel()
 
 
 def _around(edge: float) -> list[float]:

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from onnxsim_guard.ir.types import dtype_bits, from_numpy
+
 # Both are prime, so that no row of a tensor repeats another.
 _POOL, _SEED_STEP = 8191, 613
 
@@ -75,8 +77,7 @@ def _held_by(dtype: np.dtype[Any], values: tuple[float, ...]) -> list[float]:
 
 
 def _limits(dtype: np.dtype[Any]) -> tuple[int, int]:
-    return (
-        (int(np.iinfo(dtype).min), int(np.iinfo(dtype).max))
-        if dtype.kind in "iu"
-        else (0, 1 if dtype.kind == "V" else 99)
-    )
+    if "int" not in dtype.name:
+        return 0, 99  # As text.
+    count = 2 ** dtype_bits(from_numpy(dtype))
+    return (0, count - 1) if dtype.name.startswith("u") else (-count // 2, count // 2 - 1)

@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 from onnx import ModelProto, TensorProto, helper, shape_inference
 
+from onnxsim_guard.analysis.consumers import fits_int32
 from onnxsim_guard.analysis.dataflow import Value
 from onnxsim_guard.analysis.evaluation import Evaluator, fingerprint
 from onnxsim_guard.analysis.runtime import RunError
@@ -22,8 +23,8 @@ from onnxsim_guard.ir.types import FLOATS, Type, to_numpy
 
 # A constant with up to so many elements may be a setting, such as axes or an exponent, and is part of the structure.
 _LONGEST_INTEGER_SETTING, _LONGEST_SETTING = 64, 8
+_LONGEST_READ_WHOLE = 1 << 22
 _WITHOUT_INDICES = ops.ELEMENTWISE | ops.RESHAPING | ops.SPREADING | {"DequantizeLinear", "Gemm", "MatMul", "Transpose"}
-_NO_INDICES = FLOATS | {TensorProto.BOOL}
 
 
 class Constants:
@@ -37,6 +38,12 @@ class Constants:
         self._computed: dict[str, np.ndarray | None] = {}
         self.weights = {name: type_ for name, type_ in types.items() if not _is_setting(type_)}
         self.settings = {name: self.array(name) for name in types if name not in self.weights}
+
+    def weight(self, name: str) -> np.ndarray | None:
+        if name in self.weights and (self.weights[name].elements or 0) <= _LONGEST_READ_WHOLE:
+            with suppress(RunError):
+                return self.array(name)
+        return None
 
     def array(self, name: str) -> np.ndarray:
         """A stored one is read only where it is touched."""
@@ -127,11 +134,19 @@ def with_opsets(model: ModelProto, opsets: Mapping[str, int]) -> ModelProto:
     return ModelProto(ir_version=model.ir_version, opset_import=imports, functions=model.functions)
 
 
-def shared_weights(region: Region) -> set[Value]:
-    """The weights that both sides read, but for those that may be indices: which elements they pick always matters."""
+def shared_weights(region: Region, evaluator: Evaluator) -> set[Value]:
+    """The weights that both sides read, and for which drawn values can stand. Which elements an index picks matters."""
     picks = not _WITHOUT_INDICES.issuperset(map(scopes.op_of, [*region.old.nodes, *region.new.nodes]))
-    weights = (value for value in region.inputs if is_at_hand(value) and not _is_setting(value.type))
-    return {value for value in weights if not picks or value.type.dtype in _NO_INDICES}.difference(region.one_sided)
+
+    def can_be_drawn(value: Value) -> bool:
+        if value.type.dtype in FLOATS or value.type.dtype == TensorProto.BOOL:
+            return True
+        if picks or (dtype := to_numpy(value.type.dtype)).kind not in "iu":
+            return False
+        return dtype.itemsize <= 4 or ((array := evaluator.probe(value)) is not None and fits_int32(array))
+
+    weights = {value for value in region.inputs if is_at_hand(value) and not _is_setting(value.type)}
+    return set(filter(can_be_drawn, weights.difference(region.one_sided)))
 
 
 def knowledge_of(value: Value) -> object:

@@ -104,7 +104,8 @@ class Test:
         return known[key]
 
     def _in_every_case(self, picker: SizePicker) -> Verdict:
-        self._probes = Probes([*self._region.old.nodes, *self._region.new.nodes], self._constants.settings)
+        nodes = [*self._region.old.nodes, *self._region.new.nodes]
+        self._probes = Probes(nodes, self._constants.settings, self._constants.weight)
         self._runs = Runs(self._old, self._new, self._kernels, self._strictness)
         verdicts: list[Verdict] = []
         cases = list(self._cases(picker))

@@ -88,7 +88,7 @@ class Verifier:
         if missing := [name for name in region.new.inputs if name not in graph.values and name not in region.tensors]:
             return wrong(f"it reads {missing[0]}, which nothing defines")
         # What holds for any weights holds at each place with this structure. Real ones can hide a fault.
-        shared = shared_weights(region)
+        shared = shared_weights(region, graph.evaluator)
         verdict = Test(graph, region, self._kernels, strictness, shared).verdict(self._picker, self._verdicts)
         if verdict.evidence or verdict.is_final or not shared:
             return verdict

@@ -2,12 +2,14 @@
 
 import numpy as np
 import pytest
-from onnx import numpy_helper
+from onnx import TensorProto, numpy_helper
 
 from models.cases import parse, random
 from onnxsim_guard import simplify_safe
+from onnxsim_guard.gate.samples import Fill, draw
 from onnxsim_guard.gate.sizes import SizePicker
 from onnxsim_guard.ir import scopes
+from onnxsim_guard.ir.types import to_numpy
 from onnxsim_guard.symbolic.expressions import symbol
 from onnxsim_guard.symbolic.facts import Facts
 from tests.gate.test_evidence import offered
@@ -96,6 +98,25 @@ PLANTED = {
         parse("g (int64[4096, 48] x) => (int64[4096, 48] y) { y = Div(x, by) }", by=1 + 2 * (np.arange(48) > 30)),
         turning_into("Mul"),
     ),
+    "integers_beyond_the_drawn_ones": (
+        parse(
+            "g (int64[128] x) => (int64[128] y) { r = Add(x, k)  m = Min(r, cap)  y = Neg(m) }",
+            k=2**61 + np.arange(128),
+            cap=np.full(128, 2**60),
+        ),
+        dropping("Min"),
+    ),
+    "high_bound_for_each_channel": (
+        parse("g (float[4, 16] x) => (float[4, 16] y) { m = Min(x, cap)  y = Neg(m) }", cap=np.full(16, 1e7, "f")),
+        dropping("Min"),
+    ),
+    "fractions_in_text": (
+        parse(
+            "g (float[16] x) => (float[16] y) { c = Cast <to = 1> (k)  f = Floor(c)  y = Add(x, f) }",
+            k=np.array([f"{n}.5" for n in range(16)], object),
+        ),
+        dropping("Floor"),
+    ),
     "cut_of_the_batch_after_strides": (
         parse(
             """g (float[N, 1, H] x) => (float[?, 1, ?] y) {
@@ -177,6 +198,15 @@ def test_sound_rewrites_are_made_on_a_value_of_unknown_type_or_rank(first):
     )
 
     assert ops(simplify_safe(model).model)[1:] == ["Relu"]
+
+
+@pytest.mark.parametrize(("name", "low", "high"), [("int4", -8, 7), ("uint4", 0, 15), ("int8", -128, 127)])
+def test_drawn_integers_span_their_type(name, low, high):
+    dtype = to_numpy(getattr(TensorProto, name.upper()))
+
+    drawn = draw(dtype, (8000,), Fill(integers=range(-999, 999)), 0).astype(np.int64)
+
+    assert (drawn.min(), drawn.max()) == (low, high)
 
 
 def test_batch_does_not_grow_with_a_strided_image():
