@@ -77,6 +77,8 @@ def parsing(argv: list[str]) -> Iterator[Callable[[], Parsed]]:
 
 def _read_own(argv: list[str]) -> _Words | None:
     """A line with none of onnxsim's flags need not wait for its parser. None for any other, and for a mistake."""
+    if any(word.startswith("-") and " " in word for word in argv):  # argparse would take an unknown one for a value.
+        return None
     parser = arguments.Parser(PROGRAM, PROGRAM, add_help=False, allow_abbrev=False)
     parser.add_argument("input_model")
     parser.add_argument("output_model", nargs="?")

@@ -148,6 +148,12 @@ def test_line_without_onnxsims_flags_means_the_same_without_its_parser(line, mon
     assert alone == list(onnxsim_flags.parse(line.split())[1:])
 
 
+def test_flag_of_onnxsim_may_have_a_space_in_its_value():
+    _, request, _ = onnxsim_flags.parse(["in.onnx", "--unused-output=two words", "--dry-run"])
+
+    assert (request.output, request.options.unused_output) == (None, {"two words"})
+
+
 @pytest.mark.parametrize("flag", ["--dynamic-quantize", "--fp16-quantize", "--enable-onnxruntime-optimization"])
 def test_other_steps_do_not_fold_what_was_held(cli, bloating, flag):
     assert cli(bloating, "out.onnx", flag).status == 0
