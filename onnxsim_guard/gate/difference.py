@@ -29,6 +29,8 @@ _ROUNDING_OF_A_BYTE = Rounding(0.26, 1e-2)
 _LARGEST_ORDINARY = 5e3
 # How much worse than the old side's own rounding error the new side's may be.
 _ERROR_RATIO = 8
+# Next to a constant that is subtracted, a result is as small as one likes. It counts as at least so large.
+LEAST_TYPICAL = 1 / 30
 
 
 class Tolerance(NamedTuple):
@@ -80,7 +82,7 @@ def difference(expected: Any, actual: Any, tolerance: Tolerance) -> Difference |
     return Difference(description, float(gaps.max()), bool(gaps.max() <= largest * rounding.of_a_model))
 
 
-def beyond_rounding(expected: Any, actual: Any) -> Difference | None:
+def beyond_rounding(expected: Any, actual: Any, least_typical: float = 0) -> Difference | None:
     """The difference between the results of a region before and after a rewrite, if rounding does not explain it."""
     if isinstance(expected, list) and isinstance(actual, list) and len(expected) == len(actual):
         return next(filter(None, map(beyond_rounding, expected, actual)), None)
@@ -88,12 +90,12 @@ def beyond_rounding(expected: Any, actual: Any) -> Difference | None:
         return difference(expected, actual, NO_TOLERANCE)
     if (expected.dtype, expected.shape) == (actual.dtype, actual.shape) and _is_plainly_near(expected, actual):
         return None
-    return difference(expected, actual, _tolerance(expected))
+    return difference(expected, actual, _tolerance(expected, least_typical))
 
 
-def is_as_accurate(expected: np.ndarray, actual: np.ndarray, precise: np.ndarray) -> bool:
+def is_as_accurate(expected: np.ndarray, actual: np.ndarray, precise: np.ndarray, least_typical: float = 0) -> bool:
     """Whether `actual` is about as near to the `precise` result as `expected` is, wherever those two differ."""
-    tolerance = _tolerance(expected)
+    tolerance = _tolerance(expected, least_typical)
     was, now = expected.astype(np.float64), actual.astype(np.float64)
     with np.errstate(all="ignore"):
         errors = np.abs(was - precise)
@@ -102,6 +104,14 @@ def is_as_accurate(expected: np.ndarray, actual: np.ndarray, precise: np.ndarray
         # Even float64 overflows at last, as in the logarithm of a Softmax.
         is_near |= np.isinf(precise) & (np.sign(now) == np.sign(precise))
         return bool((is_near | np.isclose(now, was, *tolerance, equal_nan=True)).all())
+
+
+def has_short_numbers(result: Any) -> bool:
+    """Whether each element has at most 8 significant bits, as no result has that was rounded on the way."""
+    if not isinstance(result, np.ndarray) or result.dtype.kind != "f":
+        return False
+    with np.errstate(all="ignore"):
+        return bool((np.frexp(result)[0] * 256 % 1 == 0).all())
 
 
 @np.errstate(all="ignore")
@@ -121,10 +131,11 @@ def _rounding(dtype: np.dtype[Any]) -> Rounding:
     return _ROUNDING.get(dtype.name, _ROUNDING_OF_A_BYTE)
 
 
-def _tolerance(expected: np.ndarray) -> Tolerance:
+def _tolerance(expected: np.ndarray, least_typical: float) -> Tolerance:
     relative = _rounding(expected.dtype).of_a_rewrite
     sizes = np.abs(expected.astype(np.float32) if expected.dtype.itemsize < 4 else expected)
     sizes = sizes[np.isfinite(sizes)]
     ordinary = sizes[sizes < _LARGEST_ORDINARY]
     counted = ordinary if 4 * ordinary.size >= sizes.size else sizes
-    return Tolerance(relative, relative * (float(counted.mean(dtype=np.float64)) if counted.any() else 1))
+    typical = float(counted.mean(dtype=np.float64)) if counted.any() else least_typical or 1
+    return Tolerance(relative, relative * max(typical, least_typical))

@@ -3,12 +3,15 @@
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from enum import Enum, auto
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from onnx import AttributeProto, NodeProto
 
 from onnxsim_guard.gate.samples import Fill, is_float
+from onnxsim_guard.gate.steps import Strictness
 from onnxsim_guard.ir import ops, scopes
 
 # A free dimension is less than this, so a bound from here on takes everything.
@@ -28,6 +31,38 @@ _SIGNED, _LARGE = range(-9, 10), range(-(2**40), 2**40)
 _TAME = range(2)
 
 
+# These round whatever they are fed, but for a few numbers such as 0.
+_IRRATIONAL = frozenset(
+    """
+    Acos Acosh Asin Asinh Atan Atanh Attention Celu Cos Cosh DFT Elu Erf Exp GRU Gelu GlobalLpPool GroupNormalization
+    InstanceNormalization LRN LSTM LayerNormalization Log LogSoftmax LpNormalization LpPool MeanVarianceNormalization
+    Mish Pow RMSNormalization RNN ReduceL2 ReduceLogSum ReduceLogSumExp STFT Selu Sigmoid Sin Sinh Softmax Softplus
+    Sqrt Swish Tan Tanh""".split()
+)
+_WHOLE = (Fill(is_signed=False, is_whole=True), Fill(4, is_whole=True), Fill(255, is_signed=False, is_whole=True))
+_FLAT_WHOLE, _FLAT_FRACTIONS = (0, 1, 7, 100, 253), (0.1, 3.07, -77.7, 1000.3)
+# A timestamp is larger still, but float32 has no whole steps there.
+_LARGE_OFFSET, _LARGE_OFFSET_OF_A_CURVE = 2**20, 256
+_MOST_SHIFTS = 3
+
+
+class Demand(Enum):
+    """What the new result owes the old on one kind of input."""
+
+    ROUNDING = auto()
+    # The same, though the result is nearly 0.
+    DIGITS = auto()
+    # Only that a number stays one. On a flat input, a norm gives rounding error divided by itself.
+    A_NUMBER = auto()
+    EQUALITY = auto()
+    EQUALITY_IF_SHORT = auto()
+
+
+class Probe(NamedTuple):
+    fill: Fill
+    demand: Demand = Demand.ROUNDING
+
+
 @dataclass(frozen=True)
 class Probes:
     """`nodes` are those of both sides, and `settings` their small constants. `weight` may read a larger one."""
@@ -35,6 +70,7 @@ class Probes:
     nodes: list[NodeProto]
     settings: Mapping[str, np.ndarray]
     weight: Callable[[str], np.ndarray | None]
+    has_floats: bool
 
     @cached_property
     def ops(self) -> set[str]:
@@ -64,8 +100,49 @@ class Probes:
                 found.update(node.input)
         return found
 
-    def fills(self, must_overflow_alike: bool) -> Iterator[list[Fill]]:
-        """Each list has one kind of input, with tamer forms for a region that does not run on it."""
+    def kinds(self, strictness: Strictness, *, is_trained: bool) -> Iterator[list[Probe]]:
+        """Each list has one kind of input, with a tamer form for a region that does not run on it."""
+        divides = not self.ops.isdisjoint(("Div", "Mod"))  # An integer division by 0 ends the process.
+        probes = [*map(Probe, self._fills(Strictness.OVERFLOW in strictness))]
+        if self.has_floats and not self.ops <= _MOVING:
+            is_seen = Strictness.EXACTNESS in strictness
+            probes += [*self._offsets(), *self._at_shifts(is_seen), *(self._exact() if is_seen > is_trained else ())]
+        for fill, demand in probes:
+            yield [Probe(fill._replace(avoids_zero=divides), demand), Probe(tame(fill, divides), demand)]
+
+    def _offsets(self) -> Iterator[Probe]:
+        """Flat areas, and small differences between large numbers."""
+        is_linear = self.ops <= _LINEAR
+        yield Probe(Fill(4, is_whole=True, offset=_LARGE_OFFSET if is_linear else _LARGE_OFFSET_OF_A_CURVE))
+        yield Probe(Fill(0, offset=_FLAT_WHOLE[-1]))
+        yield from (Probe(Fill(0, offset=level), Demand.A_NUMBER) for level in _FLAT_FRACTIONS if not is_linear)
+
+    def _at_shifts(self, is_seen: bool) -> Iterator[Probe]:
+        for shift in self._shifts():
+            yield Probe(Fill(0, offset=shift), Demand.EQUALITY if is_seen else Demand.DIGITS)
+            yield Probe(Fill(max(abs(shift) * 2**-21, 1), offset=shift))
+            yield from (Probe(Fill(abs(shift) * share, offset=shift), Demand.DIGITS) for share in (2**-10, 2**-20))
+
+    def _exact(self) -> Iterator[Probe]:
+        is_rational = self.ops.isdisjoint(_IRRATIONAL)
+        flat = [Fill(0, offset=level) for level in _FLAT_WHOLE]
+        for fill in (*_WHOLE, *flat) if is_rational else flat:
+            yield Probe(fill, Demand.EQUALITY if is_rational else Demand.EQUALITY_IF_SHORT)
+
+    def _shifts(self) -> list[float]:
+        """The inputs at which an Add or a Sub of a constant gives 0, the largest first."""
+        found, computed = set[float](), set[str]()
+        for node in self.nodes:
+            is_shift = node.op_type in ("Add", "Sub", "Sum") and computed.isdisjoint(node.input)
+            for array in (self.settings.get(name, self.weight(name)) for name in node.input[:] if is_shift):
+                numbers = _numbers(array) if array is not None and is_float(array.dtype) else np.empty(0)
+                numbers = numbers[np.abs(numbers) < math.sqrt(-_LEAST)] * (1 if node.op_type == "Sub" else -1)
+                found.update((numbers.min().item(), numbers.max().item()) if numbers.size else ())
+            if node.op_type not in _MOVING | {"Cast"} or not computed.isdisjoint(node.input):
+                computed.update(node.output)
+        return sorted(found - {0}, key=abs, reverse=True)[:_MOST_SHIFTS]
+
+    def _fills(self, must_overflow_alike: bool) -> list[Fill]:
         edges = tuple(dict.fromkeys(near for edge in self._edges for near in _around(edge)))
         kinds = [Fill(integers=_SIGNED)]
         if not self.ops <= _MOVING:
@@ -80,8 +157,7 @@ class Probes:
             kinds.append(Fill(values=(math.nan, math.inf, -math.inf, 0, 1, -1)))
         if self._attentions:
             kinds += [Fill(values=_SELDOM_NAN), *(Fill(masks=masks) for masks in _MASKS if self.masks)]
-        divides = not self.ops.isdisjoint(("Div", "Mod"))  # An integer division by 0 ends the process.
-        yield from ([fill._replace(avoids_zero=divides), tame(fill, divides)] for fill in kinds)
+        return kinds
 
     def lengths(self) -> list[int]:
         """The bounds, windows and indices that a free axis must get past, the longest first."""

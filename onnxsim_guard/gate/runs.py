@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from enum import IntEnum
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,9 +10,18 @@ from onnx import ModelProto, checker, defs, shape_inference
 
 from onnxsim_guard.analysis.runtime import Kernels, RunError, Runnable
 from onnxsim_guard.gate import precision
-from onnxsim_guard.gate.difference import NO_TOLERANCE, beyond_rounding, difference, is_as_accurate
+from onnxsim_guard.gate.difference import (
+    LEAST_TYPICAL,
+    NO_TOLERANCE,
+    beyond_rounding,
+    difference,
+    has_short_numbers,
+    is_as_accurate,
+)
+from onnxsim_guard.gate.probes import Demand
 from onnxsim_guard.gate.samples import is_float
 from onnxsim_guard.gate.shortening import Shortening
+from onnxsim_guard.gate.steps import Strictness
 from onnxsim_guard.gate.subgraphs import Subgraph
 from onnxsim_guard.gate.verdicts import TESTED, Verdict, untested, wrong
 from onnxsim_guard.ir import scopes
@@ -24,16 +33,6 @@ _SECONDS_FOR_A_LOOP = 2
 _RETYPING_ERRORS = (shape_inference.InferenceError, checker.ValidationError, defs.SchemaError)
 
 
-class Strictness(IntEnum):
-    """How far a new result may be from the old."""
-
-    # By rounding, or by being nearer to what float64 gives.
-    ROUNDING = 0
-    # The same, but a result that overflowed must still do so.
-    OVERFLOW = 1
-    BITS = 2
-
-
 class Runs:
     def __init__(self, old: Subgraph, new: Subgraph, kernels: Kernels, strictness: Strictness) -> None:
         self._old, self._new, self._kernels, self._strictness = old, new, kernels, strictness
@@ -41,7 +40,7 @@ class Runs:
         # Whether the old side ran the last time.
         self.has_run = False
 
-    def compare(self, feeds: Mapping[str, np.ndarray], shortening: Shortening) -> Verdict:
+    def compare(self, feeds: Mapping[str, np.ndarray], shortening: Shortening, demand: Demand) -> Verdict:
         self.has_run, retype = False, None
         try:
             try:
@@ -57,12 +56,8 @@ class Runs:
         except RunError as error:
             return wrong(f"the result does not run ({error})", is_final=not self._loads_at_full_size(feeds, retype))
         for place, (was, now) in enumerate(zip(expected, actual, strict=True)):
-            is_strict = self._strictness is Strictness.BITS
-            found = difference(was, now, NO_TOLERANCE) if is_strict else beyond_rounding(was, now)
-            if found and is_strict and not beyond_rounding(was, now):
-                return wrong("it rounds differently, and the model goes on to quantize the result")
-            if found and (is_strict or not self._is_as_accurate(was, now, place, feeds, shortening)):
-                return wrong(f"the result {found.description}")
+            if fault := self._fault(was, now, demand, partial(self._precise, place, feeds, shortening)):
+                return wrong(fault)
         is_empty = not any(array.size for array in feeds.values())
         is_empty |= not shortening.lengths and not any(np.size(was) for was in expected if isinstance(was, np.ndarray))
         return TESTED if is_empty or any(map(_is_telling, expected)) else untested("its test runs gave no values")
@@ -72,18 +67,29 @@ class Runs:
             return bool(self._session(self._new, feeds, Shortening(), retype))
         return False
 
-    def _is_as_accurate(
-        self, was: Any, now: Any, place: int, feeds: Mapping[str, np.ndarray], shortening: Shortening
-    ) -> bool:
-        """On harsh inputs the old side may itself be far off. Its result in float64 tells."""
-        if not isinstance(was, np.ndarray) or not is_float(was.dtype) or Type.of_array(was) != _type_of(now):
-            return False
-        if self._strictness is Strictness.OVERFLOW and (np.isfinite(was) != np.isfinite(now)).any():
-            return False
-        try:
-            return is_as_accurate(was, now, self._outputs(self._old, feeds, shortening, self._in_float64)[place])
-        except RunError:
-            return False
+    def _fault(self, was: Any, now: Any, demand: Demand, precise: Callable[[], np.ndarray]) -> str | None:
+        if Strictness.BITS in self._strictness:
+            why = "the model goes on to quantize the result"
+        elif demand is Demand.EQUALITY or (demand is Demand.EQUALITY_IF_SHORT and has_short_numbers(was)):
+            why = "a step or a singularity further on can see that"
+        else:
+            why = ""
+        least = LEAST_TYPICAL if demand is Demand.DIGITS else 0
+        if not (found := beyond_rounding(was, now, least)):
+            return f"it rounds differently, and {why}" if why and difference(was, now, NO_TOLERANCE) else None
+        if not why and isinstance(was, np.ndarray) and is_float(was.dtype) and Type.of_array(was) == _type_of(now):
+            was_finite, is_finite = np.isfinite(was), np.isfinite(now)
+            if demand is Demand.A_NUMBER and (is_finite >= was_finite).all():
+                return None
+            if Strictness.OVERFLOW not in self._strictness or (was_finite == is_finite).all():
+                # On harsh inputs the old side may itself be far off. Its result in float64 tells.
+                with suppress(RunError):
+                    if is_as_accurate(was, now, precise(), least):
+                        return None
+        return f"the result {found.description}"
+
+    def _precise(self, place: int, feeds: Mapping[str, np.ndarray], shortening: Shortening) -> Any:
+        return self._outputs(self._old, feeds, shortening, self._in_float64)[place]
 
     def _with_kernels(self, model: ModelProto) -> ModelProto:
         return precision.with_kernels(model, self._kernels.loads)

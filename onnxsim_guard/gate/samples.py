@@ -11,12 +11,13 @@ from onnxsim_guard.ir.types import dtype_bits, from_numpy
 
 # Both are prime, so that no row of a tensor repeats another.
 _POOL, _SEED_STEP = 8191, 613
+_LARGEST_SHORT_OFFSET = 60_000
 
 
 class Fill(NamedTuple):
     """What the elements of test inputs are drawn from."""
 
-    # Floats are normal, or else uniform from 0 to 1, and then multiplied by the scale.
+    # Floats are normal, or else uniform from 0 to 1. They are multiplied by the scale, and the offset is added.
     scale: float = 1
     is_signed: bool = True
     integers: range = range(2)
@@ -25,6 +26,9 @@ class Fill(NamedTuple):
     avoids_zero: bool = False
     # If there are any, the masks of attention hold these, or False or 0, whatever the other inputs hold.
     masks: tuple[float, ...] = ()
+    offset: float = 0
+    # Floats are rounded to whole numbers before the offset is added.
+    is_whole: bool = False
 
 
 @cache
@@ -37,6 +41,8 @@ def draw(dtype: np.dtype[Any], shape: tuple[int, ...], fill: Fill, seed: int) ->
     count, start = math.prod(shape), seed * _SEED_STEP % _POOL
     if dtype.kind == "b" and count == 1:
         return np.full(shape, seed % 2 == 0)
+    if not fill.scale and not fill.values and is_float(dtype):
+        return np.full(shape, _within(dtype, fill.offset), dtype)
     pool = _pool(dtype, fill)
     data = pool[start : start + count].copy() if count <= _POOL else np.resize(pool[start : start + _POOL], count)
     return data.reshape(shape)
@@ -53,6 +59,7 @@ def _pool(dtype: np.dtype[Any], fill: Fill) -> np.ndarray:
             data = np.array(values)[(uniform * len(values)).astype(int)]
         elif is_float(dtype):
             data = (normal if fill.is_signed else uniform) * fill.scale
+            data = (np.rint(data) if fill.is_whole else data) + _within(dtype, fill.offset)
         else:
             low, high = _limits(dtype)
             low, high = max(fill.integers.start, low), min(fill.integers.stop, high + 1)
@@ -67,6 +74,11 @@ def _noise() -> tuple[np.ndarray, np.ndarray]:
     """Uniform and normal, by Box and Muller. It spares the import of numpy.random."""
     uniform, radius, angle = np.frombuffer(Random(0).randbytes(12 * _POOL), "<u4").reshape(3, _POOL) / 2**32
     return uniform, np.sqrt(-2 * np.log1p(-radius)) * np.cos(2 * np.pi * angle)
+
+
+def _within(dtype: np.dtype[Any], offset: float) -> float:
+    """An offset that a short float cannot hold is left out."""
+    return offset if dtype.itemsize >= 4 or abs(offset) <= _LARGEST_SHORT_OFFSET else 0
 
 
 def _held_by(dtype: np.dtype[Any], values: tuple[float, ...]) -> list[float]:

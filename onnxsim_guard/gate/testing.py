@@ -14,14 +14,15 @@ from onnxsim_guard.analysis.graph import Graph
 from onnxsim_guard.analysis.runtime import Kernels, RunError
 from onnxsim_guard.gate.probes import Probes, tame
 from onnxsim_guard.gate.regions import Region, is_at_hand
-from onnxsim_guard.gate.runs import Runs, Strictness
+from onnxsim_guard.gate.runs import Runs
 from onnxsim_guard.gate.samples import Fill, draw, is_float
 from onnxsim_guard.gate.shortening import Layout, Shape, Shortening
 from onnxsim_guard.gate.sizes import SizePicker, Sizes
+from onnxsim_guard.gate.steps import Strictness, is_trained_layer
 from onnxsim_guard.gate.subgraphs import Constants, Subgraph, knowledge_of, with_opsets
 from onnxsim_guard.gate.verdicts import TESTED, Verdict, untested, wrong
 from onnxsim_guard.ir import scopes
-from onnxsim_guard.ir.types import Type, dtype_bits, to_numpy
+from onnxsim_guard.ir.types import FLOATS, Type, dtype_bits, to_numpy
 from onnxsim_guard.sizes import KIB, MIB
 from onnxsim_guard.symbolic.expressions import Expr, Size, evaluate, symbol, symbols
 
@@ -68,6 +69,8 @@ class Test:
         self._graph, self._region, self._kernels, self._strictness = graph, region, kernels, strictness
         self._inputs = [value for value in region.inputs if value in drawn or not is_at_hand(value)]
         self._drawn = drawn
+        is_seen = Strictness.EXACTNESS in strictness
+        self._is_trained = is_seen and any(is_trained_layer(graph, node) for node in region.inside)
         self._facts = next((node.facts for node in region.replacement.producers), graph.symbols.facts)
 
     def verdict(self, picker: SizePicker, known: dict[object, Verdict]) -> Verdict:
@@ -95,6 +98,7 @@ class Test:
             self._old.structure,
             self._new.structure,
             self._strictness,
+            self._is_trained,
             region.replacement.nonzero,
             self._facts,
             *fed,
@@ -105,7 +109,8 @@ class Test:
 
     def _in_every_case(self, picker: SizePicker) -> Verdict:
         nodes = [*self._region.old.nodes, *self._region.new.nodes]
-        self._probes = Probes(nodes, self._constants.settings, self._constants.weight)
+        has_floats = any(value.type.dtype in (0, *FLOATS) for node in self._region.inside for value in node.reads)
+        self._probes = Probes(nodes, self._constants.settings, self._constants.weight, has_floats)
         self._runs = Runs(self._old, self._new, self._kernels, self._strictness)
         verdicts: list[Verdict] = []
         cases = list(self._cases(picker))
@@ -175,7 +180,7 @@ class Test:
         if verdict.is_wrong:
             return verdict
         # Whether two ways of summing round alike depends on the length of the sum.
-        may_shorten = self._strictness is not Strictness.BITS or not is_thorough or not self._probes.ops & _SUMMING
+        may_shorten = Strictness.BITS not in self._strictness or not is_thorough or not self._probes.ops & _SUMMING
         for kept in ((self._stored_lengths, ()) if is_thorough else ((),)) if may_shorten else ():
             shortening = Shortening(layout, kept)
             if self._bytes(case, shortening) <= LARGEST_RUN:
@@ -225,14 +230,16 @@ class Test:
         ]
         seeds = min(_ELEMENTS_WANTED // max(elements, 1), _MOST_SEEDS) if is_thorough and drawn else 1
         verdicts: list[Verdict] = []
-        for fills in self._probes.fills(self._strictness is Strictness.OVERFLOW):
-            for fill in fills:
-                for seed in range(max(seeds, min(2 ** len(flags), _MOST_SEEDS))):
+        for probes in self._probes.kinds(self._strictness, is_trained=self._is_trained):
+            for fill, demand in probes:
+                for seed in range(
+                    max(1 if fill.offset and not fill.scale else seeds, min(2 ** len(flags), _MOST_SEEDS))
+                ):
                     # Lone flags count in binary, and so meet in each combination.
                     starts = {value: seed + 17 * place for place, value in enumerate(drawn)}
                     starts |= {flag: seed >> place % 4 for place, flag in enumerate(flags)}
                     feeds = {v.name: self._draw(v, case, shape, fill, starts[v]) for v, shape in drawn.items()}
-                    verdicts.append(self._runs.compare(fixed | feeds, shortening))
+                    verdicts.append(self._runs.compare(fixed | feeds, shortening, demand))
                     if verdicts[-1].is_wrong:
                         return verdicts[-1]
                 if self._runs.has_run:
@@ -243,6 +250,8 @@ class Test:
 
     def _draw(self, value: Value, case: Case, shape: Shape, fill: Fill, seed: int) -> np.ndarray:
         dtype = to_numpy(value.type.dtype or case.dtype)
+        if value.constant and (fill.offset or fill.is_whole):  # A weight that is drawn stays of an ordinary size.
+            fill = fill._replace(scale=2, offset=0, is_signed=True, is_whole=True)
         if fill.masks and value.name in self._probes.masks:
             fill = Fill(0, integers=range(1), values=fill.masks)
         if value.name in self._probes.counts and (not is_float(dtype) or math.prod(shape) <= 8):

@@ -32,7 +32,7 @@ def commit(context: Context, change: Replacement | Overhaul, evidence: Evidence 
         return Verdict(evidence)
     verdict = Verdict(evidence) if evidence else judge(context, change)
     if verdict.evidence:
-        context.verifier.follow(change)
+        context.verifier.steps.follow(change)
         context.graph.replace(change)
         context.revision += 1
         warnings = context.findings.warnings

@@ -1,6 +1,5 @@
 """LayerNormalization, RMSNormalization and GroupNormalization, from the forms that exporters write."""
 
-import numpy as np
 import pytest
 
 from models.cases import parse, random
@@ -88,28 +87,3 @@ def test_rms_normalization_unless_a_tool_lacks_it(nodes):
     assert fused(nodes, 23) == ["RMSNormalization"]
     assert "RMSNormalization" not in fused(nodes, 23, target="mnn") + fused(nodes, 22)
     assert "RMSNormalization" not in fused(nodes.replace("last", "middle"), 23)
-
-
-@pytest.mark.parametrize(
-    ("opset", "target", "split", "is_fused"),
-    [
-        (21, 21, [0, 2, -1], True),
-        (21, None, [0, 2, -1], False),
-        (20, 20, [0, 2, -1], False),
-        (21, 21, [3, 2, -1], False),
-    ],
-)
-def test_group_normalization_is_made_for_a_target_opset_from_21(opset, target, split, is_fused):
-    model = parse(
-        """g (float[2, 6, h, 5] x) => (float[2, 6, h, 5] y) {
-            groups = Reshape(x, split)  even = InstanceNormalization(groups, ones, zeros)  shape = Shape(x)
-            normal = Reshape(even, shape)  scaled = Mul(normal, gain)  y = Add(scaled, shift) }""",
-        opset,
-        10,
-        split=split,
-        ones=np.ones(2, np.float32),
-        zeros=np.zeros(2, np.float32),
-        gain=random(6, 1, 1),
-        shift=random(6, 1, 1, seed=1),
-    )
-    assert (ops(rewritten(fuse_standard_ops, model, target_opset_version=target)) == ["GroupNormalization"]) == is_fused

@@ -6,6 +6,7 @@ from onnxsim_guard.analysis.dataflow import Node, Value
 from onnxsim_guard.passes.alternatives import Forms
 from onnxsim_guard.passes.builder import Builder
 from onnxsim_guard.passes.fusions.operands import fusion, has_kernels, is_near, keeps_rank, number, ratio
+from onnxsim_guard.passes.leftovers.gates import hard_sigmoid
 from onnxsim_guard.passes.rewriting import Rewritten
 
 _CLIPPED = [
@@ -24,7 +25,7 @@ def _height(op: Builder, top: object, ceiling: Value | None) -> float:
 
 def _hard_sigmoid(op: Builder, clipped: Value, x: Value, alpha: float, beta: float) -> str | None:
     fits = has_kernels(x) and keeps_rank(clipped, x) and alpha > 0 and math.isfinite(beta)
-    return op.HardSigmoid(x, alpha=alpha, beta=beta) if fits else None
+    return hard_sigmoid(op, x, alpha, beta) if fits else None
 
 
 @fusion(

@@ -1,4 +1,7 @@
-"""Rules that make LayerNormalization, RMSNormalization and GroupNormalization."""
+"""Rules that make LayerNormalization and RMSNormalization.
+
+None makes GroupNormalization: onnxruntime takes its variance as a difference of means, and gives NaN on a flat input.
+"""
 
 from collections.abc import Callable
 
@@ -8,7 +11,7 @@ from onnxsim_guard.analysis.dataflow import Node, Value
 from onnxsim_guard.ir.types import to_numpy
 from onnxsim_guard.passes.alternatives import Forms
 from onnxsim_guard.passes.builder import Builder, Operand
-from onnxsim_guard.passes.fusions.operands import fusion, has_kernels, keeps_rank, makes, may_need_elements, number
+from onnxsim_guard.passes.fusions.operands import fusion, has_kernels, keeps_rank, number
 from onnxsim_guard.passes.patterns import setting
 from onnxsim_guard.passes.rewriting import Rewritten
 
@@ -127,34 +130,4 @@ def fuse_rms_normalization(
     return {y: op.RMSNormalization(x, _weight(op, scale, shape, x, 1), axis=-len(shape), epsilon=number(op, epsilon))}
 
 
-# onnxruntime has no kernel for it. The nodes that it runs instead are slower, and lose digits where the mean is large.
-@fusion(
-    "Reshape(InstanceNormalization(grouped := Reshape(x, _), gain, shift, epsilon=epsilon), _)",
-    "GroupNormalization",
-    wanted=lambda options: makes("GroupNormalization")(options) and options.target_opset_version is not None,
-)
-def fuse_group_normalization(
-    op: Builder, node: Node, x: Value, grouped: Value, gain: Value, shift: Value, epsilon: float
-) -> Rewritten:
-    """Each group of channels is normalized as one instance."""
-    given, made, y = x.sizes or (), node.output.sizes or (), node.output
-    if not (2 < len(given) == len(made) and grouped.sizes and has_kernels(x)):
-        return None
-    (batch, channels), (instances, groups) = given[:2], grouped.sizes[:2]
-    if not (isinstance(channels, int) and isinstance(groups, int) and groups and channels % groups == 0):
-        return None
-    if not all(map(node.facts.are_equal, (batch, *given), (instances, *made))):
-        return None
-    gains, shifts = (op.graph.evaluator.content(value) if value.constant else None for value in (gain, shift))
-    if gains is None or shifts is None or (gains != 1).any() or shifts.any():
-        return None
-    by_channel = (channels, *[1] * (len(given) - 2))
-    y, scale = _applied(op, y, "Mul", lambda value: value.is_stored_constant and _is_weight(value, by_channel))
-    y, bias = _applied(op, y, "Add", lambda value: value.is_stored_constant and _is_weight(value, by_channel))
-    weights = _weight(op, scale, (channels,), x, 1), _weight(op, bias, (channels,), x, 0)
-    if not may_need_elements(op, node, given, "GroupNormalization"):
-        return None
-    return {y: op.GroupNormalization(x, *weights, num_groups=groups, epsilon=epsilon)}
-
-
-RULES = [fuse_layer_normalization, fuse_rms_normalization, fuse_group_normalization]
+RULES = [fuse_layer_normalization, fuse_rms_normalization]

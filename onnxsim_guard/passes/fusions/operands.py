@@ -14,13 +14,12 @@ from onnxsim_guard.passes.patterns import Pattern
 from onnxsim_guard.passes.rewriting import Rule, rule
 from onnxsim_guard.symbolic.expressions import Expr, Size, symbols
 
-# From which each is of use: before 7 nothing broadcasts, and before 21 GroupNormalization has no scale by channel.
+# From which each is of use: before 7 nothing broadcasts.
 _FIRST_OPSET = {
     "HardSigmoid": 7,
     "HardSwish": 14,
     "LayerNormalization": 17,
     "Gelu": 20,
-    "GroupNormalization": 21,
     "Attention": 23,
     "RMSNormalization": 23,
     "RotaryEmbedding": 23,
