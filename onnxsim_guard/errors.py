@@ -60,5 +60,7 @@ def explained(action: str, way_out: str) -> Iterator[None]:
     """Turn an operating system error into a GuardError that says what was being done."""
     try:
         yield
+    except BrokenPipeError as error:
+        raise GuardError(f"cannot {action}: the pipe was closed early; check the command that reads it") from error
     except OSError as error:
         raise GuardError(f"cannot {action}: {error.strerror or error}; {way_out}") from error

@@ -40,7 +40,7 @@ def test_pins_reach_the_outputs_and_remove_the_if(cli, tmp_path, past):
     assert "If" not in all_ops(result)
 
 
-def test_sizes_at_which_the_model_cannot_run_are_warned_of():
+def test_refusal_of_dimensions_gives_some_that_would_fit():
     model = parse(
         """g (float[1, new] x, float[1, past] cache, float[1, total] mask) => (float[2, total] y) {
             joined = Concat <axis = 1> (cache, x)  y = Concat <axis = 0> (joined, mask)
@@ -48,7 +48,52 @@ def test_sizes_at_which_the_model_cannot_run_are_warned_of():
     )
 
     assert plan(model, dims={"new": 1, "past": 31, "total": 32}).warnings == ()
-    assert "total=32 would fit" in plan(model, dims={"new": 1, "past": 31, "total": 5}).warnings[0]
+    with pytest.raises(GuardError, match=r"\[Concat\] cannot run on float32\[1, 32\] and .*total=32 would fit"):
+        plan(model, dims={"new": 1, "past": 31, "total": 5})
+
+
+@pytest.mark.parametrize("flags", [["--overwrite-input-shape", "x:4,6"], ["--set-dim", "n=4"]])
+@pytest.mark.parametrize(
+    "node",
+    [
+        "Reshape(x, one_row)",
+        "Add(x, two_rows)",
+        "MatMul(two_rows, x)",
+        "Concat <axis = 1> (x, two_rows)",
+        "Squeeze(x, first)",
+        "Gather(x, tenth)",
+        "LayerNormalization <axis = 0> (x, two_rows)",
+        "local.Flat(x, one_row)",
+    ],
+)
+def test_sizes_that_a_node_is_proved_not_to_fit_are_refused(cli, tmp_path, node, flags):
+    model = parse(
+        f"""g (float[n, 6] x) => (float[?, ?] y) {{ ["culprit"] a = {node}  y = Relu(a) }}
+        <domain: "local", opset_import: ["": 17]> Flat (p, shape) => (q) {{ ["culprit"] q = Reshape(p, shape) }}""",
+        domains=["local"],
+        one_row=[1, 6],
+        two_rows=random(2, 6),
+        first=[0],
+        tenth=[9],
+    )
+
+    ran = cli(saved(model, tmp_path / "in.onnx"), "out.onnx", *flags)
+
+    assert (ran.status, len(ran.err.splitlines())) == (2, 1)
+    assert "node 'culprit" in ran.err and flags[0] in ran.err
+    assert not (tmp_path / "out.onnx").exists()
+
+
+def test_branch_that_cannot_run_at_the_sizes_is_allowed():
+    model = parse(
+        """g (float[n, 6] x, bool single) => (float[?, 6] y) {
+            y = If <then_branch = a () => (float[?, 6] p) { p = Reshape(x, one_row) },
+                    else_branch = b () => (float[?, 6] q) { q = Relu(x) }> (single) }""",
+        one_row=[1, 6],
+    )
+    feeds = {"x": random(4, 6), "single": np.array(False)}
+
+    assert np.array_equal(run(simplify_safe(model, dims={"n": 4}).model, feeds), run(model, feeds))
 
 
 def test_other_dimensions_stay_free():

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import json
-import sys
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -29,7 +28,7 @@ def run(argv: list[str]) -> Status:
     except SystemExit as exit_:  # How argparse ends after --help.
         if exit_.code:
             raise
-        sys.stdout.flush()
+        terminal.flush()
         return Status.OK
     except Exception as error:
         code, message = status.of_error(error)

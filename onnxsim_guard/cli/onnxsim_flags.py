@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from onnxsim_guard.cli import arguments
+from onnxsim_guard.cli import arguments, terminal
 from onnxsim_guard.cli.terminal import PROGRAM
 from onnxsim_guard.errors import GuardError, nearest
 from onnxsim_guard.options import Options, Shapes
@@ -39,6 +39,7 @@ TRANSLATED = (
 OBSOLETE = ("enable_fuse_bn", "dynamic_input_shape")
 _RENAMED = {"input_shape": "overwrite_input_shape", "skip_optimizer": "skip_optimization"}
 _POSITIONALS_AS_FLAGS = ("-i", "-o", "--input", "--output", "--check-n")
+_FLOAT_CONVERSIONS = ("fp16_quantize", "bf16_quantize", "fp8_quantize")
 _DEFAULT_PROFILE = "onnxsim_profile.json"
 
 
@@ -102,7 +103,13 @@ def _read(argv: list[str]) -> _Words:
     parser = arguments.Parser(PROGRAM, parents=[theirs], add_help=False, conflict_handler="resolve")
     arguments.add_own_flags(parser)
     parser.set_defaults(check_rtol=None, check_atol=None)
-    return _parse_in_any_order(parser, argv), defaults
+    printed = io.StringIO()
+    try:
+        with redirect_stdout(printed):
+            return _parse_in_any_order(parser, argv), defaults
+    finally:  # Its flags that list passes print, and then exit.
+        for line in printed.getvalue().splitlines():
+            terminal.say(line)
 
 
 def _interpret(flags: argparse.Namespace, defaults: dict[str, Any]) -> Parsed:
@@ -121,6 +128,8 @@ def _interpret(flags: argparse.Namespace, defaults: dict[str, Any]) -> Parsed:
     ours = {*SAME_NAME, *TRANSLATED, *OBSOLETE}
     given = {name: getattr(flags, name) for name in defaults if name not in ours}
     handed_on = {name: value for name, value in given.items() if value != defaults[name]}
+    if len(halvings := [name for name in _FLOAT_CONVERSIONS if getattr(flags, name, False)]) > 1:
+        raise GuardError(f"{' and '.join(map(_flag, halvings))} each convert the same floats; give only one")
     warnings += _slips(flags, handed_on)
     if any("quantize" in name for name in handed_on):
         flags.target = [*(flags.target or ()), "quantize"]
@@ -164,6 +173,8 @@ def _parse_in_any_order(parser: argparse.ArgumentParser, argv: list[str]) -> arg
     for action in parser._actions:
         if action.dest == "output_model":
             action.nargs, action.required = "?", False
+        if action.dest == "target_opset":
+            action.type = _opset
         action.metavar = {"input_model": "INPUT", "output_model": "OUTPUT", "check_n": "CHECK_N"}.get(
             action.dest, action.metavar
         )
@@ -180,6 +191,13 @@ def _parse_in_any_order(parser: argparse.ArgumentParser, argv: list[str]) -> arg
             hint = "; INPUT, OUTPUT and CHECK_N take no flag, and go in that order"
         raise GuardError(f"unrecognized argument {unknown[0]!r}{hint or f'; see {PROGRAM} --help'}")
     return flags
+
+
+def _opset(text: str) -> int | str:
+    try:
+        return text if text == "latest" else int(text)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is not an opset; write it like 13, or latest") from None
 
 
 def _options(flags: argparse.Namespace) -> Options:

@@ -1,7 +1,9 @@
 """The command's exit statuses, and how a failure becomes one."""
 
+import traceback
 from collections.abc import Iterable
 from enum import IntEnum
+from pathlib import Path
 
 from onnxsim_guard.errors import CrashError, GuardError, first_line
 from onnxsim_guard.report import Report
@@ -39,4 +41,6 @@ def of_error(error: Exception) -> tuple[Status, str]:
         return Status.CRASHED, "out of memory; free some, or lower --max-size"
     if isinstance(error, OSError):
         return Status.BAD_INPUT, f"{first_line(error)}; check the paths, the permissions and the free space"
-    return (Status.CRASHED, f"internal error ({type(error).__name__}: {first_line(error)}); --verbose shows where")
+    places = [f", at {Path(frame.filename).name}:{frame.lineno}" for frame in traceback.extract_tb(error.__traceback__)]
+    cause = f"{type(error).__name__}: {first_line(error)}{''.join(places[-1:])}"
+    return Status.CRASHED, f"internal error ({cause}); please report it, and try with fewer options"

@@ -1,8 +1,5 @@
 """One model's work, with every failure turned into an outcome."""
 
-import traceback
-
-from onnxsim_guard import logs
 from onnxsim_guard.cli import status
 from onnxsim_guard.cli.follow_up import FollowUp
 from onnxsim_guard.cli.onnxsim_flags import Request
@@ -10,7 +7,6 @@ from onnxsim_guard.cli.outcome import Outcome
 from onnxsim_guard.cli.status import Status
 from onnxsim_guard.driver.inspection import inspect_model
 from onnxsim_guard.driver.job import Job
-from onnxsim_guard.errors import GuardError
 
 
 def perform(request: Request, *, dry_run: bool) -> Outcome:
@@ -26,9 +22,6 @@ def perform(request: Request, *, dry_run: bool) -> Outcome:
                 report = job.save(context, report)
                 follow_up.show_changes(job.source.model, context.model)
     except Exception as error:
-        if not isinstance(error, GuardError):
-            for line in traceback.format_exc().splitlines():
-                logs.noise.debug("%s", line)
         return Outcome.of_error(name, error)
     code = Status.FAILED if follow_up.failure else status.of_report(report)
     return Outcome(name, code, follow_up.failure, report, tuple(follow_up.lines))

@@ -44,12 +44,23 @@ def say(text: str = "", style: str = "", *, stream: TextIO | None = None) -> Non
     if stream is None:
         return
     show_status("")
-    try:
+    with _unless_closed(stream):
         if is_terminal(stream):
             _console(stream).print(line, style=style or None, soft_wrap=True)
         else:
             stream.write(f"{line}\n")
             stream.flush()
+
+
+def flush() -> None:
+    with _unless_closed(sys.stdout):
+        sys.stdout.flush()
+
+
+@contextmanager
+def _unless_closed(stream: TextIO) -> Iterator[None]:
+    try:
+        yield
     except OSError:  # The reader has gone, as after `| head`. The work should still finish.
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 

@@ -11,9 +11,10 @@ from onnx import ModelProto
 
 from onnxsim_guard import logs
 from onnxsim_guard.driver import cut, faults, float16
+from onnxsim_guard.driver.misfits import check_pinned_sizes
 from onnxsim_guard.driver.onnxruntime_rewrites import optimize_in_onnxruntime
 from onnxsim_guard.driver.recovery import Recovery
-from onnxsim_guard.driver.reporting import cautions, describe, impossible_sizes, unguarded
+from onnxsim_guard.driver.reporting import cautions, describe, unguarded
 from onnxsim_guard.errors import GuardError, explained
 from onnxsim_guard.ir import debug_info
 from onnxsim_guard.ir.scopes import copy_of
@@ -87,9 +88,8 @@ class Job:
         self._baseline, self._debug_bytes = _without_debug_info(source.model, options)
         size = source.size - self._debug_bytes
         start = self._start = prepare(model, weights, options, Budget.of(options, size, source.external_bytes))
-        start.findings.warnings += cut_warnings
-        if options.dims:
-            start.findings.warnings += [*overruled_dims(model.graph, options), *impossible_sizes(model, start)]
+        start.findings.warnings += [*cut_warnings, *overruled_dims(model.graph, options)]
+        start.findings.warnings += check_pinned_sizes(model, start)
         manager.run(raise_opset, start)
         # The user asked for what these add.
         if options.inline_functions or options.target_opset_version or options.constant_inputs:

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from onnx import ModelProto, TensorProto, ValueInfoProto
 
-from onnxsim_guard.analysis.hints import hinted
 from onnxsim_guard.analysis.runtime import fails_to_load
 from onnxsim_guard.errors import GuardError, nearest
 from onnxsim_guard.ir import debug_info, scopes
@@ -13,7 +12,6 @@ from onnxsim_guard.ir.types import Type
 from onnxsim_guard.options.switches import label_of
 from onnxsim_guard.options.targets import unwanted_fusions
 from onnxsim_guard.passes.context import Context
-from onnxsim_guard.passes.prepare import prepare
 from onnxsim_guard.pipeline import pipeline
 from onnxsim_guard.policy.accounts import measured_snapshot, plus
 from onnxsim_guard.report import GRAPH, Action, Cut, Decision, Declaration, Reason, Report, Snapshot
@@ -100,22 +98,6 @@ def cautions(source: Source, context: Context) -> list[str]:
             "(it does not without --for onnxruntime)"
         )
     return warnings
-
-
-def impossible_sizes(model: ModelProto, pinned: Context) -> list[str]:
-    """A warning if the user's model, with its dimensions still free, shows that it cannot run at --set-dim."""
-    options = replace(pinned.options, dims={}, constant_inputs={}, overwrite_input_shapes={})
-    analysis = prepare(model, pinned.weights, options, pinned.budget).graph
-    symbols = hinted(analysis).symbols  # --set-dim gives one size to all the axes of a name.
-    sizes = {name: size for name, size in pinned.options.dims.items() if name in symbols.named}
-    found = symbols.facts.solve(sizes, {}) or sizes
-    changes = " ".join(f"{name}={found[name]}" for name, size in sizes.items() if found[name] != size)
-    way_out = f"{changes} would fit" if changes else "correct them"
-    if not symbols.facts.admits(sizes):
-        return [f"the model cannot run at the sizes of --set-dim; {way_out}"]
-    # The search also aims at what each branch of an If needs, though only one of them has to run.
-    is_doubtful = changes and len(analysis.graphs) == 1
-    return [f"the model is unlikely to run at the sizes of --set-dim; {way_out}"] if is_doubtful else []
 
 
 def _misspellings(source: Source, context: Context) -> list[str]:

@@ -112,10 +112,10 @@ class Probes:
 
     def _offsets(self) -> Iterator[Probe]:
         """Flat areas, and small differences between large numbers."""
-        is_linear = self.ops <= _LINEAR
-        yield Probe(Fill(4, is_whole=True, offset=_LARGE_OFFSET if is_linear else _LARGE_OFFSET_OF_A_CURVE))
+        is_rational = self.ops.isdisjoint(_IRRATIONAL)
+        yield Probe(Fill(4, is_whole=True, offset=_LARGE_OFFSET if is_rational else _LARGE_OFFSET_OF_A_CURVE))
         yield Probe(Fill(0, offset=_FLAT_WHOLE[-1]))
-        yield from (Probe(Fill(0, offset=level), Demand.A_NUMBER) for level in _FLAT_FRACTIONS if not is_linear)
+        yield from (Probe(Fill(0, offset=level), Demand.A_NUMBER) for level in _FLAT_FRACTIONS if not is_rational)
 
     def _at_shifts(self, is_seen: bool) -> Iterator[Probe]:
         for shift in self._shifts():
@@ -126,7 +126,9 @@ class Probes:
     def _exact(self) -> Iterator[Probe]:
         is_rational = self.ops.isdisjoint(_IRRATIONAL)
         flat = [Fill(0, offset=level) for level in _FLAT_WHOLE]
-        for fill in (*_WHOLE, *flat) if is_rational else flat:
+        # Products of large numbers round, and an Einsum does not say in which order it sums them.
+        large = [] if "Einsum" in self.ops else [Fill(4 * _LARGE_OFFSET, is_signed=False, is_whole=True)]
+        for fill in (*_WHOLE, *large, *flat) if is_rational else flat:
             yield Probe(fill, Demand.EQUALITY if is_rational else Demand.EQUALITY_IF_SHORT)
 
     def _shifts(self) -> list[float]:

@@ -11,7 +11,7 @@ from onnxsim_guard.ir.types import dtype_bits, from_numpy
 
 # Both are prime, so that no row of a tensor repeats another.
 _POOL, _SEED_STEP = 8191, 613
-_LARGEST_SHORT_OFFSET = 60_000
+_LARGEST_SHORT = 60_000
 
 
 class Fill(NamedTuple):
@@ -58,8 +58,9 @@ def _pool(dtype: np.dtype[Any], fill: Fill) -> np.ndarray:
         elif values := _held_by(dtype, fill.values):
             data = np.array(values)[(uniform * len(values)).astype(int)]
         elif is_float(dtype):
-            data = (normal if fill.is_signed else uniform) * fill.scale
-            data = (np.rint(data) if fill.is_whole else data) + _within(dtype, fill.offset)
+            noise = normal if fill.is_signed else uniform
+            data = np.rint(noise * _within(dtype, fill.scale)) if fill.is_whole else noise * fill.scale
+            data += _within(dtype, fill.offset)
         else:
             low, high = _limits(dtype)
             low, high = max(fill.integers.start, low), min(fill.integers.stop, high + 1)
@@ -76,9 +77,9 @@ def _noise() -> tuple[np.ndarray, np.ndarray]:
     return uniform, np.sqrt(-2 * np.log1p(-radius)) * np.cos(2 * np.pi * angle)
 
 
-def _within(dtype: np.dtype[Any], offset: float) -> float:
-    """An offset that a short float cannot hold is left out."""
-    return offset if dtype.itemsize >= 4 or abs(offset) <= _LARGEST_SHORT_OFFSET else 0
+def _within(dtype: np.dtype[Any], number: float) -> float:
+    """0 for one that a short float cannot hold."""
+    return number if dtype.itemsize >= 4 or abs(number) <= _LARGEST_SHORT else 0
 
 
 def _held_by(dtype: np.dtype[Any], values: tuple[float, ...]) -> list[float]:

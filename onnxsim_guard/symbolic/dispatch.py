@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from onnx import NodeProto
 
 from onnxsim_guard.symbolic import expressions as ex
-from onnxsim_guard.symbolic.facts import Facts
+from onnxsim_guard.symbolic.facts import ContradictionError, Facts
 from onnxsim_guard.symbolic.rules import (  # noqa: F401  (importing a module registers its rules)
     attention,
     classical,
@@ -56,6 +56,16 @@ def infer(node: NodeProto, op: str, opset: int, inputs: Sequence[Tensor | None],
     except _MALFORMED:
         return [_UNKNOWN] * count if any(map(facts.is_disputed, names)) else None
     return results + [_UNKNOWN] * (count - len(results))
+
+
+def cannot_run(node: NodeProto, op: str, opset: int, inputs: Sequence[Tensor | None], facts: Facts) -> bool:
+    """Whether the node is proved to fail on these inputs, whatever sizes the symbols have."""
+    try:
+        found = RULES[op](Call(node, op, opset, [tensor and tensor.simplified(facts) for tensor in inputs], facts))
+    except _MALFORMED as error:
+        return isinstance(error, ContradictionError)
+    shapes = (tensor.shape or () for tensor in ([found] if isinstance(found, Tensor) else found))
+    return any(isinstance(size, int) and size < 0 for shape in shapes for size in shape)
 
 
 def _finished(call: Call, tensor: Tensor, position: int) -> Tensor:

@@ -13,7 +13,8 @@ _LONGEST_SETTING_BYTES = 4096
 
 
 class FoldStoppedError(Exception):
-    pass
+    def __str__(self) -> str:
+        return "the guard decides on this fold itself"
 
 
 def stop_every_fold(fold: bytes, inputs: list[bytes]) -> None:

@@ -9,6 +9,7 @@ import gc
 import logging
 import os
 import pickle
+import re
 import secrets
 import signal
 import sys
@@ -31,6 +32,8 @@ P = ParamSpec("P")
 # The analysis makes several objects for each node, which at the default threshold sets off full collections.
 _ALLOCATIONS_BETWEEN_COLLECTIONS = 250_000
 _KILLED = -9
+# onnxsim prints these for each fold that it skips. The error's own line follows them, and stays.
+_FRAMES = re.compile(r"Traceback \(most recent call last\):\s*\n(?: .*\n)*")
 # On Windows, a process that crashes exits with the code of its exception, which is at least this.
 _EXCEPTION_CODES = 0x80000000
 
@@ -300,7 +303,7 @@ class _ToParent(logging.Handler):
 def _log_output(child: Child) -> None:
     if child.output:
         child.output.seek(0)
-        for line in child.output.read().decode(errors="replace").splitlines():
+        for line in _FRAMES.sub("", child.output.read().decode(errors="replace")).splitlines():
             logs.noise.debug("%s", line)
         child.output.seek(0)
         child.output.truncate()

@@ -1,6 +1,7 @@
 """Convert models with one tool, weigh the converted files, run them, and compare them with onnxruntime.
 
     FOLDER/conv/bin/python convert.py openvino|mnn|ncnn|tract|quantize MODEL...
+    FOLDER/opencv4/bin/python convert.py opencv4 MODEL...      and likewise opencv5
     FOLDER/tf/bin/python convert.py onnx2tf MODEL...
 
 It prints a line of JSON for each model. `stage` is how far it came: reference, convert, run, wrong or ok.
@@ -128,6 +129,17 @@ def quantized_weights(graph, *ops):
     return sum(node.op_type in ops and node.input[1] in stored for node in graph.node)
 
 
+def with_opencv(feed, output, converted):
+    import cv2
+
+    network = cv2.dnn.readNetFromONNX(SOURCE)
+    converted(bytes=size_of(SOURCE))
+    has_integers = not cv2.__version__.startswith("4.")
+    for name, array in feed.items():
+        network.setInput(array if has_integers else array.astype(np.float32), name)
+    return network.forward(output)
+
+
 def with_quantize(feed, output, converted):
     """Weighs and runs the 8-bit model, and counts the weights that each quantizer reached."""
     from onnxruntime.quantization import QuantType, quantize_dynamic
@@ -151,6 +163,8 @@ TOOLS = {
     "ncnn": (with_ncnn, "ncnn"),
     "tract": (with_tract, "tract"),
     "onnx2tf": (with_onnx2tf, "onnx2tf"),
+    "opencv4": (with_opencv, "cv2"),
+    "opencv5": (with_opencv, "cv2"),
     "quantize": (with_quantize, "onnxruntime.quantization.matmul_nbits_quantizer"),
 }
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 CONVERTERS = ("openvino", "mnn", "ncnn", "tract", "onnx2tf")
 TOOLS = (*CONVERTERS, "quantize")
+OWN_ENVIRONMENTS = {"onnx2tf": "tf", "opencv4": "opencv4", "opencv5": "opencv5"}
 
 
 class Outcome(NamedTuple):
@@ -24,9 +25,13 @@ class Outcome(NamedTuple):
         return self.stage == "ok"
 
 
+def python_for(environments, tool):
+    return Path(environments, OWN_ENVIRONMENTS.get(tool, "conv"), "bin", "python")
+
+
 def convert(environments, tool, paths):
     """The outcome for each path, in order. One call shares the tool's import between them."""
-    python = Path(environments, "tf" if tool == "onnx2tf" else "conv", "bin", "python")
+    python = python_for(environments, tool)
     if not paths:
         return []
     if not python.exists():

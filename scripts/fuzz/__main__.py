@@ -4,14 +4,14 @@ import argparse
 import sys
 from collections import Counter, defaultdict
 
-from scripts.fuzz import GENERATORS, NEVER_FIRE, TOOLS, Outcome, fires, graph_of, graphs, judge
+from scripts.fuzz import BY_PASS, GENERATORS, NEVER_FIRE, TOOLS, Outcome, fires, graph_of, graphs, judge
 
 
 def parse_arguments():
     parser = argparse.ArgumentParser("python -m scripts.fuzz", description=__doc__)
     parser.add_argument("--count", type=int, default=5000, metavar="N", help="how many graphs (default: 5000)")
     parser.add_argument("--seed", type=int, default=0, help="which series of graphs (default: 0)")
-    parser.add_argument("--only", choices=GENERATORS, metavar="PASS", help="aim every graph at this pass")
+    parser.add_argument("--only", nargs="+", choices=GENERATORS, metavar="NAME", help="use only these generators")
     parser.add_argument("--tool", choices=[*TOOLS, "both"], default="both")
     parser.add_argument("--show", type=int, metavar="SEED", help="print the graph with this seed, and stop")
     parser.add_argument("--extreme", action="store_true", help="also try tiny, huge and non-finite inputs")
@@ -20,7 +20,7 @@ def parse_arguments():
 
 def tally(graph, tools):
     """What the graph adds to its pass's row. Faults are printed as they are found."""
-    counts = Counter(graphs=1, fired=int(fires(graph)))
+    counts = Counter(graphs=1, fired=int(graph.pass_name in BY_PASS and fires(graph)))
     counts["runtime crashes"] = graph.runtime_crashes
     for tool in tools:
         verdict = judge(graph, tool)
@@ -56,7 +56,7 @@ def main():
     print_table({**dict(sorted(rows.items())), "total": total}, tools)
     print(f"\nonnxruntime crashed or hung on {total['runtime crashes']} more graphs, which do not count.")
     for name, counts in sorted(rows.items()):
-        if not counts["fired"]:
+        if name in BY_PASS and not counts["fired"]:
             print(f"{name} never fired: {NEVER_FIRE.get(name, 'try more graphs, or mend its generator')}")
     return 1 if total["guard wrong"] else 0
 

@@ -10,8 +10,8 @@ from models.cases import parse
 from scripts.fuzz.isolation import DiedError, isolated
 from scripts.fuzz.sketch import Sketch
 from scripts.fuzz.surroundings import graph_text
-from scripts.fuzz.table import GENERATORS
-from scripts.fuzz.trials import EXTREME_FILLS, ORDINARY_FILLS, TOLERANCES, record
+from scripts.fuzz.table import BEFORE_STEPS, GENERATORS, TURNS
+from scripts.fuzz.trials import EXACT_FILLS, EXTREME_FILLS, ORDINARY_FILLS, TOLERANCES, record
 
 SEEDS_PER_RUN = 1_000_000
 MOST_DRAWS = 200
@@ -30,12 +30,10 @@ class Graph(NamedTuple):
 
 
 def graphs(count, seed=0, only=None, extreme=False):
-    """`count` graphs that onnxruntime runs, aimed at each pass in turn, or at `only`."""
+    """`count` graphs that onnxruntime runs, aimed at each pass in turn, or at those of `only`."""
     seeds = count_from(seed * SEEDS_PER_RUN)
     if only is not None:
-        if only not in GENERATORS:
-            raise ValueError(f"no generator for {only!r}")
-        seeds = (each for each in seeds if _pass_of(each) == only)
+        seeds = (each for each in seeds if _pass_of(each) in only)
     return (graph_of(each, extreme) for each in islice(seeds, count))
 
 
@@ -43,6 +41,7 @@ def graph_of(seed, extreme=False):
     """The seed's first draw that runs. With `extreme`, it is tried on huge and non-finite values too."""
     name, crashes = _pass_of(seed), 0
     fills = ORDINARY_FILLS + EXTREME_FILLS if extreme else ORDINARY_FILLS
+    fills = EXACT_FILLS if name in BEFORE_STEPS else fills
     for draw in range(MOST_DRAWS):
         sketch = Sketch(f"{seed}/{draw}")
         text = graph_text(sketch, GENERATORS[name])
@@ -67,7 +66,7 @@ def graph_of(seed, extreme=False):
 
 
 def _pass_of(seed):
-    return list(GENERATORS)[seed % len(GENERATORS)]
+    return TURNS[seed % len(TURNS)]
 
 
 def _ranks(trial):

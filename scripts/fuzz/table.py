@@ -1,8 +1,8 @@
-"""The generator for each of onnxsim's default passes. A seed picks its pass by position here."""
+"""The generators: one for each of onnxsim's default passes, and some for exact arithmetic. A seed picks by position."""
 
-from scripts.fuzz.patterns import arithmetic, control, layers, layout, transformer
+from scripts.fuzz.patterns import arithmetic, control, layers, layout, steps, transformer
 
-GENERATORS = {
+BY_PASS = {
     "nop": arithmetic.identities,
     "eliminate_common_subexpression": arithmetic.twin_nodes,
     "eliminate_consecutive_idempotent_ops": arithmetic.repeated_op,
@@ -70,6 +70,15 @@ GENERATORS = {
     "rewrite_bool_where": arithmetic.where_of_bools,
     "rewrite_where": arithmetic.where,
 }
+
+# These aim at the guard's own rules.
+BEFORE_STEPS = {
+    f"{exact.__name__}_before_a_step": steps.before_a_step(exact)
+    for exact in (steps.filters, steps.votes, steps.means, steps.ramps)
+}
+# One graph in five is of those.
+TURNS = [*BY_PASS, *list(BEFORE_STEPS) * 4]
+GENERATORS = BY_PASS | BEFORE_STEPS
 
 # Their generators still run, in case another version of onnxsim or onnxruntime differs.
 NEVER_FIRE = {

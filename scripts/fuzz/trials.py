@@ -13,12 +13,15 @@ SIZES = ((2, 3), (3, 2), (4, 4), (1, 1), (1, 3), (3, 1), (0, 2), (2, 0), (0, 0),
 TOLERANCES = {"float16": 2e-2, "float32": 1e-4, "float64": 1e-6}
 ORDINARY_FILLS = ("normal", "whole")
 EXTREME_FILLS = ("tiny", "large", "huge", "special")
+EXACT_FILLS = ("whole", "mask", "bytes", "flat", "flat", "flat", "timestamps")
 
 
 class Trial(NamedTuple):
     label: str
     feeds: dict
     expected: list
+    # Whether what was not finite must stay so.
+    is_strict: bool
 
 
 def session_of(model):
@@ -38,8 +41,9 @@ def record(model, inputs, seed, fills):
         for fill in fills:
             feeds = {name: _feed(rng, value, sizes, fill) for name, value in inputs.items()}
             label = " ".join([fill, "values", *(f"{name}={size}" for name, size in sizes.items())])
+            is_strict = fill in EXTREME_FILLS or fills == EXACT_FILLS
             with suppress(Exception):  # onnxruntime's errors share no base class.
-                trials.append(Trial(label, feeds, session.run(None, feeds)))
+                trials.append(Trial(label, feeds, session.run(None, feeds), is_strict))
     return trials
 
 
@@ -47,6 +51,12 @@ def _feed(rng, value, sizes, fill):
     shape, dtype = [sizes.get(size, size) for size in value.shape], numpy_dtype(value.dtype)
     if value.bounds or dtype.kind == "b":
         values = rng.integers(*value.bounds or (0, 1), shape, endpoint=True)
+    elif fill in ("mask", "bytes"):
+        values = rng.integers(0, 1 if fill == "mask" else 255, shape, endpoint=True)
+    elif fill == "flat":  # Each sample has its own level.
+        values = np.broadcast_to(rng.choice([0, 1, 2, 10, 128, rng.integers(256)], shape[:1]), shape[::-1]).T
+    elif fill == "timestamps" and dtype.kind == "f":
+        values = 1.7e9 + 128 * rng.integers(-2, 3, shape)
     elif dtype.kind != "f":
         limits = np.iinfo(dtype)
         values = rng.integers(*(limits.min, limits.max) if fill == "huge" else (-9, 9), shape)
@@ -66,7 +76,7 @@ def fault_in(model, trials, least_tolerance):
         session = session_of(model)
     except Exception as error:
         return f"does not load: {error}"
-    for label, feeds, expected in trials:
+    for label, feeds, expected, trial_is_strict in trials:
         try:
             actual = session.run(None, feeds)
         except Exception as error:
@@ -74,7 +84,7 @@ def fault_in(model, trials, least_tolerance):
         if len(actual) != len(expected):
             return f"{len(actual)} outputs for {len(expected)}"
         for index, pair in enumerate(zip(expected, actual, strict=True)):
-            if difference := _difference(*pair, least_tolerance, is_strict=label.startswith(EXTREME_FILLS)):
+            if difference := _difference(*pair, least_tolerance, is_strict=trial_is_strict):
                 return f"{difference} in output {index} on {label}"
     return ""
 

@@ -1,6 +1,7 @@
 """The command beside the real onnxsim command."""
 
 import json
+import logging
 import os
 import re
 import subprocess
@@ -15,8 +16,11 @@ import pytest
 
 from models.cases import parse, random
 from onnxsim_guard.cli import onnxsim_flags
+from onnxsim_guard.driver.job import Job
 from onnxsim_guard.upstream import internals
-from tests.helpers import KIB, all_ops, dims, ops, saved, spawn
+from onnxsim_guard.workers.calls import run_native
+from tests.helpers import COMMAND, KIB, all_ops, dims, ops, saved, spawn
+from tests.platforms import posix_only
 
 # What the flags that we hand on have in their names. A new flag of any other kind needs a decision.
 FOLLOW_UP_WORDS = ("quantize", "calibration", "fp8", "mlir", "coreml", "tflite")
@@ -202,3 +206,61 @@ def test_torch_is_not_imported_where_it_is_installed(bloating, tmp_path):
     assert not (tmp_path / "imported").exists()
     subprocess.run([sys.executable, "-c", "import onnxsim"], env=environment, check=True)
     assert (tmp_path / "imported").exists()
+
+
+@pytest.mark.parametrize(
+    ("flags", "said"),
+    [
+        (["--target-opset", "13.0"], "'13.0' is not an opset; write it like 13"),
+        (["--fp16-quantize", "--bf16-quantize"], "--fp16-quantize and --bf16-quantize each convert"),
+    ],
+)
+def test_mistake_in_a_flag_gets_one_clear_line(cli, bloating, flags, said):
+    ran = cli(bloating, "out.onnx", *flags)
+
+    assert (ran.status, len(ran.err.splitlines())) == (2, 1)
+    assert said in ran.err
+
+
+def test_failure_under_verbose_has_no_traceback(cli, bloating, monkeypatch):
+    monkeypatch.setattr(Job, "save", lambda *arguments: 1 / 0)
+
+    ran = cli(bloating, "out.onnx", "--verbose")
+
+    assert ran.status == 4
+    assert "ZeroDivisionError: division by zero, at test_drop_in.py:" in ran.err.splitlines()[-1]
+    assert "Traceback" not in ran.err
+
+
+def print_a_traceback():
+    os.write(2, b'skipped... Traceback (most recent call last):\n  File "a.py", line 1\n    run()\nKeyError: 1\n')
+
+
+def test_traceback_that_onnxsim_prints_is_cut_to_its_error(caplog):
+    with caplog.at_level(logging.DEBUG, "onnxsim_guard"):
+        run_native("onnxsim", print_a_traceback)
+
+    assert caplog.messages == ["skipped... KeyError: 1"]
+
+
+@posix_only("writes into a pipe that has no reader")
+@pytest.mark.parametrize(
+    ("arguments", "status", "said"),
+    [
+        (["--list-default-optimizers"], 0, ""),
+        (["--help"], 0, ""),
+        (["IN", "out.onnx"], 0, ""),
+        (["IN", "-", "-q"], 2, "the pipe was closed early"),
+        (["IN", "out.onnx", "-q", "--report", "-"], 2, "the pipe was closed early"),
+    ],
+)
+def test_output_into_a_closed_pipe(bloating, tmp_path, arguments, status, said):
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = [*COMMAND, *(bloating if word == "IN" else word for word in arguments)]
+
+    with open(writer, "wb") as pipe:
+        ran = subprocess.run(command, stdout=pipe, stderr=subprocess.PIPE, text=True, cwd=tmp_path)
+
+    assert (ran.returncode, len(ran.stderr.splitlines())) == (status, int(bool(said)))
+    assert said in ran.stderr

@@ -316,7 +316,7 @@ def test_tolerance_that_was_given_is_held_to():
 
 @posix_only("forks, as the fuzzer does")
 def test_every_default_pass_has_a_generator():
-    assert set(fuzz.default_passes()) == set(fuzz.GENERATORS)
+    assert set(fuzz.default_passes()) == set(fuzz.BY_PASS)
 
 
 @pytest.mark.slow

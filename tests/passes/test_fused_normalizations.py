@@ -6,6 +6,7 @@ from models.cases import parse, random
 from onnxsim_guard.passes.fusions.table import fuse_standard_ops
 from tests.helpers import guard, ops
 from tests.passes.rule_cases import OPSET_23, floats, rewritten
+from tests.versions import needs
 
 CONSTANTS = floats(zero=0, one=1, two=2, three=3, epsilon=1e-5, minus_half=-0.5) | {
     "last": [-1],
@@ -51,6 +52,7 @@ def fused(nodes, opset=18, **options):
         (PYTORCH.replace("gain", "row_gain"), ["Mul", "Add"]),
     ],
 )
+@needs(onnxruntime="1.28", to="normalize a flat input without NaN")
 def test_layer_normalization(nodes, after):
     assert fused(nodes) == ["LayerNormalization", *after]
 

@@ -161,8 +161,9 @@ def patterned(draw, rule):
     }[rule]()
     arrays = [array, array.T.copy()] if rule == "twin" else [array]
     if array.size and draw(st.booleans()):
-        arrays[-1].view(f"u{dtype.itemsize}").flat[generator.integers(array.size)] ^= draw(
-            st.sampled_from([1, 1 << 8 * dtype.itemsize - 1])
+        bits = arrays[-1].view(f"u{dtype.itemsize}")
+        bits.flat[generator.integers(array.size)] ^= bits.dtype.type(
+            draw(st.sampled_from([1, 1 << 8 * dtype.itemsize - 1]))
         )
     return arrays
 

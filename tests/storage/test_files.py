@@ -321,9 +321,9 @@ def test_in_place_with_a_side_file_and_names_outside_the_code_page(tmp_path, fla
         assert (ran.returncode, ran.stderr) == (0, "")
         assert r"\u6a21\u578b é" in ran.stdout
     assert sorted(sizes(folder)) == ["модель.onnx", "модель.onnx.data"]
-    assert run(path, feeds_for(linear()))[0] == pytest.approx(
-        run(linear(), feeds_for(linear()))[0], abs=1 if flags else 0
-    )
+    # How far a quantized model is off depends on the processor, so it is held to one that was quantized elsewhere.
+    assert spawn(saved(linear(), tmp_path / "in.onnx"), tmp_path / "plain.onnx", *flags).returncode == 0
+    assert np.array_equal(run(path, feeds_for(linear())), run(tmp_path / "plain.onnx", feeds_for(linear())))
 
 
 @pytest.mark.parametrize("save", [saved, saved_with_side_file])
