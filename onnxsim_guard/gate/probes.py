@@ -40,7 +40,7 @@ _IRRATIONAL = frozenset(
     Sqrt Swish Tan Tanh""".split()
 )
 _WHOLE = (Fill(is_signed=False, is_whole=True), Fill(4, is_whole=True), Fill(255, is_signed=False, is_whole=True))
-_FLAT_WHOLE, _FLAT_FRACTIONS = (0, 1, 7, 100, 253), (0.1, 3.07, -77.7, 1000.3)
+_FLAT_WHOLE, _FLAT_FRACTIONS = (0, -0.0, 1, 7, 100, 253), (0.1, 3.07, -77.7, 1000.3)
 # A timestamp is larger still, but float32 has no whole steps there.
 _LARGE_OFFSET, _LARGE_OFFSET_OF_A_CURVE = 2**20, 256
 _MOST_SHIFTS = 3

@@ -76,7 +76,10 @@ class Runs:
             why = ""
         least = LEAST_TYPICAL if demand is Demand.DIGITS else 0
         if not (found := beyond_rounding(was, now, least)):
-            return f"it rounds differently, and {why}" if why and difference(was, now, NO_TOLERANCE) else None
+            if why and difference(was, now, NO_TOLERANCE):
+                return f"it rounds differently, and {why}"
+            is_watched = demand is Demand.EQUALITY and Strictness.SIGNED_ZEROS in self._strictness
+            return "a zero changes its sign, and the model divides by it" if is_watched and _flips(was, now) else None
         if not why and isinstance(was, np.ndarray) and is_float(was.dtype) and Type.of_array(was) == _type_of(now):
             was_finite, is_finite = np.isfinite(was), np.isfinite(now)
             if demand is Demand.A_NUMBER and (is_finite >= was_finite).all():
@@ -148,6 +151,11 @@ def _as_it_is(model: ModelProto) -> ModelProto:
 
 def _type_of(result: Any) -> Type | None:
     return Type.of_array(result) if isinstance(result, np.ndarray) else None
+
+
+def _flips(was: Any, now: Any) -> bool:
+    is_floats = isinstance(was, np.ndarray) and was.dtype.kind == "f"
+    return is_floats and bool(((was == 0) & (np.signbit(was) != np.signbit(now))).any())
 
 
 def _is_telling(result: Any) -> bool:

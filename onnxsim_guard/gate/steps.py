@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from enum import Flag, auto
-from functools import reduce
+from functools import cache, partial, reduce
 from operator import or_
 
 import numpy as np
@@ -21,6 +21,8 @@ class Strictness(Flag):
     NONE = 0
     # What was exact still is.
     EXACTNESS = auto()
+    # A zero keeps its sign, which a divisor turns into that of an infinity.
+    SIGNED_ZEROS = auto()
     # What overflowed still does.
     OVERFLOW = auto()
     BITS = auto()
@@ -109,7 +111,10 @@ def _seen_values(graph: Graph) -> Iterator[tuple[list[Value], Strictness]]:
     yield [node.output for node in rounding], Strictness.BITS
     operands = [(node, value) for node in graph.nodes for value in _step_operands(graph, node)]
     operands += [(node, value) for node in rounding for value in node.reads]
-    yield _upstream(graph, operands, lambda node: is_trained_layer(graph, node)), Strictness.EXACTNESS
+    is_trained = cache(partial(is_trained_layer, graph))
+    yield _upstream(graph, operands, is_trained), Strictness.EXACTNESS
+    divisors = [(node, value) for node, value in operands if node.op in ("Div", "Reciprocal")]
+    yield _upstream(graph, divisors, lambda node: node.op == "Sqrt" or is_trained(node)), Strictness.SIGNED_ZEROS
     for strictness in (Strictness.BITS, Strictness.OVERFLOW):
         steps = (node for node in graph.nodes if _STRICTNESS_BEFORE.get(node.op) is strictness)
         yield _upstream(graph, [(node, v) for node in steps for v in node.reads], lambda node: False), strictness

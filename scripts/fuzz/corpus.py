@@ -11,7 +11,7 @@ from scripts.fuzz.isolation import DiedError, isolated
 from scripts.fuzz.sketch import Sketch
 from scripts.fuzz.surroundings import graph_text
 from scripts.fuzz.table import BEFORE_STEPS, GENERATORS, TURNS
-from scripts.fuzz.trials import EXACT_FILLS, EXTREME_FILLS, ORDINARY_FILLS, TOLERANCES, record
+from scripts.fuzz.trials import EXACT_FILLS, EXTREME_FILLS, ORDINARY_FILLS, TIMESTAMPS, TOLERANCES, record
 
 SEEDS_PER_RUN = 1_000_000
 MOST_DRAWS = 200
@@ -41,7 +41,7 @@ def graph_of(seed, extreme=False):
     """The seed's first draw that runs. With `extreme`, it is tried on huge and non-finite values too."""
     name, crashes = _pass_of(seed), 0
     fills = ORDINARY_FILLS + EXTREME_FILLS if extreme else ORDINARY_FILLS
-    fills = EXACT_FILLS if name in BEFORE_STEPS else fills
+    fills = EXACT_FILLS + TIMESTAMPS * name.startswith("ramps") if name in BEFORE_STEPS else fills
     for draw in range(MOST_DRAWS):
         sketch = Sketch(f"{seed}/{draw}")
         text = graph_text(sketch, GENERATORS[name])

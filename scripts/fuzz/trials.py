@@ -13,7 +13,9 @@ SIZES = ((2, 3), (3, 2), (4, 4), (1, 1), (1, 3), (3, 1), (0, 2), (2, 0), (0, 0),
 TOLERANCES = {"float16": 2e-2, "float32": 1e-4, "float64": 1e-6}
 ORDINARY_FILLS = ("normal", "whole")
 EXTREME_FILLS = ("tiny", "large", "huge", "special")
-EXACT_FILLS = ("whole", "mask", "bytes", "flat", "flat", "flat", "timestamps")
+EXACT_FILLS = ("whole", "mask", "bytes", "flat", "flat", "flat")
+# Only for what adds no two inputs, since float32 cannot hold their sum.
+TIMESTAMPS = ("timestamps",)
 
 
 class Trial(NamedTuple):
@@ -41,7 +43,7 @@ def record(model, inputs, seed, fills):
         for fill in fills:
             feeds = {name: _feed(rng, value, sizes, fill) for name, value in inputs.items()}
             label = " ".join([fill, "values", *(f"{name}={size}" for name, size in sizes.items())])
-            is_strict = fill in EXTREME_FILLS or fills == EXACT_FILLS
+            is_strict = fill in EXTREME_FILLS or "flat" in fills
             with suppress(Exception):  # onnxruntime's errors share no base class.
                 trials.append(Trial(label, feeds, session.run(None, feeds), is_strict))
     return trials

@@ -170,3 +170,20 @@ def test_trained_layer_hides_what_is_before_it_from_a_step():
     model.graph.initializer.extend(parse("g () => () {}", w=random(8, 1, 1, 1)).graph.initializer)
 
     assert "Div" not in ops(simplify_safe(model).model)
+
+
+def test_zero_keeps_its_sign_before_a_divisor():
+    model = parse(
+        "g (float[n, 2] x) => (float[n, 1] y) { a = MatMul(x, w)  b = Neg(a)  y = Reciprocal(b) }",
+        w=np.float32([[1], [-1]]),
+    )
+
+    assert run(simplify_safe(model).model, {"x": np.float32([[3, 3]])})[0].item() == -np.inf
+
+
+def test_declined_rewrite_whose_operand_is_renamed_later():
+    model = blur("z = Conv(sums, thirds)  p = Mul(z, half)  q = Mul(p, area)  y = Floor(q)  raw = Identity(sums)")
+    model.graph.output.extend(parse("g () => (float[?, ?, ?, ?] raw) {}").graph.output)
+    model.graph.initializer.extend(parse("g () => () {}", thirds=np.float32([[[[1 / 3]]]])).graph.initializer)
+
+    assert "Identity" not in ops(simplified(model, {"x": LEVELS}))
