@@ -22,7 +22,8 @@ from onnxsim_guard.passes.leftovers.table import remove_leftovers
 from onnxsim_guard.passes.manager import Fixpoint, Pass, Sequence
 from onnxsim_guard.passes.movement.table import simplify_movement
 from onnxsim_guard.passes.narrow import insert_narrowing_casts
-from onnxsim_guard.passes.opsets.conversion import date_for_target, lower_opset
+from onnxsim_guard.passes.opsets.conversion import keep_within_target, lower_opset
+from onnxsim_guard.passes.opsets.envelope import date_for_target
 from onnxsim_guard.passes.shapes.table import simplify_shapes
 from onnxsim_guard.passes.shrink.rebuild import shrink
 from onnxsim_guard.passes.sink import sink_constants
@@ -58,6 +59,7 @@ def pipeline() -> Pass:
         onnxsim_under_budget,  # Step 3. What it uncovers goes through the first two again.
         explain_held,
         shrink,  # Under --shrink.
+        keep_within_target,
         merge_duplicates_across_scopes,  # Step 4. TIDY has merged the large constants along the way.
         note_statistics,  # This and the next only take notes for the report.
         note_fit,

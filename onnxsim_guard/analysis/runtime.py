@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache, partial
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import onnxruntime as ort
@@ -111,7 +111,8 @@ def _load_and_run(
     return [] if feeds is None else session.run(feeds, seconds)
 
 
-Runnable = Session | _SessionApart
+class Runnable(Protocol):
+    def run(self, feeds: Mapping[str, Any], seconds: float | None = None) -> list[Any]: ...
 
 
 class Kernels:

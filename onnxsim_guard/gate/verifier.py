@@ -33,8 +33,8 @@ _STRICTNESS_BEFORE = {
 class Verifier:
     """What the tests of one attempt share: sessions, sizes, and the verdict on each structure."""
 
-    def __init__(self, model: ModelProto, weights: Weights, symbols: Symbols) -> None:
-        self._kernels = Kernels(model, weights, sessions_kept=_SESSIONS_KEPT)
+    def __init__(self, model: ModelProto, weights: Weights, symbols: Symbols, kernels: Kernels | None = None) -> None:
+        self._kernels = kernels or Kernels(model, weights, sessions_kept=_SESSIONS_KEPT)
         self._picker = SizePicker(symbols.free)
         self._verdicts: dict[object, Verdict] = {}
         self._strict_names: dict[str, Strictness] | None = None

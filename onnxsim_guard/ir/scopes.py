@@ -7,6 +7,7 @@ import numpy as np
 from google.protobuf.message import Message
 from onnx import (
     AttributeProto,
+    FunctionProto,
     GraphProto,
     ModelProto,
     NodeProto,
@@ -75,7 +76,7 @@ def sharding_specs(node: NodeProto) -> list[Any]:
     return [spec for entry in getattr(node, "device_configurations", ()) for spec in entry.sharding_spec]
 
 
-def opsets(model: ModelProto) -> dict[str, int]:
+def opsets(model: ModelProto | FunctionProto) -> dict[str, int]:
     return {domain_of(entry): entry.version for entry in model.opset_import}
 
 

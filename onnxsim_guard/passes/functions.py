@@ -7,13 +7,18 @@ from onnxsim_guard.ir import scopes
 from onnxsim_guard.storage import validation
 
 
-def inline_functions(model: ModelProto, way_out: str = "drop --inline-functions") -> ModelProto:
-    """Edits `model` first: ONNX's inliner forgets default attributes, and opsets that only functions import."""
+def write_defaults(model: ModelProto) -> None:
+    """Give each call the default attributes that it leaves to its function."""
     defaults = {(entry.domain, entry.name, entry.overload): entry.attribute_proto for entry in model.functions}
     for node in [*scopes.nodes(model.graph), *scopes.function_nodes(model)]:
         for default in defaults.get((node.domain, node.op_type, node.overload), ()):
             if scopes.attribute(node, default.name) is None:
                 node.attribute.append(default)
+
+
+def inline_functions(model: ModelProto, way_out: str = "drop --inline-functions") -> ModelProto:
+    """Edits `model` first: ONNX's inliner forgets default attributes, and opsets that only functions import."""
+    write_defaults(model)
     for entry in (entry for function in model.functions for entry in function.opset_import):
         if scopes.domain_of(entry) not in scopes.opsets(model):
             model.opset_import.append(entry)

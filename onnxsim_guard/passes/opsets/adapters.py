@@ -4,18 +4,21 @@ An adapter edits a node's form, or raises an ObstacleError. Nodes that it drafts
 """
 
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 from onnx import TensorProto
 
 from onnxsim_guard.analysis.dataflow import Node, Value
-from onnxsim_guard.ir.types import to_numpy
+from onnxsim_guard.ir import ops, scopes
+from onnxsim_guard.ir.types import FLOATS, dtype_bits, to_numpy
 from onnxsim_guard.passes.builder import Builder
+from onnxsim_guard.passes.opsets.drafting import cast, like
 from onnxsim_guard.passes.opsets.empties import risk_of
 from onnxsim_guard.passes.opsets.forms import Form, ObstacleError, content_of
-from onnxsim_guard.passes.patterns import setting
+from onnxsim_guard.symbolic.expressions import Size
 
 Adapt = Callable[[Builder, Form], None]
 
@@ -23,6 +26,9 @@ SOFTMAXES = frozenset({"Hardmax", "LogSoftmax", "Softmax"})
 REDUCTIONS = frozenset(f"Reduce{kind}" for kind in "L1 L2 LogSum LogSumExp Max Mean Min Prod Sum SumSquare".split())
 QUANTIZERS = frozenset({"DequantizeLinear", "QuantizeLinear"})
 _NOTHING = np.zeros(0, np.float32)
+_OLD_HAMMING = {"alpha": 25 / 46, "beta": 21 / 46}
+_WITHOUT_NEGATIVE_ZERO = (TensorProto.FLOAT8E4M3FNUZ, TensorProto.FLOAT8E5M2FNUZ)
+_PAST_FLOAT8 = 1 << 16
 
 
 class Adapter(NamedTuple):
@@ -33,16 +39,23 @@ class Adapter(NamedTuple):
     version: int
     up: bool
     down: bool
+    # For any target below it, whatever the source: a pass may have written what the target lacks.
+    below: bool = False
+
+    def is_for(self, source: int, target: int) -> bool:
+        if target < self.version:
+            return self.below or (self.down and self.version <= source)
+        return self.up and source < self.version
 
 
 _ADAPTERS: list[Adapter] = []
 
 
 def adapter(
-    ops: Collection[str] | None, version: int, *, up: bool = False, down: bool = False
+    ops: Collection[str] | None, version: int, *, up: bool = False, down: bool = False, below: bool = False
 ) -> Callable[[Adapt], Adapt]:
     def register(adapt: Adapt) -> Adapt:
-        _ADAPTERS.append(Adapter(adapt, ops, version, up, down))
+        _ADAPTERS.append(Adapter(adapt, ops, version, up, down, below))
         return adapt
 
     return register
@@ -50,13 +63,16 @@ def adapter(
 
 def adapters_for(op: str, source: int, target: int) -> list[Adapter]:
     """In the order in which the conversion meets them."""
-    found = [
-        each
-        for each in _ADAPTERS
-        if (each.ops is None or op in each.ops)
-        and ((each.up and source < each.version <= target) or (each.down and target < each.version <= source))
-    ]
+    found = [each for each in _ADAPTERS if (each.ops is None or op in each.ops) and each.is_for(source, target)]
     return sorted(found, key=lambda each: each.version, reverse=target < source)
+
+
+def warn_of_two_readings(op: Builder, form: Form, version: int, matter: str) -> None:
+    """For a step up, where onnxruntime gives the old version the new meaning too."""
+    op.warn(
+        f"opset {version} changed {form.op_type} as to {matter}; "
+        "the result follows the new text, as onnxruntime does at any opset"
+    )
 
 
 # Both ways
@@ -109,6 +125,34 @@ def scale_by_group_or_channel(op: Builder, form: Form) -> None:
     raise ObstacleError("its scale is by group before opset 21, and by channel from there on")
 
 
+@adapter({"HammingWindow"}, 29, up=True, down=True)
+def keep_hamming_coefficients(op: Builder, form: Form) -> None:
+    """They were fixed, and at other values than the new defaults."""
+    if op.opset >= 29:
+        form.set(**_OLD_HAMMING)
+    elif all(math.isclose(form.get(name), old, rel_tol=1e-6) for name, old in _OLD_HAMMING.items()):
+        form.drop(*_OLD_HAMMING)
+    else:
+        raise ObstacleError("its coefficients came with opset 29")
+
+
+@adapter({"Cast", "CastLike"}, 24, up=True, down=True)
+def saturate_infinities(op: Builder, form: Form) -> None:
+    """Before 24, a saturating Cast to a float8 type without a negative zero made NaN of them."""
+    x = form.node.input(0)
+    if form.node.output.type.dtype not in _WITHOUT_NEGATIVE_ZERO or form.get("saturate") == 0:
+        return
+    if x.type.dtype and x.type.dtype not in {*FLOATS, TensorProto.FLOAT8E5M2}:
+        return
+    if op.opset >= 24:
+        warn_of_two_readings(op, form, 24, "infinities in float8")
+    elif op.opset >= 19:
+        form.is_structural = False
+        dtype = TensorProto.DOUBLE if x.type.dtype == TensorProto.DOUBLE else TensorProto.FLOAT
+        bounds = (np.array(bound, to_numpy(dtype)) for bound in (-_PAST_FLOAT8, _PAST_FLOAT8))
+        form.inputs["input"] = op.Clip(cast(op, x, x.type.dtype, dtype), *bounds)
+
+
 @adapter({"Scan"}, 9, up=True, down=True)
 def scan_with_a_batch(op: Builder, form: Form) -> None:
     raise ObstacleError("it has a batch axis in opset 8 only")
@@ -125,10 +169,35 @@ def drop_out_without_a_mask(op: Builder, form: Form) -> None:
 # Up
 
 
+@adapter({"GlobalLpPool", "LpPool"}, 2, up=True)
+def whole_exponent(op: Builder, form: Form) -> None:
+    if form.get("p") % 1:
+        raise ObstacleError("its exponent is not a whole number")
+    form.set(p=int(form.get("p")))
+
+
+@adapter({"GRU"}, 3, up=True)
+def respell_direction(op: Builder, form: Form) -> None:
+    if form.get("direction") == "foward":
+        form.set(direction="forward")
+
+
+@adapter({"Concat"}, 4, up=True)
+def write_concat_axis(op: Builder, form: Form) -> None:
+    if not form.has("axis"):
+        form.set(axis=1)
+
+
+@adapter({"Cast"}, 6, up=True)
+def number_the_type(op: Builder, form: Form) -> None:
+    if isinstance(form.get("to"), str):
+        form.set(to=TensorProto.DataType.Value(form.get("to")))
+
+
 @adapter(None, 7, up=True)
 def drop_legacy_attributes(op: Builder, form: Form) -> None:
-    if form.op_type == "Cast" and isinstance(form.get("to"), str):
-        form.set(to=TensorProto.DataType.Value(form.get("to")))
+    if form.has("is_test") and not form.get("is_test") and form.get("ratio") != 0:
+        raise ObstacleError("it is in training mode")
     if form.op_type == "PRelu" and form.node.input(1).type.elements != 1 and form.node.input(0).rank != 2:
         raise ObstacleError("its slope is by channel")
     if form.get("broadcast") and (axis := form.get("axis")) is not None:
@@ -205,6 +274,18 @@ def omit_empty_resize_inputs(op: Builder, form: Form) -> None:
         form.set(coordinate_transformation_mode="half_pixel", nearest_mode="round_prefer_ceil")
 
 
+@adapter({"MeanVarianceNormalization"}, 13, up=True)
+def write_normalized_axes(op: Builder, form: Form) -> None:
+    """From 13 on, the checker infers through the op's body, and forgets the default on the way."""
+    form.set(axes=form.get("axes") or _every_axis(form))
+
+
+def _every_axis(form: Form) -> list[int]:
+    if not (rank := form.node.input(0).rank):
+        raise ObstacleError("it has no axes, and the rank of its input is unknown")
+    return list(range(rank))
+
+
 @adapter({"BatchNormalization"}, 14, up=True)
 def normalize_for_inference(op: Builder, form: Form) -> None:
     if len(form.node.outputs) > 1:
@@ -213,7 +294,7 @@ def normalize_for_inference(op: Builder, form: Form) -> None:
 
 @adapter({"Split"}, 18, up=True)
 def count_split_outputs(op: Builder, form: Form) -> None:
-    if "split" not in {*form.inputs, *form.attributes}:
+    if not form.has("split"):
         form.set(num_outputs=len(form.node.proto.output))
 
 
@@ -229,6 +310,35 @@ def log_sum_exp_without_overflow(op: Builder, form: Form) -> None:
 def gemm_of_matrices(op: Builder, form: Form) -> None:
     if form.node.input(0).rank != 2:
         raise ObstacleError("its input may not be a matrix")
+    if form.get("beta") == 0:  # Or a NaN in the bias would reach the result.
+        form.drop("C")
+
+
+@adapter({"MeanVarianceNormalization"}, 29, down=True)
+def variance_of_centred_values(op: Builder, form: Form) -> None:
+    raise ObstacleError("its variance is a difference of means before opset 29, and may then be negative")
+
+
+@adapter({"GatherND", "ScatterND"}, 29, down=True)
+def widen_indices(op: Builder, form: Form) -> None:
+    if form.node.input(1).type.dtype == TensorProto.INT32:
+        form.inputs["indices"] = op.Cast(form.inputs["indices"], to=TensorProto.INT64)
+
+
+@adapter({"BitShift"}, 28, down=True)
+def shift_out_every_bit(op: Builder, form: Form) -> None:
+    """From 28 on, a shift by the type's width or more gives 0. Two shifts by half of it do so in any version."""
+    x, amounts = form.node.input(0), content_of(op.graph, form.node.input(1))
+    if not x.type.dtype or to_numpy(x.type.dtype).kind != "u":
+        raise ObstacleError("its input may be signed")
+    width = dtype_bits(x.type.dtype)
+    if amounts is not None and (amounts < width).all():
+        return
+    form.is_structural = False
+    power = width.bit_length() - 1
+    is_too_far = op.Cast(op.BitShift(form.inputs["Y"], like(x, power), direction="RIGHT"), to=TensorProto.BOOL)
+    half = op.BitShift(op.Cast(is_too_far, to=x.type.dtype), like(x, power - 1), direction="LEFT")
+    form.inputs["X"] = op.BitShift(op.BitShift(x, half, direction="RIGHT"), half, direction="RIGHT")
 
 
 @adapter({"Mod"}, 28, down=True)
@@ -236,38 +346,6 @@ def floored_mod_of_integers(op: Builder, form: Form) -> None:
     dtype = form.node.output.type.dtype
     if not form.get("fmod") and not (dtype and to_numpy(dtype).kind in "iu"):
         raise ObstacleError("it has fmod=0 on floats")
-
-
-@adapter({"AveragePool", "MaxPool"}, 22, down=True)
-def pool_within_the_input(op: Builder, form: Form) -> None:
-    if floor_pads(op, form.node) is not None:
-        raise ObstacleError("its last window may start in the padding")
-    given, made = ((value.sizes or ())[2:] for value in (form.node.input(0), form.node.output))
-    if not form.get("ceil_mode") or form.get("auto_pad") != "NOTSET" or not given or len(given) != len(made):
-        return
-    rank, ones = len(given), [1] * len(given)
-    pads = form.get("pads") or [0] * 2 * rank
-    spans = [(k - 1) * d + 1 for k, d in zip(form.get("kernel_shape"), form.get("dilations") or ones, strict=True)]
-    rooms = [size + pads[axis] + pads[axis + rank] - spans[axis] for axis, size in enumerate(given)]
-    axes = list(zip(rooms, form.get("strides") or ones, made, strict=True))
-    if all(form.node.facts.are_equal(room // stride + 1, size) for room, stride, size in axes):
-        form.is_structural = False
-        form.set(ceil_mode=0)
-    elif any(form.node.facts.differ((room + stride - 1) // stride + 1, size) for room, stride, size in axes):
-        raise ObstacleError("its last window starts in the padding")
-
-
-def floor_pads(op: Builder, pool: Node) -> list[int] | None:
-    """Where ceil_mode may add a window that opset 22 leaves out: the pads that give the same windows without it."""
-    kernel, mode, padding = (setting(op.graph, pool, name) for name in ("kernel_shape", "ceil_mode", "auto_pad"))
-    rank = len(kernel or ())
-    pads, strides = setting(op.graph, pool, "pads") or [0] * 2 * rank, setting(op.graph, pool, "strides") or [1] * rank
-    counts_pads = any(pads) and setting(op.graph, pool, "count_include_pad")
-    if not mode or padding != "NOTSET" or counts_pads or max(setting(op.graph, pool, "dilations") or [1]) > 1:
-        return None
-    reach = [pad + stride - 1 for pad, stride in zip(pads[rank:], strides, strict=True)]
-    ends = [min(far, size - 1) for far, size in zip(reach, kernel, strict=True)]
-    return None if ends == reach else [*pads[:rank], *ends]
 
 
 @adapter({"Cast", "CastLike", "QuantizeLinear"}, 24, down=True)
@@ -324,9 +402,10 @@ def stretch_only(op: Builder, form: Form) -> None:
         raise ObstacleError("it keeps the aspect ratio", form.node.input(0).sizes or ())
 
 
+@adapter({"ScatterElements", "ScatterND"}, 29, down=True)
 @adapter({"ScatterElements", "ScatterND"}, 18, down=True)
-def scatter_without_extremes(op: Builder, form: Form) -> None:
-    if form.get("reduction") in ("max", "min"):
+def scatter_by_older_reductions(op: Builder, form: Form) -> None:
+    if form.get("reduction") not in ("none", "add", "mul", *("max", "min") * (op.opset >= 18)):
         raise ObstacleError(f"it has reduction={form.get('reduction')!r}")
 
 
@@ -368,6 +447,10 @@ def quantize_by_tensor(op: Builder, form: Form) -> None:
     if form.node.input(1).type.elements != 1:
         raise ObstacleError("it has a scale for each channel")
     form.drop("axis")
+    for name, value in list(form.inputs.items())[1:]:
+        if isinstance(value, Value) and value.rank:
+            content = content_of(op.graph, value)
+            form.inputs[name] = op.Reshape(value, np.zeros(0, np.int64)) if content is None else content.reshape(())
 
 
 @adapter({"Resize"}, 13, down=True)
@@ -382,15 +465,21 @@ def drop_out_for_inference(op: Builder, form: Form) -> None:
     form.drop("training_mode", "ratio", "seed")
 
 
-@adapter(None, 11, down=True)
-def count_axes_from_the_front(op: Builder, form: Form) -> None:
-    rank = (form.node.output if form.op_type == "Unsqueeze" else next(iter(form.node.reads), form.node.output)).rank
-    for name in {"axis", "axes"} & {*form.attributes, *form.inputs}:
-        if (axes := np.array(form.get(name))).min(initial=0) < 0:
-            if rank is None:
-                raise ObstacleError("it has a negative axis, and the rank of its input is unknown")
-            form.drop(name)
-            form.set(**{name: (axes % rank).tolist()})
+@adapter({"If"}, 11, down=True)
+def branch_to_one_shape(op: Builder, form: Form) -> None:
+    def differ(one: Value, other: Value) -> bool:
+        if one.sizes is None or other.sizes is None:
+            return False
+        return one.rank != other.rank or any(map(form.node.facts.differ, one.sizes, other.sizes))
+
+    results = ([op.graph.values[value.name] for value in body.output] for body in scopes.bodies(form.node.proto))
+    if any(map(differ, *results)):
+        raise ObstacleError("its branches give different shapes")
+
+
+@adapter({"ScatterElements"}, 11, down=True)
+def scatter_elements_as_scatter(op: Builder, form: Form) -> None:
+    form.op_type = "Scatter"
 
 
 @adapter({"Gemm"}, 11, down=True)
@@ -420,6 +509,34 @@ def resize_as_upsample(op: Builder, form: Form) -> None:
 def drop_unit_steps(op: Builder, form: Form) -> None:
     if set(form.get("steps") or ()) == {1}:
         form.drop("steps")
+
+
+@adapter({"BatchNormalization"}, 9, down=True)
+def normalize_with_a_channel_axis(op: Builder, form: Form) -> None:
+    if form.node.input(0).rank == 1:
+        raise ObstacleError("its input has one axis")
+
+
+@adapter(ops.VARIADIC, ops.FIRST_OPSET_THAT_ALWAYS_BROADCASTS, below=True)
+def spread_operands(op: Builder, form: Form) -> None:
+    """These did not broadcast, and Expand came with the same opset. Taking away zeros changes no bit."""
+    node, first = form.node, next(iter(form.inputs))
+    shapes = [value.sizes for value in node.reads]
+    is_alike = node.facts.are_equal
+    if form.source < ops.FIRST_OPSET_THAT_ALWAYS_BROADCASTS:  # There, free sizes can be taken to agree.
+        shapes = [tuple(int(size == 1) for size in shape) for shape in shapes if shape is not None]
+
+    def are_alike(one: Sequence[Size] | None, other: Sequence[Size] | None) -> bool:
+        return one is not None and other is not None and len(one) == len(other) and all(map(is_alike, one, other))
+
+    if all(are_alike(shapes[0], shape) for shape in shapes[1:]):
+        return
+    form.is_structural = False
+    whole = [value for value in node.reads if are_alike(value.sizes, node.output.sizes)]
+    # Nothing is less than itself, not even NaN.
+    flags = reduce(op.Or, [op.Less(value, value) for value in whole[:1] or node.reads])
+    zeros = op.Cast(flags, to=node.output.type.dtype or TensorProto.FLOAT)
+    form.inputs[first], *form.further = (value if value in whole else op.Sub(value, zeros) for value in node.inputs)
 
 
 def _is_empty(operand: object) -> bool:

@@ -1,7 +1,10 @@
-"""Attention and RotaryEmbedding in few nodes. Their schemas' bodies, which are long, serve for the rare settings."""
+"""Attention and RotaryEmbedding in few nodes, and the steps between the versions of Attention.
+
+Their schemas' bodies, which are long, serve for the rare settings.
+"""
 
 import math
-from functools import partial
+from functools import partial, reduce
 from typing import NamedTuple
 
 import ml_dtypes
@@ -9,8 +12,9 @@ import numpy as np
 from onnx import TensorProto
 
 from onnxsim_guard.analysis.dataflow import Node, Value
-from onnxsim_guard.ir.types import to_numpy
+from onnxsim_guard.ir.types import FLOATS, to_numpy
 from onnxsim_guard.passes.builder import Builder, Operand
+from onnxsim_guard.passes.opsets.adapters import adapter
 from onnxsim_guard.passes.opsets.drafting import (
     below,
     cast,
@@ -23,6 +27,7 @@ from onnxsim_guard.passes.opsets.drafting import (
     precise,
     results_of,
 )
+from onnxsim_guard.passes.opsets.forms import Form, ObstacleError
 from onnxsim_guard.passes.patterns import setting
 from onnxsim_guard.passes.rewriting import Rewritten, rule
 from onnxsim_guard.symbolic.expressions import Size
@@ -103,13 +108,45 @@ def _bias(op: Builder, node: Node, queries: Operand, keys: Operand) -> Operand:
         is_flags = mask.type.dtype == TensorProto.BOOL
         bias = op.Where(mask, like(q, 0), hidden) if is_flags else cast(op, mask, mask.type.dtype, q.type.dtype)
         if op.opset >= 24 and mask.rank and not _covers_every_key(node, mask):
-            missing = op.Sub(op.Gather(op.Shape(keys), ints(2)), op.Gather(op.Shape(mask), ints(-1)))
-            bias = op.Pad(bias, op.Concat(np.zeros(2 * mask.rank - 1, np.int64), missing, axis=0), hidden)
+            bias = _padded(op, bias, mask, op.Gather(op.Shape(keys), ints(2)), hidden)
     if setting(op.graph, node, "is_causal"):
         last = op.Add(positions(op, queries, 2), length(op, past, 2) if past else index(0))
         is_ahead = op.Greater(positions(op, keys, 2), op.Unsqueeze(last, axes=[1]))
         bias = op.Where(is_ahead, hidden, like(q, 0) if bias is None else bias)
     return bias
+
+
+def _padded(op: Builder, tensor: Operand, mask: Value, total: Operand, filler: np.ndarray) -> str:
+    """The tensor has the mask's shape, and gets the `total` length on its last axis."""
+    missing = op.Sub(total, op.Gather(op.Shape(mask), ints(-1)))
+    return op.node("Pad", tensor, op.Concat(np.zeros(2 * (mask.rank or 0) - 1, np.int64), missing, axis=0), filler)
+
+
+@adapter({"Attention"}, 24, up=True, down=True)
+def mask_every_key(op: Builder, form: Form) -> None:
+    """Opset 23 broadcasts a mask that is too short, and from 24 on it hides the remaining keys."""
+    node, mask = form.node, optional(form.node, 3)
+    if op.opset < 23 or mask is None or _covers_every_key(node, mask):
+        return
+    if op.opset >= 24 and mask.sizes and node.facts.at_most(2, mask.sizes[-1]):
+        return
+    form.is_structural = False
+    keys = filter(None, (node.input(1), optional(node, 4)))
+    total = reduce(op.Add, [op.Shape(value, start=-2, end=-1) for value in keys])
+    if op.opset >= 24:
+        form.inputs["attn_mask"] = op.Expand(mask, total)
+    elif mask.rank and mask.type.dtype in (*FLOATS, TensorProto.BOOL):
+        hidden = like(mask, -np.inf if mask.type.dtype in FLOATS else False)
+        form.inputs["attn_mask"] = _padded(op, mask, mask, total, hidden)
+    else:
+        raise ObstacleError("its mask may be shorter than its keys")
+
+
+@adapter({"Attention"}, 25, up=True)
+def drop_idle_head_counts(op: Builder, form: Form) -> None:
+    """With the heads on an axis of their own, these were ignored, and are now an error."""
+    if form.node.input(0).rank == 4:
+        form.drop("q_num_heads", "kv_num_heads")
 
 
 def _sees_no_key(op: Builder, node: Node, bias: Operand) -> str:

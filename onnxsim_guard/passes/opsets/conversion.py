@@ -1,7 +1,8 @@
 """The passes that take a model to another opset, or say why there is no way."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 
 from onnx import ModelProto, NodeProto, defs
@@ -15,12 +16,20 @@ from onnxsim_guard.passes.context import Context
 from onnxsim_guard.passes.manager import UNCHANGED, FunctionPass, PassResult, Step, bookkeeping
 from onnxsim_guard.passes.opsets import attention, einsum, grids, layers, retyping, settings
 from onnxsim_guard.passes.opsets.definitions import inline_definition
+from onnxsim_guard.passes.opsets.envelope import values_in_the_way
 from onnxsim_guard.passes.opsets.forms import ObstacleError
 from onnxsim_guard.passes.opsets.functions import functions_for
-from onnxsim_guard.passes.opsets.messages import Obstacle, OpsetError, refusal, warning_of_empty_tensors
+from onnxsim_guard.passes.opsets.messages import (
+    Obstacle,
+    OpsetError,
+    refusal,
+    warning_of_empty_tensors,
+    warning_of_unrun_nodes,
+)
+from onnxsim_guard.passes.opsets.negatives import FIRST_OPSET_WITH_NEGATIVES
+from onnxsim_guard.passes.opsets.reference import ConversionVerifier
 from onnxsim_guard.passes.opsets.target import Target
-from onnxsim_guard.passes.opsets.versions import ir_version_of, schema_at, target_of
-from onnxsim_guard.passes.repair import first_ir_with
+from onnxsim_guard.passes.opsets.versions import first_opset_with_ml, ir_version_of, target_of, versions_at
 from onnxsim_guard.passes.rewriting import RuleSet
 from onnxsim_guard.storage.encoding import encode
 
@@ -64,34 +73,34 @@ def raise_opset(context: Context) -> PassResult:
 @_as_conversion
 def lower_opset(context: Context) -> PassResult:
     """It comes after our own passes, which settle shapes and conditions, and remove much that would be in the way."""
-    source, target = scopes.opsets(context.model).get(""), target_of(context.options)
-    if source is None or target is None or target > source or (target == source and not context.model.functions):
+    model, target = context.model, target_of(context.options)
+    given = scopes.opsets(model)
+    if target is None or not (model.functions or _is_newer(given, versions_at(model, target))):
         return UNCHANGED
-    before = encode(context.model, context.weights).size
-    result = _convert_or_refuse(context, source, target)
-    context.budget = context.budget.with_ordered(encode(context.model, context.weights).size - before)
-    return result
+    return _convert_outside_budget(context, target)
 
 
 @bookkeeping
-def date_for_target(context: Context) -> PassResult:
-    """An old runtime refuses a new IR version or import before it looks at any node."""
-    model, target = context.model, target_of(context.options)
-    if target is None:
+def keep_within_target(context: Context) -> PassResult:
+    """The passes, and onnxsim, may write negative axes and broadcasts that neither checker nor runtime objects to."""
+    target = target_of(context.options)
+    if target is None or target >= FIRST_OPSET_WITH_NEGATIVES:
         return UNCHANGED
-    dtypes = (value.type.dtype for value in context.graph.values.values())
-    model.ir_version = min(model.ir_version, max(ir_version_of(target), first_ir_with(dtypes)))
-    nodes = [*scopes.nodes(model.graph), *scopes.function_nodes(model)]
-    used = {"", *(node.domain for node in nodes), *(function.domain for function in model.functions)}
-    if not model.training_info:
-        scopes.keep_only(model.opset_import, lambda entry: scopes.domain_of(entry) in used)
-    if (version := scopes.opsets(model).get(defs.ONNX_ML_DOMAIN)) and not model.functions:
-        schemas = [
-            schema_at(node.op_type, version, node.domain) for node in nodes if node.domain == defs.ONNX_ML_DOMAIN
-        ]
-        needed = max((schema.since_version if schema else version for schema in schemas), default=version)
-        scopes.set_opsets(model, {defs.ONNX_ML_DOMAIN: needed})
-    return UNCHANGED  # The analysis still holds.
+    with suppress(ObstacleError):
+        if not any(map(Target(context).respelling, context.graph.nodes)):
+            return UNCHANGED
+    return _convert_outside_budget(context, target)
+
+
+def _is_newer(given: Mapping[str, int], wanted: Mapping[str, int]) -> bool:
+    return any(given.get(domain, 0) > version for domain, version in wanted.items())
+
+
+def _convert_outside_budget(context: Context, target: int) -> PassResult:
+    before = encode(context.model, context.weights).size
+    result = _convert_or_refuse(context, scopes.opsets(context.model).get("", target), target)
+    context.budget = context.budget.with_ordered(encode(context.model, context.weights).size - before)
+    return result
 
 
 def _convert_or_refuse(context: Context, source: int, target: int) -> PassResult:
@@ -105,9 +114,12 @@ def _convert_or_refuse(context: Context, source: int, target: int) -> PassResult
         options = replace(context.options, target_opset_version=opset)
         return not _convert(untouched.fork(replace(context.switches, options=options), context.budget))
 
-    step = 1 if target < source else -1
-    nearer = [*range(target + step, source, step), source]
-    raise refusal(obstacles, source, target, nearer[bisect_left(nearer[:-1], True, key=works)], context.symbols)
+    if target > source and not any(obstacle.op.startswith(defs.ONNX_ML_DOMAIN) for obstacle in obstacles):
+        nearer = [*range(target - 1, source - 1, -1)]
+    else:  # The model's ai.onnx.ml may be newer than its opset.
+        ml_version = scopes.opsets(context.model).get(defs.ONNX_ML_DOMAIN, 0)
+        nearer = [*range(target + 1, max(source, target + 1, first_opset_with_ml(ml_version)) + 1)]
+    raise refusal(obstacles, target, nearer[bisect_left(nearer[:-1], True, key=works)], context.symbols)
 
 
 def _convert(context: Context) -> list[Obstacle]:
@@ -115,8 +127,9 @@ def _convert(context: Context) -> list[Obstacle]:
     opset = target_of(context.options) or 0
     functions = functions_for(context, opset, lambda function: not _convert(function))
     target = context.cached(Target)
+    context.verifier = ConversionVerifier(context, opset)
     manager.run(rewrite_for_target, context)
-    obstacles, replacements = [], {}
+    obstacles, replacements, unrun = [], {}, []
     for node in context.graph.nodes:
         try:
             respelling = target.respelling(node)
@@ -127,15 +140,23 @@ def _convert(context: Context) -> list[Obstacle]:
             verdict = gate.judge(context, respelling.replacement)
             if not verdict.evidence and (verdict.is_wrong or not respelling.is_structural):
                 obstacles.append(Obstacle(node.op, node.name, f"in its new form, {verdict.why}", set()))
+            elif not verdict.evidence:
+                unrun.append(node.name)
             target.note_nonzero(respelling.replacement.nonzero, node)
             replacements[node.output.name] = respelling.replacement
-    if not obstacles:
-        gate.commit(context, gate.Overhaul(_respelt(context.model, replacements, opset)), Evidence.TESTED)
-        context.model.ClearField("functions")
-        context.model.functions.extend(functions)
-        vars(context).pop("evaluator", None)  # What it remembers of nodes holds for the old opset.
-        context.findings.warnings += warning_of_empty_tensors(target.nonzero, opset, context.symbols)
-    return obstacles
+    if obstacles := obstacles or values_in_the_way(context.graph, context.graph.inference.opset, opset):
+        return obstacles
+    result = _respelt(context.model, replacements, target.versions)
+    gate.commit(context, gate.Overhaul(result), Evidence.EXACT if unrun else Evidence.TESTED)
+    context.model.ClearField("functions")
+    context.model.functions.extend(functions)
+    vars(context).pop("evaluator", None)  # What it remembers of nodes holds for the old opset.
+    context.findings.warnings += [
+        *dict.fromkeys(warning for replacement in replacements.values() for warning in replacement.warnings),
+        *warning_of_unrun_nodes(unrun, opset),
+        *warning_of_empty_tensors(target.nonzero, opset, context.symbols),
+    ]
+    return []
 
 
 def _declined(context: Context, node: str) -> str:
@@ -144,10 +165,10 @@ def _declined(context: Context, node: str) -> str:
     return next((f", and with {entry.pass_name}, {entry.difference}" for entry in entries), "")
 
 
-def _respelt(model: ModelProto, replacements: dict[str, Replacement], opset: int) -> ModelProto:
+def _respelt(model: ModelProto, replacements: dict[str, Replacement], versions: Mapping[str, int]) -> ModelProto:
     """`replacements` are by their nodes' first results, and each has the new node last."""
     result = scopes.copy_of(model)
-    scopes.set_opsets(result, {"": opset})
+    scopes.set_opsets(result, versions)
     for graph in scopes.graphs(result.graph):
         earlier: list[NodeProto] = []
         for node in graph.node:

@@ -1,6 +1,6 @@
 """A node by the names of its inputs and attributes, and how another version of its op spells the same."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -34,15 +34,19 @@ def content_of(graph: Graph, value: Value) -> np.ndarray | None:
 
 class Form:
     def __init__(self, graph: Graph, node: Node, schema: defs.OpSchema) -> None:
-        self.graph, self.node, self.op_type, self._schema = graph, node, node.op, schema
+        self.graph, self.node, self.op_type, self._schema = graph, node, node.proto.op_type, schema
+        self.source = graph.inference.opset
         names = input_names(schema)
         self.inputs: dict[str, Operand] = {n: value for n, value in zip(names, node.inputs, strict=False) if value}
-        self._further = node.inputs[len(names) :]
+        self.further: Sequence[Operand] = node.inputs[len(names) :]
         self.outputs = node.proto.output[:]
         self.attributes = {entry.name: entry for entry in node.proto.attribute[:]}
         self._defaults = defaults_of(schema)
         # Whether it is the same node by definition, with its settings spelt otherwise.
         self.is_structural = True
+
+    def has(self, name: str) -> bool:
+        return name in self.inputs or name in self.attributes
 
     def get(self, name: str) -> Any:
         """An attribute, its default, or a constant input, as plain Python. None if there is none."""
@@ -57,6 +61,15 @@ class Form:
 
     def set(self, **attributes: Any) -> None:
         self.attributes |= {name: helper.make_attribute(name, value) for name, value in attributes.items()}
+
+    def change(self, name: str, setting: int | list[int]) -> None:
+        """An input stays an input, of its own type."""
+        if setting == self.get(name):
+            return
+        if isinstance(operand := self.inputs.get(name), Value):
+            self.inputs[name] = np.array(setting, to_numpy(operand.type.dtype))
+        else:
+            self.set(**{name: setting})
 
     def drop(self, *names: str) -> None:
         """For settings that have no effect on this node."""
@@ -79,11 +92,13 @@ class Form:
         for name, formal in zip(names, schema.inputs, strict=True):
             if formal.option == _REQUIRED and name not in self.inputs:
                 raise ObstacleError(f"it has no input {name!r}")
-        inputs = [op.name_of(operand) for operand in (*map(self.inputs.get, names), *self._further)]
+        inputs = [op.name_of(operand) for operand in (*map(self.inputs.get, names), *self.further)]
         outputs = _trimmed(self.outputs)
+        if len(_trimmed(inputs)) < schema.min_input:
+            raise ObstacleError(f"it has fewer than {schema.min_input} inputs")
         if len(outputs) > schema.max_output:
             raise ObstacleError(f"it has {len(outputs)} outputs")
-        proto = make_node(self.op_type, _trimmed(inputs), outputs, self.node.proto.name)
+        proto = make_node(self.op_type, _trimmed(inputs), outputs, self.node.proto.name, schema.domain)
         proto.attribute.extend(self.attributes.values())
         return proto
 

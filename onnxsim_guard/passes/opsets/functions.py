@@ -1,6 +1,6 @@
 """A model's own functions. Each stays as it is, is converted as a model of its own, or is inlined."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from onnx import FunctionProto, ModelProto, NodeProto, ValueInfoProto
 
@@ -11,13 +11,13 @@ from onnxsim_guard.ir import scopes
 from onnxsim_guard.options import Options
 from onnxsim_guard.passes import constants, gate
 from onnxsim_guard.passes.context import Context
-from onnxsim_guard.passes.functions import inline_functions
+from onnxsim_guard.passes.functions import inline_functions, write_defaults
 from onnxsim_guard.passes.opsets.adapters import adapters_for
-from onnxsim_guard.passes.opsets.forms import defaults_of, input_names
-from onnxsim_guard.passes.opsets.versions import ir_version_of, schema_at
+from onnxsim_guard.passes.opsets.steps import Change, changes_between
+from onnxsim_guard.passes.opsets.versions import ir_version_of, schema_at, versions_at
 from onnxsim_guard.passes.prepare import prepare
 
-_FIRST_IR_WITH_FUNCTIONS, _FIRST_IR_WITH_OVERLOADS = 8, 10
+_FIRST_IR_WITH_FUNCTIONS, _FIRST_IR_WITH_DEFAULTS, _FIRST_IR_WITH_OVERLOADS = 8, 9, 10
 
 Key = tuple[str, str, str]
 
@@ -25,13 +25,17 @@ Key = tuple[str, str, str]
 def functions_for(context: Context, target: int, converts: Callable[[Context], bool]) -> list[FunctionProto]:
     """Those that the model is to have at the target opset. The others are inlined now."""
     model, ir_version = context.model, ir_version_of(target)
-    source = scopes.opsets(model)[""]
     given = {(function.domain, function.name, function.overload): function for function in model.functions}
     if not given:
         return []
+    if ir_version < _FIRST_IR_WITH_DEFAULTS and any(function.attribute_proto for function in model.functions):
+        write_defaults(model)
+        context.start_over()
     callees = {key: set(map(_callee, scopes.with_nested(given[key].node))) & given.keys() for key in given}
     allowed = {key for key in given if ir_version >= (_FIRST_IR_WITH_OVERLOADS if key[2] else _FIRST_IR_WITH_FUNCTIONS)}
-    same = {key for key in allowed if all(_stays(node, source, target) for node in scopes.with_nested(given[key].node))}
+    if ir_version < _FIRST_IR_WITH_DEFAULTS:
+        allowed -= _with_defaults_passed_on(model, given)
+    same = {key for key in allowed if _stays(given[key], target)}
     for _ in given:
         if not (callers := {key for key in same if not callees[key] <= same}):
             break
@@ -44,7 +48,7 @@ def functions_for(context: Context, target: int, converts: Callable[[Context], b
     for key in sorted((allowed & sites.keys()) - same - set[Key]().union(*callees.values())):
         if not callees[key] and (function := _converted(context, given[key], sites[key], target, converts)):
             kept[key] = function
-    result = [_importing(kept[key], target) for key in given if key in kept]
+    result = [_dated(kept[key], target) for key in given if key in kept]
     if len(kept) < len(given):
         context.findings.warnings.append(
             f"inlined {len(given) - len(kept)} of the model's functions for opset {target}"
@@ -57,18 +61,30 @@ def _callee(node: NodeProto) -> Key:
     return node.domain, node.op_type, node.overload
 
 
-def _stays(node: NodeProto, source: int, target: int) -> bool:
+def _with_defaults_passed_on(model: ModelProto, given: Mapping[Key, FunctionProto]) -> set[Key]:
+    """Where a call hands on an attribute of its own caller's, only that caller knows whether the default counts."""
+    found: set[Key] = set()
+    for node in scopes.function_nodes(model):
+        defaults = {entry.name for entry in given[key].attribute_proto} if (key := _callee(node)) in given else set()
+        if any(entry.ref_attr_name and entry.name in defaults for entry in node.attribute):
+            found.add(key)
+    return found
+
+
+def _stays(function: FunctionProto, opset: int) -> bool:
     """Whatever its types are."""
-    old, new = schema_at(node.op_type, source), schema_at(node.op_type, target)
-    if node.domain or old is None or (new and new.since_version == old.since_version):
-        return True
-    if new is None or target < source or adapters_for(node.op_type, source, target):
-        return False
-    return (input_names(old), defaults_of(old), {*old.attributes}) == (
-        input_names(new),
-        defaults_of(new),
-        {*new.attributes},
-    )
+    given, wanted = scopes.opsets(function), versions_at(function, opset)
+
+    def stays(node: NodeProto) -> bool:
+        source, target = given.get(node.domain, 0), wanted.get(node.domain, 0)
+        if node.domain not in wanted or not schema_at(node.op_type, source, node.domain):
+            return True
+        changes = set(changes_between(node.op_type, source, target, node.domain).values())
+        if target < source:
+            return not changes and schema_at(node.op_type, target, node.domain) is not None
+        return changes <= {Change.SAME, Change.WIDER} and not adapters_for(node.op_type, source, target)
+
+    return all(map(stays, scopes.with_nested(function.node)))
 
 
 def _converted(
@@ -95,17 +111,23 @@ def _converted(
         return None
     context.findings.rewrites, body = inner.findings.rewrites, inner.model.graph
     constants.lower(inner.model, body, {tensor.name for tensor in body.initializer})
-    result = _importing(function, target)
+    result = _dated(function, target)
     del result.node[:], result.value_info[:]
     result.node.extend(body.node)
     return result
 
 
-def _importing(function: FunctionProto, opset: int) -> FunctionProto:
-    result = FunctionProto()
+def _dated(function: FunctionProto, opset: int) -> FunctionProto:
+    """With the imports of the opset, and nothing that is newer. Its calls must have its defaults already."""
+    result, versions = FunctionProto(), versions_at(function, opset)
     result.CopyFrom(function)
     for entry in result.opset_import:
-        entry.version = entry.version if scopes.domain_of(entry) else opset
+        entry.version = versions.get(scopes.domain_of(entry), entry.version)
+    if ir_version_of(opset) < _FIRST_IR_WITH_DEFAULTS:
+        result.attribute.extend(entry.name for entry in result.attribute_proto)
+        result.ClearField("attribute_proto")
+    if ir_version_of(opset) < _FIRST_IR_WITH_OVERLOADS:
+        result.ClearField("value_info")
     return result
 
 

@@ -1,4 +1,4 @@
-"""What the user is told of a conversion: why there is no way, and which sizes must not be 0."""
+"""What the user is told of a conversion: why there is no way, what was not run, and which sizes must not be 0."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -20,12 +20,12 @@ class Obstacle(NamedTuple):
     symbols: set[str]
 
 
-def refusal(obstacles: Sequence[Obstacle], source: int, target: int, nearest: int, symbols: Symbols) -> OpsetError:
+def refusal(obstacles: Sequence[Obstacle], target: int, nearest: int, symbols: Symbols) -> OpsetError:
     by_op: dict[str, list[Obstacle]] = {}
     for obstacle in obstacles:
         by_op.setdefault(obstacle.op, []).append(obstacle)
     causes = "; ".join(f"{len(found)} {op}, at {found[0].node!r}: {found[0].why}" for op, found in by_op.items())
-    way_out = f"The {'lowest' if target < source else 'highest'} opset that works is {nearest}"
+    way_out = f"The {'lowest' if target < nearest else 'highest'} opset that works is {nearest}"
     curable = [obstacle for obstacle in obstacles if obstacle.symbols and obstacle.symbols <= {*symbols.free}]
     if curable:
         names = sorted({symbols.namesakes.get(name, name) for obstacle in curable for name in obstacle.symbols})
@@ -33,6 +33,12 @@ def refusal(obstacles: Sequence[Obstacle], source: int, target: int, nearest: in
         flag = f"--set-dim for {', '.join(names)}" if symbols.are_named(names) else "--overwrite-input-shape"
         way_out += f"; {flag} would open a way for {ops}"
     return OpsetError(f"the model cannot be converted to opset {target}. In the way: {causes}. {way_out}")
+
+
+def warning_of_unrun_nodes(nodes: Sequence[str], opset: int) -> list[str]:
+    if not nodes:
+        return []
+    return [f"{len(nodes)} of the nodes could not be run, and rest on the standard at opset {opset} (first {nodes[0]})"]
 
 
 def warning_of_empty_tensors(nonzero: Mapping[Size, str], opset: int, symbols: Symbols) -> list[str]:

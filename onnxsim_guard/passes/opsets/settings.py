@@ -4,9 +4,9 @@ import numpy as np
 from onnx import TensorProto
 
 from onnxsim_guard.analysis.dataflow import Node, Value
-from onnxsim_guard.ir.types import to_numpy
+from onnxsim_guard.ir.types import FLOATS, to_numpy
 from onnxsim_guard.passes.builder import Builder, Operand
-from onnxsim_guard.passes.opsets.adapters import QUANTIZERS, REDUCTIONS, SOFTMAXES, floor_pads
+from onnxsim_guard.passes.opsets.adapters import QUANTIZERS, REDUCTIONS, SOFTMAXES
 from onnxsim_guard.passes.opsets.drafting import (
     TO_THE_END,
     below,
@@ -17,11 +17,13 @@ from onnxsim_guard.passes.opsets.drafting import (
     listed,
     optional,
     positions,
+    precise,
     results_of,
     varied,
 )
 from onnxsim_guard.passes.opsets.reshaping import reshape_what_may_be_empty, restored
 from onnxsim_guard.passes.opsets.versions import target_of
+from onnxsim_guard.passes.opsets.windows import pad_instead_of_ceil_mode
 from onnxsim_guard.passes.patterns import setting
 from onnxsim_guard.passes.rewriting import Rewritten, rule
 
@@ -132,10 +134,20 @@ def resize_to_kept_ratio(op: Builder, node: Node, x: Value, policy: str) -> Rewr
     return varied(op, node, x, node.inputs[1], None, ints(*sizes), keep_aspect_ratio_policy=None)
 
 
-@below(22, {"AveragePool", "MaxPool"})
-def pad_instead_of_ceil_mode(op: Builder, node: Node) -> Rewritten:
-    pads = floor_pads(op, node)
-    return None if pads is None else varied(op, node, node.input(0), pads=pads, ceil_mode=None, count_include_pad=None)
+@below(29, "(ScatterElements | ScatterND)(x, indices, updates, reduction='mean')")
+def scatter_mean_by_sums(op: Builder, node: Node, x: Value, indices: Value, updates: Value) -> Rewritten:
+    """An element's own value counts once. A mean of integers is rounded down."""
+    if not x.type.dtype:
+        return None
+    is_real = x.type.dtype in FLOATS
+    dtype = precise(x) if is_real else TensorProto.INT64
+
+    def summed(start: Operand, terms: Operand) -> Operand:
+        return varied(op, node, start, indices, terms, reduction="add")[node.output]
+
+    total = summed(*(cast(op, value, x.type.dtype, dtype) for value in (x, updates)))
+    count = summed(*(op.Expand(np.ones((), to_numpy(dtype)), op.Shape(value)) for value in (x, updates)))
+    return cast(op, op.Div(total if is_real else op.Sub(total, op.Mod(total, count)), count), dtype, x.type.dtype)
 
 
 @below(12, "(ArgMax | ArgMin)(x, axis=axis, select_last_index=1)")
@@ -195,6 +207,7 @@ RULES = [
     resize_to_kept_ratio,
     resize_every_axis,
     pad_instead_of_ceil_mode,
+    scatter_mean_by_sums,
     search_from_the_end,
     quantize_by_arithmetic,
     drop_inference_dropout,

@@ -1,13 +1,13 @@
 """What the target opset makes of one node: the same node, another spelling, or an obstacle."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Set
 from typing import NamedTuple
 
 from onnx import NodeProto, TensorProto, TypeProto, defs
 
 from onnxsim_guard.analysis.dataflow import Node, Value
 from onnxsim_guard.analysis.replacement import Replacement
-from onnxsim_guard.analysis.runtime import Kernels
+from onnxsim_guard.analysis.runtime import Kernels, newest_opset
 from onnxsim_guard.gate.subgraphs import with_opsets
 from onnxsim_guard.ir import scopes
 from onnxsim_guard.ir.extract import extract_node
@@ -15,15 +15,12 @@ from onnxsim_guard.ir.types import Type
 from onnxsim_guard.passes import annotations
 from onnxsim_guard.passes.builder import Builder
 from onnxsim_guard.passes.context import Context
+from onnxsim_guard.passes.opsets import attention, classical, negatives, windows  # noqa: F401 (for their adapters)
 from onnxsim_guard.passes.opsets.adapters import adapters_for
 from onnxsim_guard.passes.opsets.forms import Form, ObstacleError
-from onnxsim_guard.passes.opsets.versions import has_definition, schema_at, target_of
+from onnxsim_guard.passes.opsets.steps import Change, changes_between
+from onnxsim_guard.passes.opsets.versions import has_definition, schema_at, target_of, versions_at
 from onnxsim_guard.symbolic.expressions import Size
-
-# Each new version of an op up to this opset has been read. It has an adapter, or its schema shows all that is new.
-_NEWEST_OPSET_READ = 29
-# Versions that define their op's result in other words.
-_REWORDED = {"Attention": (24, 25), "BitShift": (28,), "Mod": (28,), "AveragePool": (22,), "MaxPool": (22,)}
 
 
 class Respelling(NamedTuple):
@@ -36,9 +33,10 @@ class Target:
     """Rules reach it through `context.cached`."""
 
     def __init__(self, context: Context) -> None:
-        self._context, self._source = context, context.graph.inference.opset
-        self.opset = target_of(context.options) or self._source
-        self._like = with_opsets(context.model, {"": self.opset})
+        self._context, self._sources = context, scopes.opsets(context.model)
+        self.opset = target_of(context.options) or context.graph.inference.opset
+        self.versions = versions_at(context.model, self.opset)
+        self._like = with_opsets(context.model, self.versions)
         self._kernels = Kernels(self._like, context.weights)
         self._has_kernel: dict[object, bool] = {}
         self._staying: set[object] = set()
@@ -59,12 +57,14 @@ class Target:
 
     def respelling(self, node: Node, retyped: Mapping[Value, int] | None = None) -> Respelling | None:
         """None for a node that means the same as it stands."""
-        old = None if node.proto.domain else schema_at(node.op, self._source)
-        if old is None:
+        domain, op_type = node.proto.domain, node.proto.op_type
+        if domain not in self.versions or (old := schema_at(op_type, self._sources[domain], domain)) is None:
             return None
-        new = schema_at(node.op, self.opset)
+        source, target = self._sources[domain], self.versions[domain]
+        new, adapters = schema_at(op_type, target, domain), adapters_for(op_type, source, target)
         # onnxruntime runs some ops only through their bodies, and those only in some opsets.
-        if new and new.since_version == old.since_version and not has_definition(new):
+        is_same = new and new.since_version == old.since_version and (source == target or not has_definition(new))
+        if is_same and not any(each.below for each in adapters):
             return None
         values = [*filter(None, node.inputs), *node.outputs]
         types = {v.name: v.type._replace(dtype=(retyped or {}).get(v, v.type.dtype)) for v in values}
@@ -72,31 +72,27 @@ class Target:
         if key in self._staying:
             return None
         form, op = Form(self._context.graph, node, old), Builder(self._context, node.scope, node.output.name)
-        op.opset, adapters = self.opset, adapters_for(node.op, self._source, self.opset)
+        op.opset = self.opset
         if new is None and not any(each.ops for each in adapters):
-            raise ObstacleError(f"it came with opset {_first_version(node.op)}")
+            raise _too_new(old)
         for each in adapters:
             each.adapt(op, form)
-        if (new := schema_at(form.op_type, self.opset)) is None or new.deprecated:
-            raise ObstacleError(f"it came with opset {_first_version(node.op)}" if new is None else "it was withdrawn")
+        if (new := schema_at(form.op_type, target, domain)) is None:
+            raise _too_new(old)
+        if new.deprecated and not is_same:
+            raise ObstacleError("it was withdrawn")
+        steps = changes_between(op_type, source, target, domain) | changes_between(new.name, source, target, domain)
+        changes = set(steps.values())
         proto = form.spelt_for(new, op)
         _check_types(proto, new, types)
-        if form.is_spelt_as(proto) and not self._needs_a_test(old, new):
+        if form.is_spelt_as(proto) and not _needs_a_test(node, old, new, changes):
             self._check_kernel(key, node, proto, types)
             if not adapters and not node.has_bodies:
                 self._staying.add(key)
             return None
         replacement = self._replacing(op, node, proto)
         self._check_kernel(key, node, proto, types | {t.name: Type.of_tensor(t) for t, _ in replacement.tensors})
-        return Respelling(replacement, form.is_structural)
-
-    def _needs_a_test(self, old: defs.OpSchema, new: defs.OpSchema) -> bool:
-        """Though its spelling stays. Where an op has a body, one version may run by that and the other by a kernel."""
-        low, high = sorted((old.since_version, new.since_version))
-        if low == high or old.name in ("If", "Loop", "Scan", "SequenceMap"):
-            return False
-        is_reworded = any(low < version <= high for version in _REWORDED.get(old.name, ()))
-        return is_reworded or high > _NEWEST_OPSET_READ or has_definition(old) or has_definition(new)
+        return Respelling(replacement, form.is_structural and Change.UNLISTED not in changes)
 
     def _replacing(self, op: Builder, node: Node, proto: NodeProto) -> Replacement:
         results = {
@@ -106,12 +102,12 @@ class Target:
         annotations.copy(node.proto, proto)
         op.add(proto)
         replacement = op.replacing(results, [node])
-        replacement.opsets = {"": self.opset}
+        replacement.opsets = self.versions
         return replacement
 
     def _check_kernel(self, key: object, node: Node, proto: NodeProto, types: Mapping[str, Type]) -> None:
         """A schema allows more types than onnxruntime has kernels for. A node that ran must still do so."""
-        if node.has_bodies or not all(name in types for name in proto.input if name):
+        if node.has_bodies or self.opset > newest_opset() or not all(name in types for name in proto.input if name):
             return
         if key not in self._has_kernel:
             ranked = {name: type_.keeping_dims(lambda dim: False) for name, type_ in types.items()}
@@ -128,8 +124,15 @@ def _ranked(value: Value) -> Type:
     return value.type.keeping_dims(lambda dim: False)
 
 
-def _first_version(op_type: str) -> int:
-    return next(opset for opset in range(1, defs.onnx_opset_version() + 1) if schema_at(op_type, opset))
+def _needs_a_test(node: Node, old: defs.OpSchema, new: defs.OpSchema, changes: Set[Change]) -> bool:
+    """Though its spelling stays. Where an op has a body, one version may run by that and the other by a kernel."""
+    may_run_otherwise = bool(changes) and not node.has_bodies and (has_definition(old) or has_definition(new))
+    return may_run_otherwise or any(change.may_alter_results for change in changes)
+
+
+def _too_new(schema: defs.OpSchema) -> ObstacleError:
+    first = next(v for v in range(1, schema.since_version + 1) if schema_at(schema.name, v, schema.domain))
+    return ObstacleError(f"it came with {schema.domain or 'opset'} {first}")
 
 
 def _check_types(proto: NodeProto, schema: defs.OpSchema, types: Mapping[str, Type]) -> None:

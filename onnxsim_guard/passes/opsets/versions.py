@@ -2,10 +2,11 @@
 
 from functools import cache
 
-from onnx import defs, helper
+from onnx import FunctionProto, ModelProto, defs, helper
 
 from onnxsim_guard.analysis.runtime import newest_opset
 from onnxsim_guard.errors import GuardError
+from onnxsim_guard.ir import scopes
 from onnxsim_guard.options import Options
 
 # onnxruntime runs nothing older, so nothing older could be tested.
@@ -29,6 +30,22 @@ def target_of(options: Options) -> int | None:
 def ir_version_of(opset: int) -> int:
     """That of the first ONNX release that had the opset."""
     return max(_OLDEST_IR, min(release[1] for release in helper.VERSION_TABLE if release[2] >= opset))
+
+
+def ml_version_of(opset: int) -> int:
+    """Likewise, that of ai.onnx.ml."""
+    return min(release[3] for release in helper.VERSION_TABLE if release[2] >= opset)
+
+
+def first_opset_with_ml(version: int) -> int:
+    opsets = (release[2] for release in helper.VERSION_TABLE if release[3] >= version)
+    return min(opsets, default=defs.onnx_opset_version())
+
+
+def versions_at(model: ModelProto | FunctionProto, opset: int) -> dict[str, int]:
+    """By domain, those that a conversion gives the model. It never raises ai.onnx.ml."""
+    given = scopes.opsets(model).get(defs.ONNX_ML_DOMAIN)
+    return {"": opset} | ({defs.ONNX_ML_DOMAIN: min(given, ml_version_of(opset))} if given else {})
 
 
 @cache

@@ -1,0 +1,107 @@
+"""The second judge of a conversion: onnx.reference, for a side that onnxruntime cannot run."""
+
+import warnings
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from onnx import ModelProto, NodeProto, defs, shape_inference
+
+from onnxsim_guard.analysis.graph import Graph
+from onnxsim_guard.analysis.replacement import Replacement
+from onnxsim_guard.analysis.runtime import Kernels, RunError, Runnable, newest_opset
+from onnxsim_guard.errors import first_line
+from onnxsim_guard.gate.verdicts import Verdict
+from onnxsim_guard.gate.verifier import Verifier
+from onnxsim_guard.ir import scopes
+from onnxsim_guard.passes.context import Context
+from onnxsim_guard.passes.opsets.steps import changes_between
+
+# Some of its ops loop over the elements in Python.
+_MOST_ELEMENTS = 1 << 20
+# It has a class for each version of these, and one function behind them all. Their schemas' bodies do differ.
+_RUN_BY_BODY = ("Attention",)
+
+
+class ConversionVerifier(Verifier):
+    """onnxruntime's verdict stands wherever it can give one."""
+
+    def __init__(self, context: Context, target: int) -> None:
+        model, weights = context.model, context.weights
+        super().__init__(model, weights, context.symbols)
+        self._mixed = Verifier(model, weights, context.symbols, _KernelsOrReference(model, weights))
+        self._reference = Verifier(model, weights, context.symbols, _Reference(model, weights))
+        self._highest = max(target, context.graph.inference.opset)
+
+    def verdict(self, graph: Graph, replacement: Replacement) -> Verdict:
+        first = super().verdict(graph, replacement)
+        # At an opset that onnxruntime lacks, a result that does not load is not the rewrite's fault.
+        if first.evidence or (first.is_wrong and not (first.is_final and self._highest > newest_opset())):
+            return first
+        second = self._mixed.verdict(graph, replacement)
+        # The two judges part ways on one and the same op, as on a row that is wholly masked. That is not the step.
+        if second.is_wrong and replacement.opsets and (third := self._reference.verdict(graph, replacement)).evidence:
+            return third
+        return second if second.evidence or second.is_wrong or first.is_wrong else first
+
+    def follow(self, replacement: Replacement) -> None:
+        super().follow(replacement)
+        self._mixed.follow(replacement)
+
+
+class _Reference(Kernels):
+    def _open(self, model: ModelProto) -> Runnable:
+        self._weights.load_into(model)
+        return _Session(model, None)
+
+
+class _KernelsOrReference(Kernels):
+    def _open(self, model: ModelProto) -> Runnable:
+        self._weights.load_into(model)
+        with suppress(RunError):
+            return _Session(model, super()._open(scopes.copy_of(model)))
+        return _Session(model, None)
+
+
+class _Session:
+    def __init__(self, model: ModelProto, native: Runnable | None) -> None:
+        self._model, self._native = model, native
+
+    def run(self, feeds: Mapping[str, Any], seconds: float | None = None) -> list[Any]:
+        with suppress(RunError):
+            if self._native:
+                return self._native.run(feeds, seconds)
+        if sum(map(np.size, feeds.values())) > _MOST_ELEMENTS:
+            raise RunError("it is too large for onnx.reference")
+        try:
+            with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+                results = self._evaluator.run(None, dict(feeds))
+        except Exception as error:  # It raises whatever numpy does.
+            raise RunError(f"onnx.reference: {first_line(error)}") from error
+        return [np.asarray(result) if isinstance(result, np.generic) else result for result in results]
+
+    @cached_property
+    def _evaluator(self) -> Any:
+        from onnx.reference import ReferenceEvaluator, op_run  # Here, since it is slow to import.
+
+        for node in scopes.nodes(self._model.graph):
+            if node.op_type == "Loop":
+                raise RunError("a Loop could not be stopped")
+            if not _has_own_version(node, scopes.opsets(self._model).get(node.domain, 0)):
+                raise RunError(f"it has only a later {node.op_type}")
+        by_body = [type(name, (op_run.OpRunExpand,), {"op_domain": ""}) for name in _RUN_BY_BODY]
+        return ReferenceEvaluator(shape_inference.infer_shapes(self._model), new_ops=by_body)
+
+
+def _has_own_version(node: NodeProto, version: int) -> bool:
+    """One implementation for several versions computes what the newest of them does."""
+    from onnx.reference.ops import load_op
+
+    newest = defs.onnx_ml_opset_version() if node.domain else defs.onnx_opset_version()
+    changes = changes_between(node.op_type, version, newest, node.domain)
+    later = [step for step, change in changes.items() if change.may_alter_results]
+    if not later or node.op_type in _RUN_BY_BODY:
+        return True
+    return not node.domain and load_op("", node.op_type, version) is not load_op("", node.op_type, later[0])

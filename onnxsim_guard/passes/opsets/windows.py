@@ -1,0 +1,124 @@
+"""Pools and transposed convolutions, whose windows lie otherwise from one version to the next."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from onnxsim_guard.analysis.dataflow import Node
+from onnxsim_guard.ir import ops
+from onnxsim_guard.passes.builder import Builder, Operand
+from onnxsim_guard.passes.opsets.adapters import adapter, warn_of_two_readings
+from onnxsim_guard.passes.opsets.drafting import varied
+from onnxsim_guard.passes.opsets.forms import Form, ObstacleError
+from onnxsim_guard.passes.patterns import setting
+from onnxsim_guard.passes.rewriting import Rewritten, rule
+from onnxsim_guard.symbolic.expressions import Size
+
+
+class _Window(NamedTuple):
+    """Along one axis."""
+
+    span: int
+    stride: int
+    before: int
+    after: int
+
+    @property
+    def may_start_in_padding(self) -> bool:
+        """Under ceil_mode."""
+        return self.after + self.stride > self.span
+
+    @property
+    def overhang(self) -> int:
+        """How far ceil_mode lets a window pass the padding, if it must start in the data."""
+        return min(self.stride, self.span - self.after) - 1
+
+    def places(self, size: Size, overhang: int) -> Size:
+        return (size + self.before + self.after + overhang - self.span) // self.stride + 1
+
+
+def _windows(op: Builder, node: Node, kernel: list[int]) -> list[_Window]:
+    rank = len(kernel)
+    strides, dilations = (setting(op.graph, node, name) or [1] * rank for name in ("strides", "dilations"))
+    pads = setting(op.graph, node, "pads") or [0] * 2 * rank
+    spans = [(size - 1) * dilation + 1 for size, dilation in zip(kernel, dilations, strict=False)]
+    return list(map(_Window, spans, strides, pads[:rank], pads[rank:]))
+
+
+def _ceiling_windows(op: Builder, pool: Node) -> list[_Window]:
+    """Empty unless ceil_mode decides how many there are."""
+    if not setting(op.graph, pool, "ceil_mode") or setting(op.graph, pool, "auto_pad").startswith("SAME"):
+        return []
+    return _windows(op, pool, setting(op.graph, pool, "kernel_shape") or [])
+
+
+@adapter(ops.POOLING, 22, up=True, down=True)
+def pool_within_the_input(op: Builder, form: Form) -> None:
+    """From 22 on, ceil_mode leaves out a last window that would start in the padding."""
+    windows, facts = _ceiling_windows(op, form.node), form.node.facts
+    if not any(window.may_start_in_padding for window in windows):
+        return
+    axes = list(zip(windows, (form.node.input(0).sizes or ())[2:], strict=False))
+
+    def is_as_many(overhangs: list[int]) -> bool:
+        pairs = zip(axes, overhangs, strict=False)
+        return bool(axes) and all(facts.are_equal(w.places(n, w.overhang), w.places(n, far)) for (w, n), far in pairs)
+
+    if is_as_many([window.stride - 1 for window in windows]):
+        return
+    if op.opset >= 22:
+        warn_of_two_readings(op, form, 22, "a last window that starts in the padding")
+    elif is_as_many([0] * len(windows)):
+        form.is_structural = False
+        form.drop("ceil_mode")
+    else:
+        raise ObstacleError("its last window may start in the padding", form.node.input(0).sizes or ())
+
+
+@rule(ops.POOLING)
+def pad_instead_of_ceil_mode(op: Builder, node: Node) -> Rewritten:
+    """An average never counts the overhang, so the pads that it does count become a node of their own."""
+    if not (windows := _ceiling_windows(op, node)):
+        return None
+    x: Operand = node.input(0)
+    before, after = np.array([(window.before, window.after) for window in windows], np.int64).T
+    if setting(op.graph, node, "count_include_pad") and (before.any() or after.any()):
+        x = op.Pad(x, pads=[0, 0, *before.tolist(), 0, 0, *after.tolist()])
+        before = after = np.zeros_like(before)
+    pads = [*before.tolist(), *(after + [window.overhang for window in windows]).tolist()]
+    return varied(op, node, x, pads=pads, auto_pad=None, ceil_mode=None, count_include_pad=None)
+
+
+@adapter({"ConvTranspose"}, 11, up=True, down=True)
+def write_transposed_pads(op: Builder, form: Form) -> None:
+    """Opset 11 moved the odd one of the pads that are not written out to the other end."""
+    x, mode, wanted = form.node.input(0), form.get("auto_pad"), form.get("output_shape")
+    if not wanted and not mode.startswith("SAME"):
+        return
+    totals = _total_pads(op, form)
+    if totals is not None and wanted and not any(total > 0 and total % 2 for total in totals):
+        return
+    if op.opset >= 11:
+        if totals is None or any(total > 0 and total % 2 for total in totals):
+            warn_of_two_readings(op, form, 11, "which end gets an odd pad")
+        return
+    if totals is None or min(totals) < 0:
+        raise ObstacleError("its pads are not written out, and opset 11 changed how they are chosen", x.sizes or ())
+    less, more = [total // 2 for total in totals], [total - total // 2 for total in totals]
+    form.is_structural = False
+    form.drop("auto_pad", "output_shape")
+    form.set(pads=less + more if mode == "SAME_UPPER" else more + less)
+
+
+def _total_pads(op: Builder, form: Form) -> list[int] | None:
+    """By axis. None if they depend on a size that is not fixed."""
+    kernel: list[Any] = form.get("kernel_shape") or list(form.node.input(1).sizes or ())[2:]
+    if not kernel or not all(isinstance(size, int) for size in kernel):
+        return None
+    windows, extras = _windows(op, form.node, kernel), form.get("output_padding") or [0] * len(kernel)
+    totals: list[Size] = [window.span - window.stride + extra for window, extra in zip(windows, extras, strict=False)]
+    if wanted := form.get("output_shape"):
+        axes = zip(totals, windows, (form.node.input(0).sizes or ())[2:], wanted[-len(kernel) :], strict=False)
+        totals = [total + window.stride * size - made for total, window, size, made in axes]
+    fixed = [total for total in totals if isinstance(total, int)]
+    return fixed if len(fixed) == len(kernel) else None
