@@ -18,6 +18,7 @@ _MOVING = (ops.COPYING - {"Gather", "GatherElements", "GatherND"}) | {"Concat", 
 _LINEAR = _MOVING | frozenset("Add BatchNormalization Conv ConvTranspose Gemm MatMul Mul Neg Sub Sum".split())
 _COMPARING = frozenset("Equal Greater GreaterOrEqual IsInf IsNaN Less LessOrEqual".split())
 _BOUNDING = _COMPARING | {"Max", "Min", "Mod"}
+_WITHOUT_DATA = frozenset("BlackmanWindow ConstantOfShape HammingWindow HannWindow MelWeightMatrix Range".split())
 # Rows that are wholly masked, in each of the usual ways, and rows that are so in part.
 _LEAST = float(np.finfo(np.float32).min)
 _MASKS = ((_LEAST,), (-math.inf,), (_LEAST, -math.inf), (_LEAST, -math.inf, 0))
@@ -46,7 +47,7 @@ class Probes:
         found = {name for node in self.nodes if node.op_type == "Loop" for name in scopes.reads(node)}
         for node in reversed(self.nodes):
             if node.op_type in ops.SIZED_BY_VALUES:
-                found.update(node.input[node.op_type not in ("ConstantOfShape", "Range") :])
+                found.update(node.input[node.op_type not in _WITHOUT_DATA :])
             if node.op_type != "Shape" and not found.isdisjoint(node.output):
                 found.update(node.input)
         return found

@@ -167,3 +167,10 @@ UP = {
         f"{X} <float[2] s = {{1,2}}, float[2] b = {{4,3}}> {{ y = GroupNormalization<num_groups = 2>(x, s, b) }}",
     ),
 }
+
+ROW = "(float[N,4] x) => (float[?,?] y)"
+LINE = "(float[1,1,H] x) => (float[?,?,?] y)"
+SCATTERED = "(float[4] x, int64[2] i, float[2] u) => (float[4] y)"
+MASKED = (
+    "(float[1,2,3,4] q, float[1,2,5,4] k, float[3,{}] m) => (float[?,?,?,?] y) {{ y = Attention(q, k, k, m) }}"
+).format

@@ -25,6 +25,8 @@ Adapt = Callable[[Builder, Form], None]
 SOFTMAXES = frozenset({"Hardmax", "LogSoftmax", "Softmax"})
 REDUCTIONS = frozenset(f"Reduce{kind}" for kind in "L1 L2 LogSum LogSumExp Max Mean Min Prod Sum SumSquare".split())
 QUANTIZERS = frozenset({"DequantizeLinear", "QuantizeLinear"})
+# Older opsets have these under another name.
+WITH_FORERUNNERS = frozenset({"Resize", "ScatterElements"})
 _NOTHING = np.zeros(0, np.float32)
 _OLD_HAMMING = {"alpha": 25 / 46, "beta": 21 / 46}
 _WITHOUT_NEGATIVE_ZERO = (TensorProto.FLOAT8E4M3FNUZ, TensorProto.FLOAT8E5M2FNUZ)

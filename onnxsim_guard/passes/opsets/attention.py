@@ -126,7 +126,7 @@ def _padded(op: Builder, tensor: Operand, mask: Value, total: Operand, filler: n
 def mask_every_key(op: Builder, form: Form) -> None:
     """Opset 23 broadcasts a mask that is too short, and from 24 on it hides the remaining keys."""
     node, mask = form.node, optional(form.node, 3)
-    if op.opset < 23 or mask is None or _covers_every_key(node, mask):
+    if mask is None or _covers_every_key(node, mask):
         return
     if op.opset >= 24 and mask.sizes and node.facts.at_most(2, mask.sizes[-1]):
         return

@@ -29,7 +29,7 @@ from onnxsim_guard.passes.opsets.messages import (
 from onnxsim_guard.passes.opsets.negatives import FIRST_OPSET_WITH_NEGATIVES
 from onnxsim_guard.passes.opsets.reference import ConversionVerifier
 from onnxsim_guard.passes.opsets.target import Target
-from onnxsim_guard.passes.opsets.versions import first_opset_with_ml, ir_version_of, target_of, versions_at
+from onnxsim_guard.passes.opsets.versions import ir_version_of, is_newer, target_of
 from onnxsim_guard.passes.rewriting import RuleSet
 from onnxsim_guard.storage.encoding import encode
 
@@ -74,8 +74,7 @@ def raise_opset(context: Context) -> PassResult:
 def lower_opset(context: Context) -> PassResult:
     """It comes after our own passes, which settle shapes and conditions, and remove much that would be in the way."""
     model, target = context.model, target_of(context.options)
-    given = scopes.opsets(model)
-    if target is None or not (model.functions or _is_newer(given, versions_at(model, target))):
+    if target is None or not (model.functions or is_newer(model, target)):
         return UNCHANGED
     return _convert_outside_budget(context, target)
 
@@ -90,10 +89,6 @@ def keep_within_target(context: Context) -> PassResult:
         if not any(map(Target(context).respelling, context.graph.nodes)):
             return UNCHANGED
     return _convert_outside_budget(context, target)
-
-
-def _is_newer(given: Mapping[str, int], wanted: Mapping[str, int]) -> bool:
-    return any(given.get(domain, 0) > version for domain, version in wanted.items())
 
 
 def _convert_outside_budget(context: Context, target: int) -> PassResult:
@@ -114,11 +109,12 @@ def _convert_or_refuse(context: Context, source: int, target: int) -> PassResult
         options = replace(context.options, target_opset_version=opset)
         return not _convert(untouched.fork(replace(context.switches, options=options), context.budget))
 
-    if target > source and not any(obstacle.op.startswith(defs.ONNX_ML_DOMAIN) for obstacle in obstacles):
+    if target > source and not any(obstacle.op.startswith("ai.onnx.") for obstacle in obstacles):
         nearer = [*range(target - 1, source - 1, -1)]
     else:  # The model's ai.onnx.ml may be newer than its opset.
-        ml_version = scopes.opsets(context.model).get(defs.ONNX_ML_DOMAIN, 0)
-        nearer = [*range(target + 1, max(source, target + 1, first_opset_with_ml(ml_version)) + 1)]
+        higher = range(target + 1, defs.onnx_opset_version())
+        last = next((opset for opset in higher if not is_newer(untouched.model, opset)), higher.stop)
+        nearer = [*range(target + 1, last), last]
     raise refusal(obstacles, target, nearer[bisect_left(nearer[:-1], True, key=works)], context.symbols)
 
 
@@ -169,7 +165,8 @@ def _respelt(model: ModelProto, replacements: dict[str, Replacement], versions: 
     """`replacements` are by their nodes' first results, and each has the new node last."""
     result = scopes.copy_of(model)
     scopes.set_opsets(result, versions)
-    for graph in scopes.graphs(result.graph):
+    graphs = [result.graph]
+    for graph in graphs:
         earlier: list[NodeProto] = []
         for node in graph.node:
             if replacement := replacements.get(next(filter(None, node.output), "")):
@@ -181,4 +178,5 @@ def _respelt(model: ModelProto, replacements: dict[str, Replacement], versions: 
         if earlier:
             graph.node.extend(earlier)
             scopes.sort_nodes(graph)
+        graphs += [body for node in graph.node for body in scopes.bodies(node)]  # Only now: a new node has copies.
     return result

@@ -41,8 +41,9 @@ class ConversionVerifier(Verifier):
         if first.evidence or (first.is_wrong and not (first.is_final and self._highest > newest_opset())):
             return first
         second = self._mixed.verdict(graph, replacement)
-        # The two judges part ways on one and the same op, as on a row that is wholly masked. That is not the step.
-        if second.is_wrong and replacement.opsets and (third := self._reference.verdict(graph, replacement)).evidence:
+        # The two judges part ways on one and the same Attention, where a row is wholly masked. That is not the step.
+        is_by_body = replacement.opsets and all(node.op in _RUN_BY_BODY for node in replacement.producers)
+        if second.is_wrong and is_by_body and (third := self._reference.verdict(graph, replacement)).evidence:
             return third
         return second if second.evidence or second.is_wrong or first.is_wrong else first
 

@@ -16,7 +16,7 @@ from onnxsim_guard.passes import annotations
 from onnxsim_guard.passes.builder import Builder
 from onnxsim_guard.passes.context import Context
 from onnxsim_guard.passes.opsets import attention, classical, negatives, windows  # noqa: F401 (for their adapters)
-from onnxsim_guard.passes.opsets.adapters import adapters_for
+from onnxsim_guard.passes.opsets.adapters import WITH_FORERUNNERS, adapters_for
 from onnxsim_guard.passes.opsets.forms import Form, ObstacleError
 from onnxsim_guard.passes.opsets.steps import Change, changes_between
 from onnxsim_guard.passes.opsets.versions import has_definition, schema_at, target_of, versions_at
@@ -73,7 +73,7 @@ class Target:
             return None
         form, op = Form(self._context.graph, node, old), Builder(self._context, node.scope, node.output.name)
         op.opset = self.opset
-        if new is None and not any(each.ops for each in adapters):
+        if new is None and op_type not in WITH_FORERUNNERS:
             raise _too_new(old)
         for each in adapters:
             each.adapt(op, form)
@@ -83,9 +83,11 @@ class Target:
             raise ObstacleError("it was withdrawn")
         steps = changes_between(op_type, source, target, domain) | changes_between(new.name, source, target, domain)
         changes = set(steps.values())
+        if node.has_bodies and Change.UNLISTED in changes:
+            raise ObstacleError("it has a version that is newer than the guard, and a body cannot be tested across it")
         proto = form.spelt_for(new, op)
         _check_types(proto, new, types)
-        if form.is_spelt_as(proto) and not _needs_a_test(node, old, new, changes):
+        if form.is_spelt_as(proto) and not self._needs_a_test(node, old, new, changes):
             self._check_kernel(key, node, proto, types)
             if not adapters and not node.has_bodies:
                 self._staying.add(key)
@@ -93,6 +95,15 @@ class Target:
         replacement = self._replacing(op, node, proto)
         self._check_kernel(key, node, proto, types | {t.name: Type.of_tensor(t) for t, _ in replacement.tensors})
         return Respelling(replacement, form.is_structural and Change.UNLISTED not in changes)
+
+    def _needs_a_test(self, node: Node, old: defs.OpSchema, new: defs.OpSchema, changes: Set[Change]) -> bool:
+        """Though its spelling stays. One version may run by a kernel, and the other by its body or in the reference."""
+        if not changes or node.has_bodies:
+            return False
+        is_past_kernels = max(old.since_version, new.since_version) > newest_opset() and changes != {Change.SAME}
+        return (
+            is_past_kernels or has_definition(old) or has_definition(new) or any(c.may_alter_results for c in changes)
+        )
 
     def _replacing(self, op: Builder, node: Node, proto: NodeProto) -> Replacement:
         results = {
@@ -102,7 +113,7 @@ class Target:
         annotations.copy(node.proto, proto)
         op.add(proto)
         replacement = op.replacing(results, [node])
-        replacement.opsets = self.versions
+        replacement.opsets = {} if node.has_bodies else self.versions  # A body is still spelt the old way.
         return replacement
 
     def _check_kernel(self, key: object, node: Node, proto: NodeProto, types: Mapping[str, Type]) -> None:
@@ -122,12 +133,6 @@ class Target:
 
 def _ranked(value: Value) -> Type:
     return value.type.keeping_dims(lambda dim: False)
-
-
-def _needs_a_test(node: Node, old: defs.OpSchema, new: defs.OpSchema, changes: Set[Change]) -> bool:
-    """Though its spelling stays. Where an op has a body, one version may run by that and the other by a kernel."""
-    may_run_otherwise = bool(changes) and not node.has_bodies and (has_definition(old) or has_definition(new))
-    return may_run_otherwise or any(change.may_alter_results for change in changes)
 
 
 def _too_new(schema: defs.OpSchema) -> ObstacleError:

@@ -13,6 +13,8 @@ from onnxsim_guard.options import Options
 _OLDEST_TARGET = 7
 # Before it, every initializer has to be an input.
 _OLDEST_IR = 4
+# In the order of the last columns of onnx's table of releases.
+_OTHER_DOMAINS = (defs.ONNX_ML_DOMAIN, defs.AI_ONNX_PREVIEW_TRAINING_DOMAIN)
 
 
 def target_of(options: Options) -> int | None:
@@ -32,20 +34,17 @@ def ir_version_of(opset: int) -> int:
     return max(_OLDEST_IR, min(release[1] for release in helper.VERSION_TABLE if release[2] >= opset))
 
 
-def ml_version_of(opset: int) -> int:
-    """Likewise, that of ai.onnx.ml."""
-    return min(release[3] for release in helper.VERSION_TABLE if release[2] >= opset)
-
-
-def first_opset_with_ml(version: int) -> int:
-    opsets = (release[2] for release in helper.VERSION_TABLE if release[3] >= version)
-    return min(opsets, default=defs.onnx_opset_version())
-
-
 def versions_at(model: ModelProto | FunctionProto, opset: int) -> dict[str, int]:
-    """By domain, those that a conversion gives the model. It never raises ai.onnx.ml."""
-    given = scopes.opsets(model).get(defs.ONNX_ML_DOMAIN)
-    return {"": opset} | ({defs.ONNX_ML_DOMAIN: min(given, ml_version_of(opset))} if given else {})
+    """By domain, those that a conversion gives the model. ONNX's other domains are only ever lowered."""
+    release, given = next(each for each in helper.VERSION_TABLE if each[2] >= opset), scopes.opsets(model)
+    newest = dict(zip(_OTHER_DOMAINS, (*release[3:], 0), strict=False))
+    return {"": opset} | {domain: min(given[domain], newest[domain]) for domain in _OTHER_DOMAINS if domain in given}
+
+
+def is_newer(model: ModelProto, opset: int) -> bool:
+    """Whether any of its imports is."""
+    given = scopes.opsets(model)
+    return any(given.get(domain, 0) > version for domain, version in versions_at(model, opset).items())
 
 
 @cache

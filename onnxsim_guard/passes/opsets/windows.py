@@ -6,9 +6,10 @@ import numpy as np
 
 from onnxsim_guard.analysis.dataflow import Node
 from onnxsim_guard.ir import ops
+from onnxsim_guard.ir.types import FLOATS
 from onnxsim_guard.passes.builder import Builder, Operand
 from onnxsim_guard.passes.opsets.adapters import adapter, warn_of_two_readings
-from onnxsim_guard.passes.opsets.drafting import varied
+from onnxsim_guard.passes.opsets.drafting import like, varied
 from onnxsim_guard.passes.opsets.forms import Form, ObstacleError
 from onnxsim_guard.passes.patterns import setting
 from onnxsim_guard.passes.rewriting import Rewritten, rule
@@ -72,7 +73,7 @@ def pool_within_the_input(op: Builder, form: Form) -> None:
         form.is_structural = False
         form.drop("ceil_mode")
     else:
-        raise ObstacleError("its last window may start in the padding", form.node.input(0).sizes or ())
+        raise ObstacleError("its last window may start in the padding")
 
 
 @rule(ops.POOLING)
@@ -81,12 +82,21 @@ def pad_instead_of_ceil_mode(op: Builder, node: Node) -> Rewritten:
     if not (windows := _ceiling_windows(op, node)):
         return None
     x: Operand = node.input(0)
-    before, after = np.array([(window.before, window.after) for window in windows], np.int64).T
-    if setting(op.graph, node, "count_include_pad") and (before.any() or after.any()):
-        x = op.Pad(x, pads=[0, 0, *before.tolist(), 0, 0, *after.tolist()])
-        before = after = np.zeros_like(before)
-    pads = [*before.tolist(), *(after + [window.overhang for window in windows]).tolist()]
-    return varied(op, node, x, pads=pads, auto_pad=None, ceil_mode=None, count_include_pad=None)
+    given = np.array([(window.before, window.after) for window in windows], np.int64).T
+    pads = given + np.array([(0, window.overhang) for window in windows], np.int64).T
+    if setting(op.graph, node, "count_include_pad") and given.any():
+        x, pads = op.Pad(x, pads=_of_every_axis(given)), pads - given
+    # onnxruntime wants each pad shorter than the kernel, which a dilated one's need not be.
+    elif node.op == "MaxPool" and (pads >= setting(op.graph, node, "kernel_shape")).any():
+        if op.opset < 11 or len(node.outputs) > 1 or node.output.type.dtype not in FLOATS:
+            return None
+        x, pads = op.Pad(x, np.array(_of_every_axis(pads), np.int64), like(node.output, -np.inf)), 0 * pads
+    return varied(op, node, x, pads=pads.ravel().tolist(), auto_pad=None, ceil_mode=None, count_include_pad=None)
+
+
+def _of_every_axis(pads: np.ndarray) -> list[int]:
+    """The batch and the channels get none."""
+    return [pad for side in pads.tolist() for pad in (0, 0, *side)]
 
 
 @adapter({"ConvTranspose"}, 11, up=True, down=True)
@@ -103,7 +113,8 @@ def write_transposed_pads(op: Builder, form: Form) -> None:
             warn_of_two_readings(op, form, 11, "which end gets an odd pad")
         return
     if totals is None or min(totals) < 0:
-        raise ObstacleError("its pads are not written out, and opset 11 changed how they are chosen", x.sizes or ())
+        free = x.sizes[2:] if wanted and x.sizes else ()
+        raise ObstacleError("its pads are not written out, and opset 11 changed how they are chosen", free)
     less, more = [total // 2 for total in totals], [total - total // 2 for total in totals]
     form.is_structural = False
     form.drop("auto_pad", "output_shape")
