@@ -75,6 +75,7 @@ def test_list_names_each_step_once_and_nothing_else():
     assert sorted(listed) == sorted(step for step, _, _ in every_step())
 
 
+@at_29
 def test_step_that_is_said_to_change_nothing_keeps_the_signature_and_every_type():
     def signature(schema):
         settings = {name: (a.type, a.required, a.default_value) for name, a in schema.attributes.items()}
@@ -161,6 +162,14 @@ def test_node_that_neither_judge_can_run_is_told_and_not_counted():
     assert [warning for warning in report.warnings if "could not be run" in warning and "Add_0" in warning]
 
 
+def test_side_that_the_reference_has_no_version_of_is_not_held_against_the_step():
+    """onnxruntime rejects drawn scales, and onnx.reference takes them, but has no Resize of opset 11."""
+    text = '(float[1,1,2,2] x, float[4] s) => (float[?,?,?,?] y) { y = Resize<mode = "cubic">(x, "", s) }'
+    model, feeds = model_at(19, text), {"s": np.float32([1, 1, 2, 2])}
+
+    assert_same_outputs(model, at(11, model).model, **feeds)
+
+
 def test_reference_is_not_imported_with_the_passes():
     code = "import sys, onnxsim_guard.pipeline; sys.exit('onnx.reference' in sys.modules)"
 
@@ -217,6 +226,7 @@ def test_pool_whose_last_window_may_start_in_the_padding_loses_its_ceil_mode(nod
         assert_same_outputs(model, result, **feeds_at(model, {"H": length}))
 
 
+@needs(onnxruntime="1.32", to="read both versions alike")
 def test_step_up_that_onnxruntime_reads_alike_is_told():
     def warnings(kernel):
         text = f"{LINE} {{ y = MaxPool<kernel_shape = [{kernel}], strides = [2], ceil_mode = 1>(x) }}"
@@ -328,19 +338,21 @@ def negative_axes(model):
         (13, "y = Hardmax(x)"),
         (13, "a = Constant<value = int32[1] {-1}>()  s = Constant<value = int32[1] {0}>()  y = Slice(x, s, a, a)"),
         (11, "u = Unsqueeze<axes = [-1, 0]>(x)  t = Tanh(u)  y = Flatten<axis = -2>(t)"),
-        (
-            13,
-            """y = Scan<num_scan_inputs = 1, scan_input_axes = [-1], scan_output_axes = [-1],
-                body = b (float[N] r) => (float[N] s) {
-                    a = Constant<value_ints = [-1]>()  t = ReduceSum(r, a)  s = Sub(r, t) }>(x)""",
-        ),
         (10, "y = Concat<axis = -1>(x, x)"),
         (9, "y = Softmax<axis = -1>(x)"),
     ],
-    ids=["default", "input", "unordered", "scan", "at the target already", "below the target"],
+    ids=["default", "input", "unordered", "at the target already", "below the target"],
 )
 def test_no_axis_is_negative_before_opset_11(opset, nodes):
     assert negative_axes(guard(model_at(opset, f"{ROW} {{ {nodes} }}"), target_opset_version=10).model) == []
+
+
+def test_scan_and_its_body_both_lose_their_negative_axes():
+    text = """(float[3,4] x) => (float[3,4] y) <int64[1] a = {-1}> {
+        y = Scan<num_scan_inputs = 1, scan_input_axes = [-1], scan_output_axes = [-1],
+            body = b (float[3] r) => (float[3] s) { t = ReduceSum(r, a)  s = Sub(r, t) }>(x) }"""
+
+    assert negative_axes(guard(model_at(13, text), target_opset_version=10).model) == []
 
 
 def test_negative_axis_that_a_later_step_writes_is_put_right():

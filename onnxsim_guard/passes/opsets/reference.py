@@ -25,6 +25,10 @@ _MOST_ELEMENTS = 1 << 20
 _RUN_BY_BODY = ("Attention",)
 
 
+class _NoJudgeError(Exception):
+    """onnx.reference is not fit for a side. Unlike a run that fails, that says nothing against the side."""
+
+
 class ConversionVerifier(Verifier):
     """onnxruntime's verdict stands wherever it can give one."""
 
@@ -40,11 +44,14 @@ class ConversionVerifier(Verifier):
         # At an opset that onnxruntime lacks, a result that does not load is not the rewrite's fault.
         if first.evidence or (first.is_wrong and not (first.is_final and self._highest > newest_opset())):
             return first
-        second = self._mixed.verdict(graph, replacement)
-        # The two judges part ways on one and the same Attention, where a row is wholly masked. That is not the step.
-        is_by_body = replacement.opsets and all(node.op in _RUN_BY_BODY for node in replacement.producers)
-        if second.is_wrong and is_by_body and (third := self._reference.verdict(graph, replacement)).evidence:
-            return third
+        try:
+            second = self._mixed.verdict(graph, replacement)
+            # The two judges part ways on one and the same Attention, where a row is wholly masked. That is no step.
+            is_by_body = replacement.opsets and all(node.op in _RUN_BY_BODY for node in replacement.producers)
+            if second.is_wrong and is_by_body and (third := self._reference.verdict(graph, replacement)).evidence:
+                return third
+        except _NoJudgeError:
+            return first
         return second if second.evidence or second.is_wrong or first.is_wrong else first
 
     def follow(self, replacement: Replacement) -> None:
@@ -79,6 +86,8 @@ class _Session:
         try:
             with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
                 results = self._evaluator.run(None, dict(feeds))
+        except _NoJudgeError:
+            raise
         except Exception as error:  # It raises whatever numpy does.
             raise RunError(f"onnx.reference: {first_line(error)}") from error
         return [np.asarray(result) if isinstance(result, np.generic) else result for result in results]
@@ -87,11 +96,11 @@ class _Session:
     def _evaluator(self) -> Any:
         from onnx.reference import ReferenceEvaluator, op_run  # Here, since it is slow to import.
 
+        versions = scopes.opsets(self._model)
         for node in scopes.nodes(self._model.graph):
-            if node.op_type == "Loop":
-                raise RunError("a Loop could not be stopped")
-            if not _has_own_version(node, scopes.opsets(self._model).get(node.domain, 0)):
-                raise RunError(f"it has only a later {node.op_type}")
+            # On made-up inputs a Loop may never end, and nothing could stop it.
+            if node.op_type == "Loop" or not _has_own_version(node, versions.get(node.domain, 0)):
+                raise _NoJudgeError
         by_body = [type(name, (op_run.OpRunExpand,), {"op_domain": ""}) for name in _RUN_BY_BODY]
         return ReferenceEvaluator(shape_inference.infer_shapes(self._model), new_ops=by_body)
 
