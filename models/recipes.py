@@ -52,8 +52,25 @@ def bloated():
     )
 
 
+def encoder(activation="Relu"):
+    """Its second product passes 65504, as one in T5 does."""
+    return parse(
+        f"""encoder (float[tokens, 64] x) => (float[tokens, 64] y) {{
+            ["up"] wide = MatMul(x, w_up)  ["activate"] active = {activation}(wide)
+            ["down"] update = MatMul(active, w_down)
+            ["residual"] sum = Add(x, update)  ["norm"] y = LayerNormalization(sum, gain) }}""",
+        w_up=random(64, 256, scale=40),
+        w_down=random(256, 64, scale=40),
+        gain=random(64),
+    )
+
+
+def edited():
+    return encoder("Abs")
+
+
 def write_all():
-    for build in (detector, decoder, bloated):
+    for build in (detector, decoder, bloated, encoder, edited):
         onnx.save(build(), f"{build.__name__}.onnx")
 
 

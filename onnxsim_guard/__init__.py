@@ -4,23 +4,37 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from onnxsim_guard.api import Result, plan, simplify_safe
+    from onnxsim_guard.api import Result, compare, plan, simplify_safe
     from onnxsim_guard.api import simplify_safe as simplify
     from onnxsim_guard.errors import GuardError
     from onnxsim_guard.options import Fold
     from onnxsim_guard.patching import patch
-    from onnxsim_guard.report import Decision, Report
+    from onnxsim_guard.report import Comparison, Decision, Report
 
 __version__ = "0.1.0"
-__all__ = ["Decision", "Fold", "GuardError", "Report", "Result", "patch", "plan", "simplify", "simplify_safe"]
+__all__ = [
+    "Comparison",
+    "Decision",
+    "Fold",
+    "GuardError",
+    "Report",
+    "Result",
+    "compare",
+    "patch",
+    "plan",
+    "simplify",
+    "simplify_safe",
+]
 
 # Names load on first use, so that the command can answer --help without importing onnx.
 _HOMES = {
+    "Comparison": "report",
     "Decision": "report",
     "Fold": "options",
     "GuardError": "errors",
     "Report": "report",
     "Result": "api",
+    "compare": "api",
     "patch": "patching",
     "plan": "api",
     "simplify": "api",

@@ -13,12 +13,13 @@ import onnx
 from onnx import ModelProto
 
 from onnxsim_guard.analysis.runtime import warm_up
+from onnxsim_guard.driver.comparison import compare_models
 from onnxsim_guard.driver.job import Job
 from onnxsim_guard.errors import GuardError, explained
-from onnxsim_guard.options import DEFAULT_ATOL, DEFAULT_RTOL, Fold, Options, Shapes
+from onnxsim_guard.options import COMPARED_INPUTS, DEFAULT_ATOL, DEFAULT_RTOL, Fold, Options, Shapes
 from onnxsim_guard.options.keywords import make_options
 from onnxsim_guard.options.spelling import with_keywords
-from onnxsim_guard.report import Report
+from onnxsim_guard.report import Comparison, Report
 from onnxsim_guard.sizes import PROTOBUF_LIMIT
 from onnxsim_guard.storage import formats
 from onnxsim_guard.storage.links import is_stream
@@ -30,6 +31,7 @@ from onnxsim_guard.upstream import simplifier
 from onnxsim_guard.workers.calls import Callback, run_job
 
 Size = str | int
+Samples = Mapping[str, Any] | Sequence[Mapping[str, Any]]
 
 simplifier.real_simplify()  # Before the host can put `simplify_safe` in its place.
 
@@ -66,7 +68,7 @@ def simplify_safe(
     skipped_optimizers: Iterable[str] | None = None,
     skip_constant_folding: bool = False,
     skip_shape_inference: bool = False,
-    input_data: Mapping[str, Any] | None = None,
+    input_data: Samples | None = None,
     dynamic_input_shape: bool = False,
     custom_lib: str | None = None,
     include_subgraph: bool = False,
@@ -116,13 +118,14 @@ def simplify_safe(
     inputs: str | Iterable[str] | None = None,
     outputs: str | Iterable[str] | None = None,
     fp16_quantize: bool = False,
+    keep_float32: str | Iterable[str] | None = None,
 ) -> Result:
     """Simplify a model without bloating it. The caller's model is not changed.
 
     The arguments up to `gradient_precision` are those of `onnxsim.simplify`; docs/api.md describes
     the rest. `ok` is False only if `check_n` found different outputs, or under `strict_check` could
-    not compare them. With `output_path`, the model is saved there too; if the input had a side file,
-    the one returned leaves its own unloaded. Raises GuardError.
+    not compare them, or if a float16 result is off by over 2%. With `output_path`, the model is
+    saved there too; if the input had a side file, the one returned leaves its own unloaded. Raises GuardError.
     """
     arguments, output, result = dict(locals()), None if output_path is None else Path(output_path), ModelProto()
     with _errors_for_python("simplify the model"):
@@ -143,6 +146,33 @@ def plan(model: ModelLike, **options: Any) -> Report:
     arguments.apply_defaults()
     with _errors_for_python("read the model"):
         return _apart(_plan, model, _options(arguments.arguments))
+
+
+def compare(
+    first: ModelLike,
+    second: ModelLike,
+    check_n: int = COMPARED_INPUTS,
+    *,
+    input_data: Samples | None = None,
+    input_fill: str = "random",
+    test_input_shapes: Shapes | None = None,
+    check_dims: Mapping[str, int] | None = None,
+    check_rtol: float = DEFAULT_RTOL,
+    check_atol: float = DEFAULT_ATOL,
+    custom_lib: str | None = None,
+    dims: Mapping[str, int] | None = None,
+    overwrite_input_shapes: Shapes | None = None,
+    constant_inputs: Mapping[str, Any] | None = None,
+    inputs: str | Iterable[str] | None = None,
+    outputs: str | Iterable[str] | None = None,
+) -> Comparison:
+    """Whether two models give the same outputs, and if not, where they part. Raises GuardError if it cannot tell."""
+    given = {name: value for name, value in locals().items() if name not in ("first", "second")}
+    with _errors_for_python("compare the models"):
+        for model in (first, second):
+            check_kind(model)
+        warm_up()
+        return run_job(partial(_compare, Parcel(first), Parcel(second), make_options(**given)))
 
 
 @contextmanager
@@ -181,6 +211,10 @@ def _simplify(parcel: Parcel, options: Options, output: Path | None, deliver: Ca
         for part in parts(saved, Weights()):
             deliver(part)
     return report
+
+
+def _compare(first: Parcel, second: Parcel, options: Options) -> Comparison:
+    return compare_models(first.model, second.model, options)
 
 
 def _plan(parcel: Parcel, options: Options) -> Report:

@@ -1,5 +1,6 @@
 """What a run did and why, as plain data. The summary, the JSON and the page are views of it."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from enum import StrEnum
@@ -9,6 +10,8 @@ from onnxsim_guard.sizes import KIB
 
 FORMAT_VERSION = 1
 NOTICEABLE_BYTES = 16 * KIB
+# How far a float16 result may be off, as a share of its largest value.
+FLOAT16_TOLERANCE = 0.02
 # The key of `bytes_by_reader` for all that is not a tensor: nodes, names and shapes.
 GRAPH = "(graph)"
 
@@ -99,6 +102,29 @@ class Check:
     verdict: Verdict = Verdict.NOT_REQUESTED
     detail: str = ""
     random_outputs: tuple[str, ...] = ()
+    # Where the models part, if they differ.
+    value: str | None = None
+    node: str | None = None
+    distance: float | None = None
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """What `compare` finds. If the models differ, `value` is the first that does, and `node` makes it in the second.
+
+    `distance` is the largest difference of its elements. It is infinite for another shape, or a NaN on one side.
+    """
+
+    ok: bool
+    value: str | None
+    node: str | None
+    distance: float | None
+    detail: str
+    random_outputs: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+    def __bool__(self) -> bool:
+        return self.ok
 
 
 @dataclass(frozen=True)
@@ -173,19 +199,53 @@ class OutputError:
     def share(self) -> float:
         return self.error / (self.peak or 1)
 
+    @property
+    def is_sound(self) -> bool:
+        return self.is_finite and self.has_same_shape
+
+
+class Float32Reason(StrEnum):
+    ASKED = "asked"
+    # What measuring found.
+    RANGE = "range"
+    ERROR = "error"
+    # The fixed rules.
+    LARGE = "large"
+    DELICATE = "delicate"
+    EXACT = "exact"
+    NO_FORM = "no-float16-form"
+
+
+@dataclass(frozen=True)
+class Float32Node:
+    node: str
+    op_type: str
+    reason: Float32Reason
+
 
 @dataclass(frozen=True)
 class Float16:
-    """What --fp16-quantize did. There are `errors` only with CHECK_N."""
+    """What --fp16-quantize did. There are `errors` only if the model was measured."""
 
     saved_bytes: int
     too_large: tuple[str, ...]
     float32_nodes: tuple[str, ...]
     errors: tuple[OutputError, ...] = ()
+    kept: tuple[Float32Node, ...] = ()
 
     @property
     def worst(self) -> OutputError | None:
-        return max(self.errors, key=lambda entry: entry.share, default=None)
+        return max(self.errors, key=lambda entry: (not entry.is_sound, entry.share), default=None)
+
+    @property
+    def fault(self) -> str | None:
+        """Why the result is not good enough."""
+        if (worst := self.worst) is None or (worst.is_sound and worst.share <= FLOAT16_TOLERANCE):
+            return None
+        if not worst.is_finite:
+            return f"in float16, output {worst.output!r} has NaN or infinity where the input model has a number"
+        how = f"is off by {worst.share:.1%} of its largest value" if worst.has_same_shape else "changes its shape"
+        return f"in float16, output {worst.output!r} {how}"
 
 
 @dataclass(frozen=True)
@@ -219,7 +279,8 @@ class Report:
     @property
     def fails_check(self) -> bool:
         verdict = self.check.verdict
-        return verdict is Verdict.DIFFERENT or (self.strict_check and verdict is Verdict.UNCHECKED)
+        is_inaccurate = bool(self.float16 and self.float16.fault)
+        return is_inaccurate or verdict is Verdict.DIFFERENT or (self.strict_check and verdict is Verdict.UNCHECKED)
 
     @property
     def held(self) -> tuple[Decision, ...]:
@@ -238,6 +299,8 @@ class StoredTensor:
     bytes: int
     kind: str = "weight"
     readers: tuple[str, ...] = ()
+    # Its one pattern is that it fits in a narrower type.
+    is_narrowable: bool = False
 
 
 @dataclass(frozen=True)
@@ -265,6 +328,8 @@ class Inspection:
     largest: tuple[StoredTensor, ...]
     saved_by_default: int
     savings: tuple[Saving, ...]
+    # The part of the patterned bytes that is in such tensors.
+    narrowable_bytes: int = 0
 
     def to_dict(self) -> dict[str, Any]:
         return {"version": FORMAT_VERSION, **_plain(asdict(self))}
@@ -275,4 +340,6 @@ def _plain(data: Any) -> Any:
         return {key: _plain(value) for key, value in data.items()}
     if isinstance(data, tuple):
         return [_plain(item) for item in data]
+    if isinstance(data, float) and not math.isfinite(data):  # JSON has no such numbers.
+        return None
     return data.value if isinstance(data, StrEnum) else data

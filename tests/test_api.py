@@ -19,7 +19,7 @@ from tests.platforms import posix_only
 
 
 def test_public_names():
-    names = ["Decision", "Fold", "GuardError", "Report", "Result", "patch", "plan", "simplify", "simplify_safe"]
+    names = "Comparison Decision Fold GuardError Report Result compare patch plan simplify simplify_safe".split()
 
     assert onnxsim_guard.__all__ == names
     assert all(getattr(onnxsim_guard, name) for name in names)

@@ -12,7 +12,7 @@ from models.cases import broadcast
 from onnxsim_guard import Decision, Fold, GuardError, Report, simplify_safe
 from onnxsim_guard.cli.status import Status
 
-NAMES = "Decision Fold GuardError Report Result patch plan simplify simplify_safe"
+NAMES = "Comparison Decision Fold GuardError Report Result compare patch plan simplify simplify_safe"
 KEYWORDS = "max_size max_growth never_fold always_fold allow_bloat should_fold narrow downcast_float64 shrink"
 FLAGS = """--max-size --max-growth --no-large-tensor --never-fold --always-fold --allow-bloat --no-narrow
     --downcast-float64 --shrink --explain --dry-run --report -q --quiet --verbose -j --jobs -v --version"""

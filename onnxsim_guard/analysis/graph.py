@@ -201,7 +201,7 @@ class Graph(Analysis):
         self._needs_sweep |= value.producer is not None and value.producer.order > reader.order
 
     def _substitute(self, old: Value, new: Value, readers: Iterable[Node] | None) -> None:
-        moved = list(old.consumers if readers is None else readers)
+        moved = [node for node in old.consumers if readers is None or node in readers]
         if old.exported and readers is None:
             self._export_as(old, new)
         for node in moved:

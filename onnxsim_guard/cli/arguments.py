@@ -24,6 +24,7 @@ REPORT_SUFFIXES = (".json", ".html", ".htm")
 POLICY = (
     "max_size", "max_growth", "tensor_size_threshold", "never_fold", "always_fold", "allow_bloat", "narrow",
     "downcast_float64", "shrink", "check_rewrites", "target", "keep_debug_info", "inputs", "outputs",
+    "fp16_quantize", "keep_float32",
 )  # fmt: skip
 
 _POSITIONALS_FIRST = "put INPUT, OUTPUT and CHECK_N before any flag that takes a list"
@@ -37,8 +38,8 @@ Simplify an ONNX model as onnxsim does, but hold the folds that would bloat it.
 
 A SIZE is written like 1048576, 1M, 1MB, "1 MiB" or 1.5gb; units are powers of 1024."""
 _STATUSES = """\
-exit status: 0 done; 1 the check or a later step failed; 2 bad input or flag;
-3 --max-size not met; 4 a crash, or out of memory"""
+exit status: 0 done; 1 the check, --compare, float16's accuracy or a later step failed;
+2 bad input or flag; 3 --max-size not met; 4 a crash, or out of memory"""
 
 
 class Parser(argparse.ArgumentParser):
@@ -100,12 +101,19 @@ def add_own_flags(parser: argparse.ArgumentParser) -> None:
     add("--keep-debug-info", action="store_true", help="keep PyTorch's stack traces, with their source paths and lines")
     add("--fp16-quantize", action="store_true", help="convert to float16, but for the inputs and outputs (lossy)")
 
+    add("--keep-float32", **names, help="under --fp16-quantize, also keep these op types or nodes in float32")
     add = parser.add_argument_group("what is kept").add_argument
     add("--outputs", **listed, metavar="NAME", help="end the model at these values or nodes; the complete list")
     add("--inputs", **listed, metavar="NAME", help="start the model at these values or nodes; the complete list")
 
     add = parser.add_argument_group("what is checked").add_argument
     add("--check-dim", dest="check_dims", **sizes, help="run CHECK_N at these sizes, in place of ones that it finds")
+    add(
+        "--compare",
+        type=Path,
+        metavar="MODEL",
+        help="compare INPUT with MODEL, on 3 test inputs unless a number follows, and say where they part; no OUTPUT",
+    )
     add("--strict-check", action="store_true", help="exit 1 if CHECK_N cannot compare the models")
     add(
         "--no-check-rewrites", dest="check_rewrites", action="store_false", help="trust each rewrite without running it"
@@ -147,7 +155,8 @@ def check_early(argv: list[str]) -> argparse.Namespace:
     if not argv:
         raise GuardError(f"no model given; usage: {_USAGE}")
     own, _ = parser.parse_known_args(argv)
-    make_options(**{name: getattr(own, name) for name in POLICY})
+    # Only onnxsim's parser knows its flags by their first letters, so --fp16-quantize may still come.
+    make_options(**{name: getattr(own, name) for name in POLICY if name != "keep_float32"})
     return own
 
 

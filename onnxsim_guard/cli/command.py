@@ -46,6 +46,8 @@ def _run(argv: list[str]) -> Status:
         flags, request, warnings = parsed()
     for warning in warnings:
         terminal.warning(warning)
+    if flags.compare:
+        return _compare(request, flags)
     is_folder = request.input.is_dir()
     requests = folder.requests_in(request, dry_run=flags.dry_run or flags.inspect) if is_folder else [request]
     for path in flags.report or ():
@@ -74,6 +76,18 @@ def _run(argv: list[str]) -> Status:
                 path, _report_text(path, sorted(outcomes, key=lambda outcome: outcome.input), is_folder).encode()
             )
     return status.worst(outcome.status for outcome in outcomes)
+
+
+def _compare(request: Request, flags: argparse.Namespace) -> Status:
+    from onnxsim_guard.driver.comparison import compare_models
+
+    with terminal.showing_logs(progress=not flags.quiet, verbose=flags.verbose):
+        found = compare_models(request.input, flags.compare, request.options)
+    for warning in found.warnings:
+        terminal.warning(warning)
+    for text, style in () if flags.quiet and found.ok else summary.comparison_lines(found):
+        terminal.say(text, style)
+    return Status.OK if found.ok else Status.FAILED
 
 
 def _check_report_path(path: Path, requests: Sequence[Request]) -> None:

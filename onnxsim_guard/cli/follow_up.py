@@ -14,11 +14,11 @@ from onnx import ModelProto
 
 from onnxsim_guard import logs
 from onnxsim_guard.cli.onnxsim_flags import Request
+from onnxsim_guard.driver.job import Job
 from onnxsim_guard.errors import GuardError, WorkError, explained
 from onnxsim_guard.gate.verdicts import Evidence
 from onnxsim_guard.passes import gate
 from onnxsim_guard.passes.context import Context
-from onnxsim_guard.passes.float16.convert import convert_to_float16
 from onnxsim_guard.passes.manager import FunctionPass, Pass, PassResult, Sequence
 from onnxsim_guard.storage.reading import read
 from onnxsim_guard.storage.writing import save_scratch
@@ -43,18 +43,18 @@ class FollowUp:
     lines: list[str] = field(default_factory=list)
     failure: str | None = None
 
-    def as_pass(self, scratch: Path) -> Pass:
+    def as_pass(self, job: Job) -> Pass:
         """In onnxsim's order, with our own conversion to float16 in the place of onnxsim's."""
 
         def hand_on(flags: dict[str, Any]) -> list[Pass]:
-            return [FunctionPass("hand_on", partial(self._hand_on, scratch, flags), None)] if flags else []
+            return [FunctionPass("hand_on", partial(self._hand_on, job.scratch, flags), None)] if flags else []
 
         flags = self.request.handed_on
         if not self.request.options.fp16_quantize:
             return Sequence(*hand_on(flags))
         earlier = {name: value for name, value in flags.items() if name.startswith(_BEFORE_FLOAT16)}
         later = {name: value for name, value in flags.items() if name not in earlier}
-        return Sequence(*hand_on(earlier), convert_to_float16, *hand_on(later))
+        return Sequence(*hand_on(earlier), job.float16_pass(), *hand_on(later))
 
     def _hand_on(self, scratch: Path, given: dict[str, Any], context: Context) -> PassResult:
         """Quantize or emit. onnxsim writes into a scratch folder, so OUTPUT is still replaced in one step."""

@@ -1,8 +1,8 @@
 """An inspection as one screen of text."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
-from onnxsim_guard.cli.summary import Line, declaration_lines
+from onnxsim_guard.cli.summary import Line, declaration_lines, first_of
 from onnxsim_guard.report import Inspection, StoredTensor
 from onnxsim_guard.sizes import format_size
 
@@ -10,6 +10,7 @@ _TENSORS_SHOWN = 5
 _OPS_SHOWN = 4
 _LABELS = {
     "patterned": "patterned constants",
+    "narrowable": "weights that fit in fewer bits",
     "duplicates": "duplicates",
     "unused": "unused constants",
     "metadata": "metadata",
@@ -40,12 +41,14 @@ def facts(found: Inspection) -> Iterator[str]:
     opsets = ", ".join(f"{domain} {version}" for domain, version in found.opsets.items())
     yield f"Producer: {found.producer or 'not named'}. IR version: {found.ir_version}. Opsets: {opsets}."
     counts = [f"{count} {op}" for op, count in found.ops.items()]
-    yield f"Nodes: {sum(found.ops.values())}" + (f" ({_first(counts, _OPS_SHOWN)})." if counts else ".")
+    yield f"Nodes: {sum(found.ops.values())}" + (f" ({first_of(counts, _OPS_SHOWN)})." if counts else ".")
 
 
 def parts(found: Inspection) -> list[tuple[str, int]]:
     sizes = {f"{dtype} weights": size for dtype, size in found.weight_bytes.items()}
-    sizes |= {_LABELS[part]: size for part, size in found.other_bytes.items() if size}
+    others = {**found.other_bytes, "narrowable": found.narrowable_bytes}
+    others["patterned"] -= found.narrowable_bytes
+    sizes |= {_LABELS[part]: size for part, size in others.items() if size}
     return sorted(sizes.items(), key=lambda part: -part[1])
 
 
@@ -60,11 +63,11 @@ def advice(found: Inspection) -> Iterator[str]:
         yield "Neither --shrink nor --fp16-quantize would save anything."
 
 
+def kind_of(tensor: StoredTensor) -> str:
+    return "fits in fewer bits" if tensor.is_narrowable else tensor.kind
+
+
 def _described(tensor: StoredTensor) -> str:
-    kind = "" if tensor.kind == "weight" else f", {tensor.kind}"
-    readers = f", read by {_first(tensor.readers, 1)}" if tensor.readers else ""
+    kind = "" if tensor.kind == "weight" else f", {kind_of(tensor)}"
+    readers = f", read by {first_of(tensor.readers, 1)}" if tensor.readers else ""
     return f"{tensor.name} {tensor.type}{list(tensor.shape)}{kind}{readers}"
-
-
-def _first(items: Sequence[str], count: int) -> str:
-    return ", ".join(items[:count]) + (f" and {len(items) - count} more" if items[count:] else "")

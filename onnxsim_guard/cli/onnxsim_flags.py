@@ -3,7 +3,6 @@
 import argparse
 import io
 import os
-import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout, suppress
 from dataclasses import dataclass
@@ -11,12 +10,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from onnxsim_guard.cli import arguments, terminal
+from onnxsim_guard.cli.data_files import read_samples
 from onnxsim_guard.cli.terminal import PROGRAM
 from onnxsim_guard.errors import GuardError, nearest
-from onnxsim_guard.options import Options, Shapes
+from onnxsim_guard.options import COMPARED_INPUTS, Options, Shapes
 from onnxsim_guard.options.keywords import make_options
 from onnxsim_guard.storage.links import STANDARD_INPUT, STANDARD_OUTPUT
 from onnxsim_guard.upstream import internals, worker
@@ -39,6 +37,9 @@ TRANSLATED = (
 OBSOLETE = ("enable_fuse_bn", "dynamic_input_shape")
 _RENAMED = {"input_shape": "overwrite_input_shape", "skip_optimizer": "skip_optimization"}
 _POSITIONALS_AS_FLAGS = ("-i", "-o", "--input", "--output", "--check-n")
+_CHANGING = dict.fromkeys(("fp16_quantize", "target_opset", "shrink", "report", "inspect", "dry_run"), "") | {
+    "target": "--for"
+}
 _FLOAT_CONVERSIONS = ("fp16_quantize", "bf16_quantize", "fp8_quantize")
 _DEFAULT_PROFILE = "onnxsim_profile.json"
 
@@ -102,6 +103,7 @@ def _read(argv: list[str]) -> _Words:
     defaults = vars(theirs.parse_args(["", ""]))
     parser = arguments.Parser(PROGRAM, parents=[theirs], add_help=False, conflict_handler="resolve")
     arguments.add_own_flags(parser)
+    parser.add_argument("--input-data-path", nargs="+", action="extend")
     parser.set_defaults(check_rtol=None, check_atol=None)
     printed = io.StringIO()
     try:
@@ -113,7 +115,9 @@ def _read(argv: list[str]) -> _Words:
 
 
 def _interpret(flags: argparse.Namespace, defaults: dict[str, Any]) -> Parsed:
-    if flags.output_model is None and not (flags.dry_run or flags.inspect):
+    if flags.compare:
+        _move_count(flags)
+    elif flags.output_model is None and not (flags.dry_run or flags.inspect):
         raise GuardError("no OUTPUT given; name one, or add --dry-run or --inspect")
     if (flags.output_model or "").endswith((os.sep, "/")) and Path(flags.input_model).is_file():
         raise GuardError(f"cannot write {flags.output_model}: it names a folder, and INPUT is a file; give a file name")
@@ -145,10 +149,22 @@ def _interpret(flags: argparse.Namespace, defaults: dict[str, Any]) -> Parsed:
     return flags, request, warnings
 
 
+def _move_count(flags: argparse.Namespace) -> None:
+    """Under --compare, CHECK_N stands where OUTPUT would."""
+    count, flags.output_model = flags.output_model or str(COMPARED_INPUTS), None
+    if flags.check_n or not count.isdecimal():
+        raise GuardError(f"--compare writes nothing, so it takes no OUTPUT; drop {count}")
+    flags.check_n = int(count)
+
+
 def _slips(flags: argparse.Namespace, handed_on: dict[str, Any]) -> Iterator[str]:
     """Warnings about what is allowed, and probably not meant."""
     if (flags.output_model or "").isdecimal():
         yield f"{flags.output_model} is taken as OUTPUT; CHECK_N goes after OUTPUT"
+    if flags.compare and (idle := [name for name in _CHANGING if getattr(flags, name)] + [*handed_on]):
+        yield f"--compare takes both models as they are, so {_CHANGING.get(idle[0]) or _flag(idle[0])} has no effect"
+    if flags.dry_run and flags.input_data_path and (flags.check_n or flags.fp16_quantize):
+        yield "--dry-run runs no model, so the data of --input-data-path is not used"
     if flags.inspect and flags.output_model is not None:
         yield f"--inspect only looks at INPUT, so {flags.output_model} is not written"
     if flags.dry_run and (later := [*handed_on, *["fp16_quantize"] * flags.fp16_quantize]):
@@ -205,7 +221,7 @@ def _options(flags: argparse.Namespace) -> Options:
         raise GuardError("--cuda stands for a list of --providers; give only one")
     plots = flags.node_reduction_plot is not None
     return make_options(
-        **{name: getattr(flags, name) for name in (*SAME_NAME, *arguments.POLICY)},
+        **{name: getattr(flags, name) for name in {*SAME_NAME, *arguments.POLICY}},
         perform_optimization=flags.skip_optimization != [],
         skipped_optimizers=flags.skip_optimization,
         extra_optimizers=flags.enable_optimization,
@@ -216,7 +232,7 @@ def _options(flags: argparse.Namespace) -> Options:
         check_dims=dict(flags.check_dims or ()),
         strict_check=flags.strict_check,
         onnxruntime_optimization=flags.enable_onnxruntime_optimization,
-        input_data=dict(map(_named_array, flags.input_data_path or ())) or None,
+        input_data=read_samples(flags.input_data_path or ()),
         initializers_as_constants=not flags.initializers_as_non_constants,
         import_custom_schemas=not flags.skip_schema_import,
         target_opset_version=flags.target_opset,
@@ -234,22 +250,6 @@ def _shapes(words: list[str] | None) -> Shapes:
         except ValueError:
             raise GuardError(f"{word!r} is not a shape; write it like 1,3,224,224 or input:1,3,224,224") from None
     return shapes
-
-
-def _named_array(word: str) -> tuple[str, np.ndarray]:
-    # Both the name and the path may hold colons, as in `in:0:C:\data\x.npy`.
-    splits = [(word[: colon.start()], word[colon.end() :]) for colon in re.finditer(":", word)] or [("", word)]
-    likeliest = next((split for split in splits if re.match(r"[A-Za-z]:[\\/]", split[1])), splits[-1])
-    name, path = next((split for split in splits if os.path.exists(split[1])), likeliest)
-    try:
-        with open(path, "rb") as file:
-            array = np.load(file)
-    except Exception as error:  # numpy passes on the errors of zipfile, pickle and its own header parser.
-        cause = error.strerror if isinstance(error, OSError) else "it is not an array saved by numpy.save"
-        raise GuardError(f"--input-data-path: cannot read {path} ({cause}); give NAME:FILE.npy") from error
-    if not name or not isinstance(array, np.ndarray):
-        raise GuardError(f"--input-data-path: {word!r} is not one named array; give NAME:FILE.npy")
-    return name, array
 
 
 def _flag(destination: str) -> str:

@@ -41,6 +41,7 @@ def render(outcomes: Sequence[Outcome]) -> str:
         no_decisions=summary.NO_DECISIONS,
         size=format_size,
         origin=summary.origin,
+        kind_of=inspection.kind_of,
         type_of=summary.type_of,
         percent=lambda part, whole: f"{100 * part / max(whole, 1):.3f}%",
     )

@@ -3,7 +3,19 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from onnxsim_guard.report import GRAPH, NOTICEABLE_BYTES, Action, Decision, Declaration, Reason, Report, Verdict
+from onnxsim_guard.cli.numbering import numbered
+from onnxsim_guard.report import (
+    GRAPH,
+    NOTICEABLE_BYTES,
+    Action,
+    Comparison,
+    Decision,
+    Declaration,
+    Float32Reason,
+    Reason,
+    Report,
+    Verdict,
+)
 from onnxsim_guard.sizes import MIB, format_size
 
 Line = tuple[str, str]  # Text, and its style.
@@ -29,6 +41,15 @@ _CHANGES = {
     Action.NARROWED: ("Narrowed", "node", "whose results are {} smaller"),
     Action.MERGED: ("Merged", "duplicated constant", "saving {}"),
     Action.SHRUNK: ("Shrank", "constant", "saving {}"),
+}
+_FLOAT32_BECAUSE = {
+    Float32Reason.ASKED: "named by --keep-float32",
+    Float32Reason.RANGE: "measured near an end of float16's range",
+    Float32Reason.ERROR: "needed to bring the error down",
+    Float32Reason.LARGE: "on a mask or another large constant",
+    Float32Reason.DELICATE: "on counts, squares, sums or an epsilon",
+    Float32Reason.EXACT: "on sizes, positions or angles",
+    Float32Reason.NO_FORM: "with no float16 form",
 }
 _VERDICTS = {
     Verdict.SAME: ("the same", "green"),
@@ -87,6 +108,8 @@ def explanation(report: Report) -> Iterator[Line]:
         yield f"undid {undone.pass_name} at {', '.join(undone.nodes)}: {undone.difference}", ""
     for declined in report.rewrites.declined:
         yield f"declined {declined.pass_name} at {', '.join(declined.nodes)}: {declined.difference}", ""
+    for entry in report.float16.kept if report.float16 else ():
+        yield f"kept {entry.node} [{entry.op_type}] in float32: {_FLOAT32_BECAUSE[entry.reason]}", ""
     for start in report.blank_starts:
         yield f"unknown shape from {start.node} [{start.op_type}] on: {start.why}", ""
 
@@ -116,11 +139,14 @@ def origin(decision: Decision) -> str:
 
 
 def declaration_lines(inputs: Sequence[Declaration], outputs: Sequence[Declaration]) -> Iterator[Line]:
+    """Many values share a line for each type."""
     for role, values in (("Input", inputs), ("Output", outputs)):
-        shown = values if len(values) <= _DECLARATIONS_SHOWN else values[: _DECLARATIONS_SHOWN - 1]
-        yield from ((f"{role} {value.name}: {type_of(value)}", "") for value in shown)
-        if more := len(values) - len(shown):
-            yield f"{more} more {role.lower()}s are in the --report.", ""
+        groups: defaultdict[tuple[str, int], list[str]] = defaultdict(list)
+        for place, value in enumerate(values):
+            groups[type_of(value), place * (len(values) <= _DECLARATIONS_SHOWN)].append(value.name)
+        for (type_, _), names in groups.items():
+            heading = f"{len(names)} {role.lower()}s" if len(names) > 1 else role
+            yield f"{heading} {', '.join(numbered(names))}: {type_}", ""
 
 
 def type_of(value: Declaration) -> str:
@@ -133,16 +159,28 @@ def float16_lines(report: Report) -> Iterator[Line]:
     if (half := report.float16) is None:
         return
     staying = f", and leaves {_count(len(half.float32_nodes), 'node')} in float32" if half.float32_nodes else ""
-    yield f"float16 saves {format_size(half.saved_bytes)} of weights{staying}.", ""
+    yield f"float16 saves {format_size(half.saved_bytes)} of weights{staying}{':' if staying else '.'}", ""
+    for reason, because in _FLOAT32_BECAUSE.items():
+        if names := [entry.node for entry in half.kept if entry.reason is reason]:
+            yield f"  {len(names)} {because}: {first_of(names, 2)}", ""
     if half.too_large:
-        more = len(half.too_large[_NODES_SHOWN:])
-        names = ", ".join(half.too_large[:_NODES_SHOWN]) + (f" and {more} more in the --report" if more else "")
-        yield f"Too large for float16, and kept as float32: {names}.", ""
-    if (worst := half.worst) and report.check.verdict is Verdict.SAME:
+        yield f"Too large for float16, and kept as float32: {first_of(half.too_large, _NODES_SHOWN)}.", ""
+    if (worst := half.worst) and worst.is_sound:
         share = f"{worst.share:.2%} of that output's largest value"
         yield f"The largest error in float16 is {worst.error:.2g}, in {worst.output}: {share}.", ""
-    elif report.check.verdict is Verdict.NOT_REQUESTED:
-        yield "float16 is lossy; a CHECK_N after OUTPUT, such as 3, measures the error.", ""
+    elif not worst:
+        yield "float16 is lossy, and its error was not measured.", "yellow"
+
+
+def comparison_lines(found: Comparison) -> Iterator[Line]:
+    words, style = _VERDICTS[Verdict.SAME if found.ok else Verdict.DIFFERENT]
+    yield f"The models are {words}: {found.detail}.", style
+    if found.random_outputs:
+        yield f"Random outputs, not compared: {', '.join(found.random_outputs)}.", ""
+
+
+def first_of(items: Sequence[str], count: int) -> str:
+    return ", ".join(items[:count]) + (f" and {len(items) - count} more" if items[count:] else "")
 
 
 def debug_info_lines(report: Report) -> Iterator[Line]:
@@ -202,7 +240,10 @@ def check_lines(report: Report, *, is_explained: bool) -> Iterator[Line]:
 
 def problems(report: Report) -> Iterator[str]:
     """What makes the exit status non-zero."""
-    if report.check.verdict is Verdict.DIFFERENT and report.float16:
+    if report.float16 and (fault := report.float16.fault):
+        way_out = "if the test inputs are unlike yours, give some with --input-data-path; or drop --fp16-quantize"
+        yield f"{fault}, and keeping more nodes in float32 does not cure that; {way_out}"
+    elif report.check.verdict is Verdict.DIFFERENT and report.float16:
         yield f"the result is different: {report.check.detail}; try it without --fp16-quantize"
     elif report.check.verdict is Verdict.DIFFERENT:
         yield (

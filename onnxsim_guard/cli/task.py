@@ -18,7 +18,7 @@ def perform(request: Request, *, dry_run: bool) -> Outcome:
             if dry_run:
                 report = job.plan()
             else:
-                context, report = job.run(follow_up.as_pass(job.scratch) if request.handed_on else None)
+                context, report = job.run(follow_up.as_pass(job) if request.handed_on else None)
                 report = job.save(context, report)
                 follow_up.show_changes(job.source.model, context.model)
     except Exception as error:

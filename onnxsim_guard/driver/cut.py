@@ -19,7 +19,7 @@ from onnxsim_guard.storage.reading import Source
 from onnxsim_guard.symbolic.expressions import Size
 
 # The options that are given for inputs, by name.
-_BY_INPUT = ("overwrite_input_shapes", "constant_inputs", "test_input_shapes", "input_data")
+_BY_INPUT = ("overwrite_input_shapes", "constant_inputs", "test_input_shapes")
 
 
 class Selection(NamedTuple):

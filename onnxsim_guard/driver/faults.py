@@ -5,7 +5,6 @@ from enum import Enum, auto
 
 from onnx import ModelProto
 
-from onnxsim_guard.gate.difference import Difference
 from onnxsim_guard.ir.types import Type
 from onnxsim_guard.passes.context import Context
 from onnxsim_guard.policy.accounts import bookkeeping_bytes
@@ -13,6 +12,7 @@ from onnxsim_guard.policy.budget import Budget
 from onnxsim_guard.sizes import KIB, format_size
 from onnxsim_guard.storage.encoding import encode
 from onnxsim_guard.verify import contract
+from onnxsim_guard.verify.reference import Finding
 
 # Shape arithmetic, and the small operands that fusions add, are allowed on any budget.
 _TOLERATED_GROWTH = KIB
@@ -30,7 +30,7 @@ class Kind(Enum):
 class Fault:
     kind: Kind
     description: str
-    difference: Difference | None = None
+    finding: Finding | None = None
 
     @property
     def is_fatal(self) -> bool:

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from onnxsim_guard.passes import manager
 from onnxsim_guard.passes.context import Context
 from onnxsim_guard.passes.duplicates import merge_duplicates_across_scopes
 from onnxsim_guard.passes.prepare import prepare
-from onnxsim_guard.passes.shrink.rebuild import shrinkable
+from onnxsim_guard.passes.shrink.rebuild import is_only_narrowable, shrinkable
 from onnxsim_guard.policy.budget import Budget
 from onnxsim_guard.report import Inspection, Saving, StoredTensor
 from onnxsim_guard.storage.reading import Source, read
@@ -42,6 +43,7 @@ def _inspect(source: Source) -> Inspection:
     manager.run(merge_duplicates_across_scopes, context)
     distinct = _stored(context)
     patterned = {value.name: saved for value, saved in shrinkable(context)}
+    narrowable = {name for name in patterned if is_only_narrowable(context, context.graph.values[name])}
     weights: Counter[str] = Counter()
     for name, tensor in distinct.items():
         weights[tensor.type] += 0 if name in patterned else tensor.bytes
@@ -77,10 +79,12 @@ def _inspect(source: Source) -> Inspection:
         weight_bytes=dict((+weights).most_common()),
         other_bytes=parts,
         largest=tuple(
-            StoredTensor(t.name, t.type, t.shape, t.bytes, kind(t.name), (*readers[t.name],)) for t in largest
+            replace(t, kind=kind(t.name), readers=(*readers[t.name],), is_narrowable=t.name in narrowable)
+            for t in largest
         ),
         saved_by_default=parts["duplicates"] + parts["unused"] + debug,
         savings=tuple(sorted((saving for saving in savings if saving.bytes), key=lambda saving: -saving.bytes)),
+        narrowable_bytes=sum(distinct[name].bytes for name in narrowable),
     )
 
 

@@ -3,14 +3,16 @@
 import tempfile
 from contextlib import ExitStack
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Self
 
 from onnx import ModelProto
 
 from onnxsim_guard import logs
-from onnxsim_guard.driver import cut, faults, float16
+from onnxsim_guard.analysis.runtime import fails_to_load
+from onnxsim_guard.driver import cut, faults
+from onnxsim_guard.driver.float16 import convert_to_float16
 from onnxsim_guard.driver.misfits import check_pinned_sizes
 from onnxsim_guard.driver.onnxruntime_rewrites import optimize_in_onnxruntime
 from onnxsim_guard.driver.recovery import Recovery
@@ -22,8 +24,7 @@ from onnxsim_guard.options import Options
 from onnxsim_guard.passes import manager
 from onnxsim_guard.passes.context import Context
 from onnxsim_guard.passes.finish import finish
-from onnxsim_guard.passes.float16.convert import convert_to_float16
-from onnxsim_guard.passes.manager import Pass
+from onnxsim_guard.passes.manager import FunctionPass, Pass
 from onnxsim_guard.passes.opsets.conversion import raise_opset
 from onnxsim_guard.passes.pinning import overruled_dims
 from onnxsim_guard.passes.prepare import prepare
@@ -43,6 +44,7 @@ from onnxsim_guard.upstream import simplifier, worker
 from onnxsim_guard.upstream.analyses import analyse_ranges, certify
 from onnxsim_guard.verify import contract
 from onnxsim_guard.verify.compare import Comparer
+from onnxsim_guard.verify.samples import fitted_samples
 from onnxsim_guard.workers.calls import dismiss_standby
 
 
@@ -90,6 +92,10 @@ class Job:
         start = self._start = prepare(model, weights, options, Budget.of(options, size, source.external_bytes))
         start.findings.warnings += [*cut_warnings, *overruled_dims(model.graph, options)]
         start.findings.warnings += check_pinned_sizes(model, start)
+        former_inputs = {value.name for value in self._whole.model.graph.input}
+        samples, unused = fitted_samples(options, start.declared.inputs, former_inputs)
+        self.options = replace(options, input_data=samples)
+        start.findings.warnings += unused
         manager.run(raise_opset, start)
         # The user asked for what these add.
         if options.inline_functions or options.target_opset_version or options.constant_inputs:
@@ -105,7 +111,7 @@ class Job:
 
     def run(self, follow_up: Pass | None = None) -> tuple[Context, Report]:
         """`follow_up` may change the result after it is checked and before it is saved. It includes any float16."""
-        follow_up = follow_up or (convert_to_float16 if self.options.fp16_quantize else None)
+        follow_up = follow_up or (self.float16_pass() if self.options.fp16_quantize else None)
         comparer = self._comparer()
         attempt, warnings = Recovery(self._baseline, self._start, self._measure, comparer).best_attempt()
         context, size, check = attempt.result, attempt.size, attempt.check
@@ -128,6 +134,9 @@ class Job:
         after = accounts.measured_snapshot(context.model, size)
         return context, replace(self._describe(context, after, warnings), check=check)
 
+    def float16_pass(self) -> Pass:
+        return FunctionPass("convert_to_float16", partial(convert_to_float16, self.options, lambda: self.scratch), None)
+
     def _describe(self, context: Context, after: Snapshot, warnings: list[str]) -> Report:
         return replace(describe(self._whole, context, after, warnings), dropped_debug_bytes=self._debug_bytes)
 
@@ -137,8 +146,12 @@ class Job:
             raise GuardError(f"after the steps that follow simplification, {breach.description}; drop their flags")
         if check.verdict is not Verdict.SAME or not comparer:
             return check
-        if context.findings.float16:
-            return float16.measure_error(context, comparer, check)
+        if half := context.findings.float16:
+            fault = half.fault or "in float16, onnxruntime cannot load it" * fails_to_load(
+                context.model, context.weights
+            )
+            detail = fault or f"{check.detail}, before the conversion to float16"
+            return replace(check, verdict=Verdict.DIFFERENT if fault else check.verdict, detail=detail)
         if quantized:
             return replace(check, detail=f"{check.detail}, before any quantizing")
         if self.options.range_opt and (last := comparer.check(context)[0]).verdict is not Verdict.SAME:

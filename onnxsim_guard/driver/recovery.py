@@ -1,6 +1,5 @@
 """Measuring and verifying each result, and going again without the step at fault when one fails."""
 
-import math
 from bisect import bisect_left
 from collections.abc import Callable
 from contextlib import suppress
@@ -52,14 +51,18 @@ class Recovery:
                 break
             culprit, fault = found
             self._refuse_if_hopeless(culprit, fault)
-            is_a_distance = fault.difference is not None and math.isfinite(fault.difference.gap)
+            is_a_distance = fault.finding and fault.finding.difference.is_of_floats
             way_out = " (a wider --check-atol keeps it)" if is_a_distance else ""
             warnings.append(f"left out {label_of(culprit)}: with it, {fault.description}{way_out}")
             try:
                 attempt = self._attempt(attempt.switches.without([culprit]))
             except OpsetError:
                 break
-        return (first, _incurable(first.fault)) if attempt.fault and first.fault else (attempt, warnings)
+        if not (attempt.fault and (fault_of_all := first.fault)):
+            return attempt, warnings
+        if fault_of_all.finding and first.result and self.comparer:
+            first = replace(first, check=self.comparer.located(first.check, fault_of_all.finding, first.result.model))
+        return first, _incurable(fault_of_all)
 
     def _blame(self, switches: Switches, fault: Fault) -> tuple[str, Fault] | None:
         """Bisect for the step whose addition brings the fault. None if it is there without any."""
@@ -96,9 +99,9 @@ class Recovery:
             return Attempt(switches, fault=fault)
         if breach := faults.reshaped_output(self.start, result) or faults.breach(self.original, result, full=True):
             return Attempt(switches, fault=breach)
-        check, difference = self.comparer.check(result) if self.comparer else (Check(), None)
-        if difference:
-            return Attempt(switches, result, size, check, Fault(Kind.DIFFERENCE, check.detail, difference))
+        check, finding = self.comparer.check(result) if self.comparer else (Check(), None)
+        if finding:
+            return Attempt(switches, result, size, check, Fault(Kind.DIFFERENCE, check.detail, finding))
         return Attempt(switches, result, size, check, faults.overgrowth(self.original, result, size, self.start.budget))
 
     def _within_budget(self, switches: Switches) -> tuple[Context, int]:

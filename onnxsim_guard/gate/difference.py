@@ -1,5 +1,6 @@
 """How two outputs differ, and the one table of how much of that is rounding."""
 
+import math
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -42,12 +43,14 @@ NO_TOLERANCE = Tolerance(0, 0)
 
 
 class Difference(NamedTuple):
-    """`gap` is the largest distance between two floats. Any other difference has an infinite gap."""
+    """`gap` is the largest distance between two numbers. Any other difference has an infinite gap."""
 
     description: str
     gap: float = float("inf")
     # Whether it is as small, beside the output's largest value, as rounding leaves it in a deep network.
     may_be_rounding: bool = False
+    # Whether a wider tolerance would allow it.
+    is_of_floats: bool = False
 
 
 def difference(expected: Any, actual: Any, tolerance: Tolerance) -> Difference | None:
@@ -77,9 +80,9 @@ def difference(expected: Any, actual: Any, tolerance: Tolerance) -> Difference |
         return Difference(f"has NaN on one side only, {where}")
     description = f"differs by up to {np.nanmax(gaps):.3g}, {where}"
     if exact or np.isnan(gaps).any():
-        return Difference(description)
+        return Difference(description, math.inf if np.isnan(gaps).any() else float(gaps.max()))
     largest = float(np.abs(expected[np.isfinite(expected)]).max(initial=0))
-    return Difference(description, float(gaps.max()), bool(gaps.max() <= largest * rounding.of_a_model))
+    return Difference(description, float(gaps.max()), bool(gaps.max() <= largest * rounding.of_a_model), True)
 
 
 def beyond_rounding(expected: Any, actual: Any, least_typical: float = 0) -> Difference | None:

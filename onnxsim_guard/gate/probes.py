@@ -32,7 +32,7 @@ _TAME = range(2)
 
 
 # These round whatever they are fed, but for a few numbers such as 0.
-_IRRATIONAL = frozenset(
+IRRATIONAL = frozenset(
     """
     Acos Acosh Asin Asinh Atan Atanh Attention Celu Cos Cosh DFT Elu Erf Exp GRU Gelu GlobalLpPool GroupNormalization
     InstanceNormalization LRN LSTM LayerNormalization Log LogSoftmax LpNormalization LpPool MeanVarianceNormalization
@@ -112,7 +112,7 @@ class Probes:
 
     def _offsets(self) -> Iterator[Probe]:
         """Flat areas, and small differences between large numbers."""
-        is_rational = self.ops.isdisjoint(_IRRATIONAL)
+        is_rational = self.ops.isdisjoint(IRRATIONAL)
         yield Probe(Fill(4, is_whole=True, offset=_LARGE_OFFSET if is_rational else _LARGE_OFFSET_OF_A_CURVE))
         yield Probe(Fill(0, offset=_FLAT_WHOLE[-1]))
         yield from (Probe(Fill(0, offset=level), Demand.A_NUMBER) for level in _FLAT_FRACTIONS if not is_rational)
@@ -124,7 +124,7 @@ class Probes:
             yield from (Probe(Fill(abs(shift) * share, offset=shift), Demand.DIGITS) for share in (2**-10, 2**-20))
 
     def _exact(self) -> Iterator[Probe]:
-        is_rational = self.ops.isdisjoint(_IRRATIONAL)
+        is_rational = self.ops.isdisjoint(IRRATIONAL)
         flat = [Fill(0, offset=level) for level in _FLAT_WHOLE]
         # Products of large numbers round, and an Einsum does not say in which order it sums them.
         large = [] if "Einsum" in self.ops else [Fill(4 * _LARGE_OFFSET, is_signed=False, is_whole=True)]

@@ -93,6 +93,11 @@ class Type(NamedTuple):
     def of_array(array: np.ndarray) -> "Type":
         return Type(from_numpy(array.dtype), array.shape)
 
+    def admits(self, shape: tuple[int, ...]) -> bool:
+        if self.shape is None or len(self.shape) != len(shape):
+            return self.shape is None
+        return all(dim == size or not isinstance(dim, int) for dim, size in zip(self.shape, shape, strict=True))
+
     def keeping_dims(self, keep: Callable[[Dim], bool]) -> "Type":
         """This type with every other dimension blank."""
         if self.shape is None:

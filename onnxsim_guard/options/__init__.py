@@ -18,6 +18,7 @@ Shapes = Mapping[str | None, Sequence[int]]
 PRICE_PER_NODE = 256 * KIB
 DEFAULT_GROWTH = Growth(share=0.1, floor=MIB)
 _LARGEST_DIMENSION = 1 << 60
+COMPARED_INPUTS = 3
 INPUT_FILLS = ("random", "ones", "zeros", "arange")
 
 
@@ -53,6 +54,7 @@ class Options:
     shrink: bool = False
     target: tuple[str, ...] = ()
     fp16_quantize: bool = False
+    keep_float32: frozenset[str] = frozenset()
 
     # What is done to the model before it is projected.
     inputs: tuple[str, ...] = ()
@@ -89,7 +91,7 @@ class Options:
     test_input_shapes: Shapes = field(default_factory=dict)
     check_dims: Mapping[str, int] = field(default_factory=dict)
     strict_check: bool = False
-    input_data: Mapping[str, Any] | None = None
+    input_data: tuple[Mapping[str, Any], ...] = ()
     input_fill: str = "random"
     custom_lib: str | None = None
     check_rtol: float = DEFAULT_RTOL
@@ -120,7 +122,9 @@ class Options:
         for flag, sizes in (("--set-dim", self.dims), ("--check-dim", self.check_dims)):
             for name in (name for name, size in sizes.items() if not 0 <= size < _LARGEST_DIMENSION):
                 raise GuardError(f"{flag}: {name!r} cannot be {sizes[name]}; give a size from 0 to 2^60")
-        if not self.check_n and (self.strict_check or self.check_dims):
+        if self.keep_float32 and not self.fp16_quantize:
+            raise GuardError("--keep-float32 has no effect without --fp16-quantize; add that, or drop it")
+        if not self.check_n and (self.strict_check or (self.check_dims and not self.measures_float16)):
             flag = "--strict-check" if self.strict_check else "--check-dim"
             raise GuardError(f"{flag} has no effect without CHECK_N; give a count of test inputs too, such as 3")
 
@@ -128,6 +132,10 @@ class Options:
     def next_tool(self) -> Profile:
         """What suits every tool that the user named."""
         return combine(self.target)
+
+    @property
+    def measures_float16(self) -> bool:
+        return self.fp16_quantize and self.check_rewrites
 
     @property
     def cuts(self) -> bool:

@@ -12,6 +12,7 @@ from onnxsim_guard.options.targets import unwanted_fusions
 from onnxsim_guard.sizes import parse_growth, parse_size
 
 _SWITCHES = frozenset(field.name for field in fields(Options) if isinstance(field.default, bool))
+_SETS_OF_NAMES = ("never_fold", "always_fold", "unused_output", "skipped_optimizers", "keep_float32")
 
 
 def make_options(skip_fuse_bn: bool = False, **given: Any) -> Options:
@@ -67,6 +68,11 @@ def _by_name(parse: Callable[[Any], Any]) -> Callable[[Mapping[str, Any]], dict[
     return lambda given: {_of_kind(str)(name): parse(value) for name, value in given.items()}
 
 
+def _samples(given: Any) -> tuple[dict[str, Any], ...]:
+    listed = given if isinstance(given, list | tuple) else [given]
+    return tuple(filter(None, (dict(_of_kind(Mapping)(sample)) for sample in listed)))
+
+
 def _of_kind(kind: Any) -> Callable[[Any], Any]:
     def check(value: Any) -> Any:
         if not isinstance(value, kind):
@@ -82,7 +88,7 @@ _PARSERS: dict[str, tuple[Callable[[Any], Any], str]] = {
         (_SWITCHES, _switch, "True or False"),
         (("max_size", "tensor_size_threshold", "external_data_threshold"), parse_size, "a size"),
         (("max_growth",), parse_growth, "a size or a percentage"),
-        (("never_fold", "always_fold", "unused_output", "skipped_optimizers"), _names, "a name or a list of names"),
+        (_SETS_OF_NAMES, _names, "a name or a list of names"),
         (("inputs", "outputs"), _names_in_order, "a name, or a list of one or more names"),
         (("extra_optimizers", "providers"), _listed, "a list of names"),
         (("overwrite_input_shapes", "test_input_shapes"), _shapes, "shapes like {'input': [1, 3, 224, 224]}"),
@@ -98,7 +104,7 @@ _PARSERS: dict[str, tuple[Callable[[Any], Any], str]] = {
         (("target_opset_version",), lambda v: v if v == "latest" else operator.index(v), "a number or 'latest'"),
         (("profile", "ort_profile", "custom_lib"), os.fspath, "a path"),
         (("should_fold", "custom_rewriter"), _of_kind(Callable), "a function"),
-        (("input_data",), _of_kind(Mapping), "arrays by name, like {'input': array}"),
+        (("input_data",), _samples, "arrays by name, like {'input': array}, or a list of such samples"),
     )
     for name in names
 }

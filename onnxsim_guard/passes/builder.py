@@ -5,7 +5,7 @@ from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
-from onnx import GraphProto, NodeProto, defs
+from onnx import GraphProto, NodeProto, TensorProto, defs, helper
 
 from onnxsim_guard.analysis.dataflow import Node, Value
 from onnxsim_guard.analysis.replacement import Replacement
@@ -59,15 +59,27 @@ class Builder:
         self._draft.nodes.append((make_node(op_type, inputs, results, name, **settings), self._scope))
         return results
 
-    def copy(self, node: Node, *operands: Operand) -> list[str]:
-        """The same node, under its own name, on other operands. Its results take the old ones' names if those go."""
+    def copy(self, node: Node, *operands: Operand, **attributes: Any) -> list[str]:
+        """The same node, under its own name, on other operands and with other attributes, of which None drops one.
+
+        Its results take the old ones' names if those go.
+        """
         proto = NodeProto.FromString(node.proto.SerializeToString())
+        scopes.keep_only(proto.attribute, lambda entry: entry.name not in attributes)
+        proto.attribute.extend(helper.make_attribute(*entry) for entry in attributes.items() if entry[1] is not None)
         proto.input[:] = list(map(self.name_of, operands))
         renames = {value.name: self.graph.names.fresh(f"{value.name}_new") for value in node.outputs}
         scopes.rename_in(proto.output, renames)
         self._draft.nodes.append((proto, self._scope))
         self._draft.namesakes |= {new: old for old, new in renames.items()}
         return list(renames.values())
+
+    def stored(self, tensor: TensorProto, *, like: Value) -> str:
+        """A constant that is made already. It takes the other's name if that goes."""
+        tensor.name = self.graph.names.fresh(f"{like.name}_new")
+        self._draft.tensors.append((tensor, self._scope))
+        self._draft.namesakes[tensor.name] = like.name
+        return tensor.name
 
     def add(self, proto: NodeProto) -> None:
         """A node that is made already. Its results must have fresh names."""

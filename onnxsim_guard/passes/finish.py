@@ -50,6 +50,14 @@ def finish(context: Context) -> PassResult:
     return PassResult(modified=True, summary="shapes saved")
 
 
+def reopen(context: Context) -> None:
+    """Undo as much of `finish` as further passes need."""
+    naming.make_names_unique(context.model.graph)
+    constants.lift(context.model.graph, context.weights)
+    context.start_over()
+    context.symbols.names_have_moved = True
+
+
 def _sharpen(output: ValueInfoProto, analysis: Analysis, spelt: Type, overridden: bool) -> bool:
     """Give free dimensions their sizes. A hint fills only blanks. Returns False if a declared size is false."""
     declared, found = Type.from_proto(output.type), analysis.values[output.name].type

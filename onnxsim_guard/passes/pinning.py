@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -92,21 +93,26 @@ def _loaded(data: Any) -> Any:
         raise GuardError(f"--set-input: cannot read {data} ({cause}); give a number, a list or a .npy file") from error
 
 
-def _typed(name: str, data: Any, type_: Type) -> np.ndarray:
-    """Floats may be rounded. Nothing else may change its value."""
-    dtype = to_numpy(type_.dtype)
-    try:
+def converted(data: Any, element_type: int) -> np.ndarray | None:
+    """Floats may be rounded. None if anything else would change its value."""
+    dtype = to_numpy(element_type)
+    with suppress(TypeError, ValueError):
         given = np.asarray(data)
-        if type_.dtype == TensorProto.STRING:
+        if element_type == TensorProto.STRING:
             return given.astype(str).astype(object)
         if given.dtype.kind not in "OSU" and (given.dtype.kind != "c" or dtype.kind == "c"):
             with np.errstate(all="ignore"):
-                array = given.astype(dtype)
+                array = given.astype(dtype, copy=False)
                 is_exact = dtype.kind == "b" or "int" in dtype.name
                 if (array == given if is_exact else np.isfinite(array) == np.isfinite(given)).all():
                     return array
-    except (TypeError, ValueError):
-        pass
+    return None
+
+
+def _typed(name: str, data: Any, type_: Type) -> np.ndarray:
+    if (array := converted(data, type_.dtype)) is not None:
+        return array
+    dtype = to_numpy(type_.dtype)
     example = (
         "a boolean, true or false" if dtype.kind == "b" else "numbers of that type, like 1 or [1,2,3], or a .npy file"
     )
@@ -116,15 +122,14 @@ def _typed(name: str, data: Any, type_: Type) -> np.ndarray:
 
 def _shaped(name: str, array: np.ndarray, type_: Type) -> np.ndarray:
     """A scalar fills a fixed shape, and a flat list is laid out in it."""
-    shape, static = type_.shape, type_.static
+    static = type_.static
     if static is not None and array.ndim == 0:
         if (size := type_.nbytes or 0) > _LARGEST_FILLED:
             raise GuardError(f"--set-input: as a constant, input {name!r} would take {format_size(size)}; leave it out")
         return np.full(static, array, array.dtype)
     if static is not None and array.ndim == 1 and array.size == type_.elements:
         return array.reshape(static)
-    pairs = zip(shape or (), array.shape, strict=False)
-    if shape is None or (len(shape) == array.ndim and all(a == b or not isinstance(a, int) for a, b in pairs)):
+    if type_.admits(array.shape):
         return array
     way_out = "give one of that shape" + (", or fix its dimensions with --set-dim" if static is None else "")
     raise GuardError(f"--set-input: input {name!r} is {type_}, and the value has shape {list(array.shape)}; {way_out}")

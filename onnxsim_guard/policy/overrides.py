@@ -64,6 +64,10 @@ class Overrides:
         if self._any_listed:
             self._inherited[name] = self._names_of(original)
 
+    def labels_of(self, proto: NodeProto) -> set[str]:
+        """All that a flag may call it."""
+        return self._names_of(proto) | {proto.op_type, scopes.op_of(proto)}
+
     def _names_of(self, proto: NodeProto) -> set[str]:
         name = proto.name
         return {name, self._former_names.get(name, name), *filter(None, proto.output), *self._inherited.get(name, ())}

@@ -12,11 +12,12 @@ from onnxsim_guard.storage.weights import Weights
 _BLOCK = MIB
 
 
-def halve(tensor: TensorProto, weights: Weights) -> None:
-    span = _HalvedSpan(weights.span(tensor))
-    tensor.ClearField("float_data")
-    tensor.data_type = TensorProto.FLOAT16
-    weights.defer(tensor, span)
+def halved_tensor(tensor: TensorProto, weights: Weights) -> TensorProto:
+    half = TensorProto.FromString(tensor.SerializeToString())
+    half.ClearField("float_data")
+    half.data_type = TensorProto.FLOAT16
+    weights.defer(half, _HalvedSpan(weights.span(tensor)))
+    return half
 
 
 def blocks(floats: Span) -> Iterator[np.ndarray]:

@@ -7,10 +7,11 @@ from onnx import ModelProto
 
 from onnxsim_guard.errors import GuardError, WorkError
 from onnxsim_guard.gate.verdicts import Evidence
-from onnxsim_guard.ir import naming, scopes
+from onnxsim_guard.ir import scopes
 from onnxsim_guard.ir.scopes import copy_of
-from onnxsim_guard.passes import constants, gate
+from onnxsim_guard.passes import gate
 from onnxsim_guard.passes.context import Context
+from onnxsim_guard.passes.finish import reopen
 from onnxsim_guard.passes.manager import UNCHANGED, PassResult, bookkeeping
 from onnxsim_guard.sizes import MIB
 from onnxsim_guard.storage.reading import Source
@@ -29,8 +30,7 @@ def analyse_ranges(context: Context) -> PassResult:
     wanted = {name: True for name in ("check_hazards", "check_gradients", "range_opt") if getattr(options, name)}
     if not wanted:
         return UNCHANGED
-    naming.separate_scopes(context.model.graph)
-    constants.lift(context.model.graph, context.weights)
+    reopen(context)
     try:
         result = run_only(context, gradient_precision=options.gradient_precision, **wanted)
     except WorkError as error:

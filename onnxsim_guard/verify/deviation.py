@@ -19,7 +19,7 @@ class Deviations:
         self._reshaped: set[str] = set()
 
     def add(self, output: str, expected: Any, actual: Any) -> None:
-        wanted, found = _arrays(expected), _arrays(actual)
+        wanted, found = numbers_in(expected), numbers_in(actual)
         self._errors[output] += 0
         if [array.shape for array in wanted] != [array.shape for array in found]:
             self._reshaped.add(output)
@@ -39,10 +39,10 @@ class Deviations:
         )
 
 
-def _arrays(output: Any) -> list[np.ndarray]:
+def numbers_in(output: Any) -> list[np.ndarray]:
     """The numbers in a tensor, a sequence or a map."""
     if isinstance(output, dict | list):
         members: Iterable[Any] = output.values() if isinstance(output, dict) else output
-        return [array for member in members for array in _arrays(member)]
+        return [array for member in members for array in numbers_in(member)]
     array = np.asarray(output)
     return [] if array.dtype.kind in "OSU" else [array.astype(np.complex128 if array.dtype.kind == "c" else float)]

@@ -1,15 +1,17 @@
 """Making inputs for a model, when the user gives none."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
 from onnx import GraphProto, TensorProto, TypeProto, ValueInfoProto
 
-from onnxsim_guard.analysis.runtime import RunError
-from onnxsim_guard.analysis.symbols import Symbols
+from onnxsim_guard.analysis.result import Analysis
+from onnxsim_guard.analysis.runtime import RunError, Session
 from onnxsim_guard.gate.samples import Fill, draw
+from onnxsim_guard.ir import ops, scopes
 from onnxsim_guard.ir.types import Type, to_numpy
 from onnxsim_guard.options import Options
 from onnxsim_guard.passes.pinning import check_dim_names
@@ -19,6 +21,10 @@ from onnxsim_guard.verify.dimensions import SCALES, Axis, Scale, choose_sizes
 
 _LARGEST_INPUT = 4 * GIB
 _SEEDS_APART = 50
+# The lowest two, all of them, and those at both ends. Special tokens, which carry the large values, are at the ends.
+KINDS_OF_IDS = 3
+_MOST_SETTINGS = 8
+_MOST_STEPS_TO_AN_INPUT = 6
 
 
 class Style(NamedTuple):
@@ -26,6 +32,9 @@ class Style(NamedTuple):
 
     scale: Scale
     integers: range
+    is_signed: bool = False
+    # Which rows an input that looks up a table asks for. None for the same `integers` as any other.
+    ids: int | None = None
 
 
 def styles() -> Iterator[Style]:
@@ -35,11 +44,30 @@ def styles() -> Iterator[Style]:
             yield Style(scale, integers)
 
 
+def searching_styles(trial: int) -> Iterator[Style]:
+    """For the largest values that a model can reach. Integers that are not ids are likely to be masks."""
+    kind = trial % KINDS_OF_IDS
+    for scale, plain in groupby(styles(), lambda style: style.scale):
+        fallbacks = list(plain)
+        for integers in (range(2) if kind == KINDS_OF_IDS - 1 else range(1, 2), *(each.integers for each in fallbacks)):
+            yield Style(scale, integers, is_signed=kind > 0, ids=kind)
+        yield from fallbacks
+
+
+def makers_for(analysis: Analysis, options: Options, count: int, graph: GraphProto | None = None) -> list["InputMaker"]:
+    """One for each run, and each of the user's samples has a run. `graph` declares the inputs, if not the analysis."""
+    graph = analysis.model.graph if graph is None else graph
+    makers = [InputMaker(graph, options, analysis, given, count) for given in options.input_data or [{}]]
+    return [makers[run % len(makers)] for run in range(max(maker.runs for maker in makers))]
+
+
 class InputMaker:
-    def __init__(self, graph: GraphProto, options: Options, symbols: Symbols | None = None) -> None:
-        """With the `symbols` of an analysis, free dimensions get sizes that the model's shapes allow."""
+    def __init__(
+        self, graph: GraphProto, options: Options, analysis: Analysis, given: Mapping[str, Any], count: int
+    ) -> None:
+        """What is not `given` is made. Free dimensions get sizes that the model's shapes allow."""
         stored = {tensor.name for tensor in graph.initializer}
-        self._given = options.input_data or {}
+        self._given, self._table_rows = given, _table_rows(analysis)
         self._inputs = [value for value in graph.input if value.name not in stored or value.name in self._given]
         self._shapes = named_shapes(graph, options.test_input_shapes, "--test-input-shape")
         self._fill = options.input_fill
@@ -55,8 +83,19 @@ class InputMaker:
         self._has_integers = any(type_.other or _is_drawn_from_integers(type_.dtype) for type_ in made.values())
         self._flags = [name for name, type_ in made.items() if _may_be_flag(type_)]
         # One run cannot take both branches of an If.
-        self.runs = max(options.check_n, 2) if self._flags and self._fill == "random" else options.check_n
-        self._chosen = choose_sizes(graph, symbols, dict(self._given_sizes()), self.runs) if symbols else {}
+        self.runs = max(count, 2) if self._flags and self._fill == "random" else count if made or not given else 1
+        self.runs = max(self.runs, len(options.input_data))
+        self._chosen = choose_sizes(graph, analysis.symbols, dict(self._given_sizes()), self.runs) if made else {}
+
+    def first_run(self, session: Session, trial: int, guesses: Iterable[Style]) -> tuple[dict[str, Any], list[Any]]:
+        """The first inputs on which the model runs, and its outputs. Raises the first RunError if there are none."""
+        failures = []
+        for style in self._distinct(guesses, trial):
+            try:
+                return (feeds := self.make(style, trial)), session.run(feeds)
+            except RunError as error:
+                failures.append(error)
+        raise failures[0]
 
     def _given_sizes(self) -> Iterator[tuple[Axis, int]]:
         for value in self._inputs:
@@ -69,13 +108,13 @@ class InputMaker:
                 elif dim in self._sizes:
                     yield (value.name, axis), self._sizes[dim]
 
-    def distinct_styles(self, trial: int) -> Iterable[Style]:
-        """Those that give this model different inputs, in the order of `styles`."""
+    def _distinct(self, guesses: Iterable[Style], trial: int) -> Iterable[Style]:
+        """Those that give this model different inputs."""
         firsts: dict[object, Style] = {}
-        for style in styles():
+        for style in guesses:
             sizes = dict(self._sizes)
             shapes = tuple(self._shape_of(value, style, trial, sizes) for value in self._inputs)
-            firsts.setdefault((shapes, self._has_integers and style.integers), style)
+            firsts.setdefault((shapes, self._has_integers and (style.integers, style.ids), style.is_signed), style)
         return firsts.values()
 
     def _shape_of(self, value: ValueInfoProto, style: Style, trial: int, sizes: dict[object, int]) -> tuple[int, ...]:
@@ -109,18 +148,41 @@ class InputMaker:
             shape = self._shape_of(value, style, trial, sizes)
             if (size := Type(type_.dtype, shape).nbytes or 0) > _LARGEST_INPUT:
                 raise RunError(f"input {value.name!r} would take {format_size(size)}")
-            arrays = [self._array(type_.dtype, shape, style, trial, 2 * place + k) for k in range(1 + is_sequence)]
+            fill = self._fill_of(value.name, shape, style)
+            arrays = [self._array(type_.dtype, shape, fill, trial, 2 * place + k) for k in range(1 + is_sequence)]
             feeds[value.name] = arrays if is_sequence else arrays[0]
         return feeds
 
-    def _array(self, dtype: int, shape: tuple[int, ...], style: Style, trial: int, place: int) -> np.ndarray:
+    def _fill_of(self, name: str, shape: tuple[int, ...], style: Style) -> Fill:
+        if style.ids is None or not (rows := self._table_rows.get(name)):
+            return Fill(is_signed=style.is_signed and math.prod(shape) > _MOST_SETTINGS, integers=style.integers)
+        ends = tuple(row % rows for row in (-1, 0, 1, -2, 2, -3, 3))
+        return (Fill(integers=range(min(rows, 2))), Fill(integers=range(rows)), Fill(values=ends))[style.ids]
+
+    def _array(self, dtype: int, shape: tuple[int, ...], fill: Fill, trial: int, place: int) -> np.ndarray:
         stored_as, count = to_numpy(dtype), math.prod(shape)
         if self._fill != "random":
             values = np.arange(count) if self._fill == "arange" else np.full(count, self._fill == "ones", np.uint8)
             return (values.astype(str) if dtype == TensorProto.STRING else values).astype(stored_as).reshape(shape)
+        if fill.values:  # In turn, so that a short input has the first of them.
+            return np.resize(fill.values, shape).astype(stored_as)
         # Two trials take both branches of every If. Later ones mix the flags.
         seed = trial + 2 * _SEEDS_APART * place + (trial >> 1 + place // 2 % 3) * (place > 0)
-        return draw(stored_as, shape, Fill(is_signed=False, integers=style.integers), seed)
+        return draw(stored_as, shape, fill, seed)
+
+
+def _table_rows(analysis: Analysis) -> dict[str, int]:
+    """For each integer value that looks up constant tables, the rows of the shortest."""
+    found: dict[str, int] = {}
+    for node in analysis.nodes:
+        if node.op == "Gather" and node.input(0).constant and (shape := node.input(0).type.static):
+            ids, rows = node.input(1), shape[scopes.int_attribute(node.proto, "axis") % len(shape)]
+            for _ in range(_MOST_STEPS_TO_AN_INPUT):
+                if ids.producer and (ids.producer.op in ops.COPYING or ids.producer.op == "Cast"):
+                    ids = ids.producer.input(0)
+            if _is_drawn_from_integers(ids.type.dtype):
+                found[ids.name] = min(rows, found.get(ids.name, rows))
+    return found
 
 
 def _tensor_type(proto: TypeProto) -> tuple[Type, bool]:

@@ -7,7 +7,7 @@ import pytest
 from models.cases import parse, random
 from onnxsim_guard import simplify_safe
 from onnxsim_guard.analysis.saved_shapes import is_foreign
-from onnxsim_guard.verify.inputs import InputMaker, styles
+from onnxsim_guard.verify.inputs import makers_for, styles
 from tests.helpers import all_ops, assert_close, assert_same_outputs, context_of, dims, ops, run, saved_dims
 
 LOCAL = '<domain: "local", opset_import: ["": 17]>'
@@ -81,7 +81,7 @@ def test_check_feeds_equal_sizes_to_equal_names_where_one_must_be_raised():
     )
     context = context_of(model, check_n=1)
 
-    feeds = InputMaker(context.model.graph, context.options, context.graph.symbols).make(next(styles()), 0)
+    feeds = makers_for(context.graph, context.options, 1)[0].make(next(styles()), 0)
 
     assert feeds["a"].shape == feeds["b"].shape
     assert feeds["a"].shape[2] >= 40

@@ -4,6 +4,7 @@ import json
 from dataclasses import fields
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -85,3 +86,29 @@ def test_every_field_is_documented():
     page = (Path(__file__).parents[2] / "docs/report.md").read_text()
 
     assert [field.name for field in fields(Inspection) if f"`{field.name}`" not in page] == []
+
+
+@pytest.mark.parametrize("narrow", [np.float16, ml_dtypes.bfloat16])
+def test_weights_that_fit_in_16_bits_have_their_own_row(cli, tmp_path, narrow):
+    model = parse(
+        "g (float[1, 512] x) => (float[1, 512] y) { a = MatMul(x, trained)  y = MatMul(a, mask) }",
+        trained=random(512, 512).astype(narrow).astype(np.float32),
+        mask=np.tril(np.ones((512, 512), np.float32)),
+    )
+
+    ran = cli(saved(model, tmp_path / "in.onnx"), "--inspect", "--report", "r.json")
+
+    report = json.loads(Path("r.json").read_text())
+    assert (report["narrowable_bytes"], report["other_bytes"]["patterned"]) == (MIB, 2 * MIB)
+    assert "1 MiB  50%  weights that fit in fewer bits" in ran.out
+    assert "1 MiB  50%  patterned constants" in ran.out
+
+
+def test_every_name_of_many_inputs_can_be_told(cli, tmp_path):
+    names = [*(f"past_{layer}_{part}" for layer in range(30) for part in ("key", "value")), "extra_7", "extra_9"]
+    model = parse(f"g (int64[1] ids, {', '.join(f'float[n] {name}' for name in names)}) => (y) {{ y = Neg(ids) }}")
+
+    lines = cli(saved(model, tmp_path / "in.onnx"), "--inspect").out.splitlines()
+
+    assert "Input ids: int64[1]" in lines
+    assert "62 inputs past_{0..29}_key, past_{0..29}_value, extra_7, extra_9: float32[n]" in lines

@@ -34,6 +34,6 @@ def test_recipe(cli, command, shown):
 
     ran = cli(*shlex.split(command))
 
-    assert (ran.status, ran.err) == (0, "")
+    assert (ran.status, ran.err) == (int("are different" in shown), "")
     printed = without_figures(ran.out)
     assert [line for line in without_figures(shown) if line not in printed] == []

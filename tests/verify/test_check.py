@@ -8,9 +8,9 @@ import onnx
 import pytest
 
 from models.cases import parse, random
-from onnxsim_guard import GuardError, simplify_safe
+from onnxsim_guard import GuardError, compare, simplify_safe
 from onnxsim_guard.upstream import simplifier
-from onnxsim_guard.verify import contract
+from onnxsim_guard.verify import contract, reference
 from tests.helpers import assert_same_outputs, ops, saved
 from tests.platforms import NEEDS_FORK
 
@@ -183,3 +183,53 @@ def test_result_that_the_checker_rejects_is_not_returned():
 
     with pytest.raises(GuardError, match="checker rejects"):
         simplify_safe(model, custom_rewriter=spoil)
+
+
+@pytest.mark.parametrize(("noise", "verdict"), [(0, "same"), (1, "unchecked")])
+def test_running_twice_decides_whether_an_output_is_random(noise, verdict):
+    model = parse(
+        "g (float[64] x, float level) => (float[64] y) { r = RandomNormalLike(x)  n = Mul(r, level)  y = Add(x, n) }"
+    )
+
+    assert simplify_safe(model, 1, input_data={"level": noise}).report.check.verdict == verdict
+
+
+def test_coin_that_falls_alike_twice_is_still_random():
+    coins = "  ".join(f"r{k} = RandomNormalLike(x)  y{k} = Sign(r{k})" for k in range(8))
+    model = parse(f"g (float[1] x) => ({', '.join(f'float[1] y{k}' for k in range(8))}) {{ {coins} }}")
+
+    assert len(simplify_safe(model, 1).report.check.random_outputs) == 8
+
+
+def quantizing():
+    """Its dynamic quantizers turn the last bit of a Tanh into whole steps."""
+    layers = "  ".join(
+        f"t{k} = Tanh(x{k})  q{k}, s{k}, z{k} = DynamicQuantizeLinear(t{k})  d{k} = DequantizeLinear(q{k}, s{k}, z{k})"
+        f"  x{k + 1} = MatMul(d{k}, w)"
+        for k in range(4)
+    )
+    return parse(f"g (float[512, 64] x0) => (float[512, 64] x4) {{ {layers} }}", w=random(64, 64, scale=0.2))
+
+
+@NEEDS_FORK
+@pytest.mark.parametrize(
+    ("build", "shift", "is_same"), [(quantizing, 1e-3, True), (quantizing, 1, False), (rounding_sensitive, 1e-3, False)]
+)
+def test_difference_under_the_optimizer_is_held_to_how_far_rounding_moves_the_input(monkeypatch, build, shift, is_same):
+    real = reference.open_session
+
+    def open_session(path, custom_lib, *, optimized=False):
+        """The optimizer keeps the input model's outputs, and moves the result's."""
+        session = real(path, custom_lib)
+        if optimized and path.name == "result.onnx":
+            run = session.run
+            session.run = lambda feeds: [output + np.float32(shift) for output in run(feeds)]
+        return session
+
+    monkeypatch.setattr(reference, "open_session", open_session)
+
+    found = compare(build(), build(), 1)
+
+    assert found.ok == is_same
+    assert ("rounding alone moves the input model's own output by" in found.detail) == is_same
+    assert not compare(build(), build(), 1, check_atol=1e-5).ok

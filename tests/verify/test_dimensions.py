@@ -4,7 +4,7 @@ from pathlib import Path
 
 from models.cases import parse, random
 from onnxsim_guard import simplify_safe
-from onnxsim_guard.verify.inputs import InputMaker
+from onnxsim_guard.verify.inputs import makers_for, styles
 from tests.helpers import context_of, saved
 
 
@@ -27,8 +27,8 @@ def strided():
 
 def first_choices(model, runs, **options):
     context = context_of(model, check_n=runs, **options)
-    maker = InputMaker(context.model.graph, context.options, context.graph.symbols)
-    return [maker.make(next(iter(maker.distinct_styles(run))), run) for run in range(maker.runs)]
+    maker = makers_for(context.graph, context.options, context.options.check_n)[0]
+    return [maker.make(next(styles()), run) for run in range(maker.runs)]
 
 
 def test_sizes_fit_each_other_and_vary():

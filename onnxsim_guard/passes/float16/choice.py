@@ -1,20 +1,22 @@
 """Which operands and results of each node become float16, and which stored constants."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
-from onnx import NodeProto, TensorProto, defs, helper
+from onnx import NodeProto, TensorProto, defs
 
 from onnxsim_guard.analysis.dataflow import Node, Value
 from onnxsim_guard.analysis.evaluation import is_small
 from onnxsim_guard.ir import ops, scopes
 from onnxsim_guard.ir.arrays import from_array, to_array
+from onnxsim_guard.ir.builder import make_node
 from onnxsim_guard.passes.context import Context
 from onnxsim_guard.passes.float16.hazards import Hazards
+from onnxsim_guard.report import Float16, Float32Node, Float32Reason
 
 FLOAT, FLOAT16 = TensorProto.FLOAT, TensorProto.FLOAT16
-# An attribute gives the result's type, and `retype` changes it.
+# An attribute gives the result's type, and `retyping` changes it.
 _TYPED_BY_ATTRIBUTE = ("Cast", "ConstantOfShape")
 # These take their input in whichever type it comes.
 INDIFFERENT = ("Cast", "Shape", "Size")
@@ -29,17 +31,47 @@ class Halved(NamedTuple):
 
 
 class Choice:
-    def __init__(self, context: Context) -> None:
-        self._context, self._analysis = context, context.graph
-        self.hazards = Hazards(self._analysis)
+    def __init__(self, context: Context, hazards: Hazards, kept: Mapping[str, Float32Reason]) -> None:
+        """`kept` names the nodes that stay float32 besides those of the fixed rules."""
+        self._context, self._analysis, self._hazards, self._kept = context, context.graph, hazards, kept
         graphs = self._analysis.graphs
         # Something outside the nodes knows these by name, and as float32.
         self.declared = context.premises.protected.union(v.name for g in graphs for v in (*g.input, *g.output))
         owners = (node for node in self._analysis.nodes if node.sealed or (node.has_bodies and node.foreign))
         self._closed = {id(g) for node in owners for body in scopes.bodies(node.proto) for g in scopes.graphs(body)}
         self.nodes = {node: self._halved(node) for node in self._analysis.nodes}
-        unfit = {*self.hazards.too_large, *self.hazards.too_small, *self.hazards.nearly_one, *self.hazards.exact}
+        unfit = {*hazards.too_large, *hazards.too_fine, *hazards.exact}
         self.stored = [v for v in self._analysis.values.values() if v not in unfit and self._is_stored_halved(v)]
+
+    def rounding(self) -> tuple[set[str], dict[str, list[int]]]:
+        """The results that become float16, and by each node's first result the places of its other inputs that do."""
+        results, stored = {value for halved in self.nodes.values() for value in halved.outputs}, set(self.stored)
+        operands = {
+            node.output.name: [
+                place
+                for place, value in enumerate(node.inputs)
+                if value in stored or (place in halved.inputs and value not in results and node.op not in INDIFFERENT)
+            ]
+            for node, halved in self.nodes.items()
+            if node.outputs
+        }
+        return {value.name for value in results}, operands
+
+    def summary(self) -> Float16:
+        def stays(node: Node) -> bool:
+            return any(value.type.dtype == FLOAT for value in node.outputs) and not self.nodes[node].outputs
+
+        kept = [Float32Node(n.name, n.op, self._reason(n) or Float32Reason.NO_FORM) for n in self.nodes if stays(n)]
+        return Float16(
+            saved_bytes=sum(value.nbytes // 2 for value in self.stored),
+            too_large=tuple(value.name for value in self._hazards.too_large),
+            float32_nodes=tuple(entry.node for entry in kept),
+            kept=tuple(kept),
+        )
+
+    def _reason(self, node: Node) -> Float32Reason | None:
+        given = self._kept.get(node.name)
+        return given if given is Float32Reason.ASKED else self._hazards.reason(node) or given
 
     def _halved(self, node: Node) -> Halved:
         schema = self._analysis.inference.schema(node.proto, node.op)
@@ -70,12 +102,13 @@ class Choice:
             return False
         if node.constant and not self._context.options.next_tool.takes(node.op, "float16"):
             return False
-        return not self.hazards.needs_float32(node)
+        return self._reason(node) is None
 
     def _loads(self, node: Node, halved: Halved) -> bool:
         """A schema allows types that onnxruntime has no kernel for. One that it lacks in float32 too is no test."""
-        kernels, trial = self._context.evaluator.kernels, NodeProto.FromString(node.proto.SerializeToString())
-        retype(trial)
+        kernels, trial = self._context.evaluator.kernels, node.proto
+        if retyped := retyping(trial):
+            trial = make_node(node.op, trial.input, trial.output, **retyped)
         dtypes = {value.name: value.type.dtype for value in node.reads}
         halves = dtypes | {node.input(place).name: FLOAT16 for place in halved.inputs}
         return kernels.supports(trial, halves) or not kernels.supports(node.proto, dtypes)
@@ -96,14 +129,12 @@ class Choice:
         return not self.nodes[node].inputs.issuperset(places)
 
 
-def retype(node: NodeProto) -> None:
-    """Make the result float16, where an attribute says that it is float32."""
-    if node.op_type == "Cast" and (target := scopes.attribute(node, "to")):
-        target.i = FLOAT16
-    elif node.op_type == "ConstantOfShape":
+def retyping(node: NodeProto) -> dict[str, Any]:
+    """The attributes that make the result float16, where they say that it is float32."""
+    if node.op_type == "ConstantOfShape":
         fill = next((to_array(entry.t) for entry in node.attribute), np.zeros(1))
-        node.ClearField("attribute")
-        node.attribute.append(helper.make_attribute("value", from_array(fill.astype(np.float16))))
+        return {"value": from_array(fill.astype(np.float16))}
+    return {"to": FLOAT16} if node.op_type == "Cast" else {}
 
 
 def _kind(formals: Sequence[defs.OpSchema.FormalParameter], place: int) -> str:

@@ -1,101 +1,61 @@
-"""The pass that converts a finished model to float16, with a Cast wherever a reader needs the other type."""
+"""Converting a finished model to float16, with a Cast wherever a reader needs the other type."""
 
-from onnx import NodeProto
+from onnx import TensorProto
 
-from onnxsim_guard import logs
 from onnxsim_guard.analysis.dataflow import Node, Value
-from onnxsim_guard.errors import GuardError
 from onnxsim_guard.gate.verdicts import Evidence
-from onnxsim_guard.ir import naming, scopes
-from onnxsim_guard.ir.builder import make_node
-from onnxsim_guard.ir.types import to_numpy
-from onnxsim_guard.passes import constants, gate
+from onnxsim_guard.ir import scopes
+from onnxsim_guard.passes import gate
+from onnxsim_guard.passes.builder import Builder, Operand
 from onnxsim_guard.passes.context import Context
-from onnxsim_guard.passes.finish import finish
-from onnxsim_guard.passes.float16.choice import FLOAT, FLOAT16, INDIFFERENT, Choice, retype
-from onnxsim_guard.passes.manager import PassResult, bookkeeping
-from onnxsim_guard.report import Float16
-from onnxsim_guard.storage.halving import halve
+from onnxsim_guard.passes.float16.choice import FLOAT, FLOAT16, INDIFFERENT, Choice, Halved, retyping
+from onnxsim_guard.storage.halving import halved_tensor
 
 # Before it, a Cast names its type in words.
-_FIRST_OPSET = 6
+FIRST_OPSET = 6
 
 
-@bookkeeping
-def convert_to_float16(context: Context) -> PassResult:
-    if scopes.opsets(context.model).get("", _FIRST_OPSET) < _FIRST_OPSET:
-        raise GuardError(f"--fp16-quantize needs opset {_FIRST_OPSET} or later; add --target-opset 11")
-    logs.progress.info("converting to float16")
-    draft = context.fork(context.switches, context.budget)
-    naming.make_names_unique(draft.model.graph)
-    constants.lift(draft.model.graph, draft.weights)
-    choice = Choice(draft)
-    context.findings.float16 = _summary(choice)
-    _Conversion(draft, choice).apply()
-    draft.start_over()
-    gate.commit(context, gate.Overhaul(draft.model), Evidence.WAIVED)
-    finish(context)
-    return PassResult(modified=True, summary=f"{len(choice.stored)} constants halved")
+def convert(context: Context, choice: Choice) -> None:
+    """Each value gets a Cast back to float32, which goes again if all its readers come to look past it."""
+    if choice.stored and "" not in scopes.opsets(
+        context.model
+    ):  # A model of ai.onnx.ml alone lacks the domain of Cast.
+        scopes.set_opsets(context.model, {"": FIRST_OPSET})
+    for value in choice.stored:
+        assert value.tensor is not None
+        op = Builder(context, value.scope, value.name)
+        _commit(op, {value: op.stored(halved_tensor(value.tensor, context.weights), like=value)}, [])
+    casts: dict[tuple[Value, int], str] = {}
+    for node, halved in choice.nodes.items():
+        op = Builder(context, node.scope, node.outputs[0].name if node.outputs else node.name)
+        operands = [_operand(op, node, halved, place, casts) for place in range(len(node.inputs))]
+        is_idle_cast = node.op == "Cast" and halved.outputs and node.input(0).type.dtype == FLOAT16
+        if (halved.outputs or operands != node.inputs) and not is_idle_cast:
+            results = op.copy(node, *operands, **retyping(node.proto) if halved.outputs else {})
+            _commit(op, dict(zip(node.outputs, results, strict=True)), [node], halved)
+    context.settle()
 
 
-def _summary(choice: Choice) -> Float16:
-    def stays(node: Node) -> bool:
-        return any(value.type.dtype == FLOAT for value in node.outputs) and not choice.nodes[node].outputs
+def _operand(op: Builder, node: Node, halved: Halved, place: int, casts: dict[tuple[Value, int], str]) -> Operand:
+    value = node.inputs[place]
+    if value is None or value.type.dtype != FLOAT or not (place in halved.inputs or node.op in INDIFFERENT):
+        return value
+    if (widening := value.producer) and widening.op == "Cast" and widening.input(0).type.dtype == FLOAT16:
+        op.rely_on(widening)
+        return widening.input(0)
+    if node.op in INDIFFERENT:
+        return value
+    if (key := (value, id(node.scope))) not in casts:
+        casts[key] = op.Cast(value, to=FLOAT16)
+    return casts[key]
 
-    return Float16(
-        saved_bytes=sum(value.nbytes // 2 for value in choice.stored),
-        too_large=tuple(value.name for value in choice.hazards.too_large),
-        float32_nodes=tuple(node.name for node in choice.nodes if stays(node)),
-    )
 
-
-class _Conversion:
-    """Edits a draft's protobuf. A value keeps its name in its new type, unless it is declared as float32."""
-
-    def __init__(self, draft: Context, choice: Choice) -> None:
-        self._draft, self._choice = draft, choice
-        self._halved = {*choice.stored, *(value for halved in choice.nodes.values() for value in halved.outputs)}
-        # The name of each value in each type that it is needed in.
-        self._names: dict[tuple[Value, int], str] = {}
-
-    def apply(self) -> None:
-        draft, choice = self._draft, self._choice
-        for value in choice.stored:
-            assert value.tensor is not None
-            halve(value.tensor, draft.weights)
-        for node, halved in choice.nodes.items():
-            for place, operand in enumerate(node.inputs):
-                if operand and operand.type.dtype == FLOAT:
-                    is_half = operand in self._halved if node.op in INDIFFERENT else place in halved.inputs
-                    node.proto.input[place] = self._name(operand, FLOAT16 if is_half else FLOAT)
-            if halved.outputs:
-                retype(node.proto)
-            for value in node.outputs:
-                if value in halved.outputs and value.name in choice.declared:
-                    half = self._names[value, FLOAT16] = draft.names.fresh(f"{value.name}_float16")
-                    scopes.rename_in(node.proto.output, {value.name: half})
-                    self._names[value, FLOAT] = value.name
-                    value.scope.node.append(self._cast(half, value.name, FLOAT))
-                elif value in halved.outputs and node.op == "Cast" and node.input(0).type.dtype == FLOAT16:
-                    self._names[value, FLOAT16] = node.input(0).name  # It has nothing left to do.
-        retyped = {value.name for value in self._halved} - choice.declared
-        for graph in reversed(draft.graph.graphs):
-            for entry in graph.value_info:
-                if entry.name in retyped:
-                    entry.type.tensor_type.elem_type = FLOAT16
-            scopes.sort_nodes(graph)
-        if self._names:  # A model of ai.onnx.ml alone need not import the domain of Cast.
-            scopes.set_opsets(draft.model, {"": scopes.opsets(draft.model).get("", _FIRST_OPSET)})
-
-    def _name(self, value: Value, dtype: int) -> str:
-        if (value, dtype) in self._names:
-            return self._names[value, dtype]
-        if (value in self._halved) == (dtype == FLOAT16):
-            return value.name
-        source = self._names.get((value, FLOAT16), value.name)
-        name = self._names[value, dtype] = self._draft.names.fresh(f"{value.name}_{to_numpy(dtype)}")
-        value.scope.node.append(self._cast(source, name, dtype))
-        return name
-
-    def _cast(self, source: str, result: str, dtype: int) -> NodeProto:
-        return make_node("Cast", [source], [result], self._draft.names.fresh(f"{result}/Cast"), to=dtype)
+def _commit(op: Builder, results: dict[Value, str], matched: list[Node], halved: Halved | None = None) -> None:
+    """A value keeps its name in its new type, unless it is declared as float32."""
+    for value, name in results.items():
+        if halved is None or value in halved.outputs:
+            results[value] = op.Cast(name, to=TensorProto.FLOAT)
+    replacement = op.replacing(results, matched)
+    if not any(value.exported for value in results):
+        replacement.readers = dict.fromkeys(reader for value in results for reader in value.consumers)
+    gate.commit(op.context, replacement, Evidence.WAIVED)

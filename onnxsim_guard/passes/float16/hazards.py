@@ -8,14 +8,17 @@ from onnx import AttributeProto, TensorProto
 
 from onnxsim_guard.analysis.dataflow import Node, Value
 from onnxsim_guard.analysis.result import Analysis
-from onnxsim_guard.ir import scopes
+from onnxsim_guard.ir import ops, scopes
 from onnxsim_guard.ir.arrays import to_array
 from onnxsim_guard.ir.types import to_numpy
+from onnxsim_guard.report import Float32Reason
 from onnxsim_guard.storage.halving import blocks
 
 _LARGEST, _SMALLEST_NORMAL = float(np.finfo(np.float16).max), float(np.finfo(np.float16).smallest_normal)
 # In a constant this short each element is a setting, such as an epsilon. In a longer one, a tiny element is noise.
 _MOST_SETTINGS = 8
+# A factor below this has lost most of its digits, and a whole number above the other may not be itself.
+_FADED, _LARGEST_COUNT = 2.0**-20, 2048
 _FLOATS = (TensorProto.UNDEFINED, TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.BFLOAT16)
 
 
@@ -39,29 +42,42 @@ _EXACT_OPERANDS = {
     "AffineGrid": slice(1),
     "OneHot": slice(2),
 }
+# The operands at whose 0 the result has no bound, or no slope.
+_SINGULAR = {
+    **dict.fromkeys(_ops("Acos Acosh Asin Atanh Log Pow Reciprocal ReduceLogSum Sqrt"), slice(1)),
+    "BatchNormalization": slice(4, 5),
+    "Div": slice(1, 2),
+}
+# Each element of the result is one of an operand's.
+_JOINING = ops.COPYING | _ops("Compress Concat Pad ScatterElements ScatterND TopK Where")
 _MASKED = {"Softmax": slice(1), "LogSoftmax": slice(1), "Attention": slice(3, 4)}
 
 
 class Hazards:
-    """The three lists hold stored constants. The sets follow such values through the graph."""
+    """The two lists hold stored constants. The sets follow such values through the graph."""
 
     def __init__(self, analysis: Analysis) -> None:
         self._analysis = analysis
-        self.too_large: list[Value] = []
-        self.too_small: list[Value] = []
-        self.nearly_one: list[Value] = []
-        for value in analysis.values.values():
-            if value.tensor is not None and value.type.dtype == TensorProto.FLOAT:
-                self._weigh(value, value.tensor)
         self._onward: defaultdict[Value, list[Value]] = defaultdict(list)
         self._back: defaultdict[Value, list[Value]] = defaultdict(list)
         for source, target in (pair for node in analysis.nodes if node.has_bodies for pair in self._handed_over(node)):
             self._onward[source].append(target)
             self._back[target].append(source)
         nodes = analysis.nodes
-        self._set_too_large = {node for node in nodes if _has_huge_attribute(node)}
+        # What may be near 0 where that matters, as far back as a square or a blend.
+        self._guarding = _reach((value for node in nodes for value in self._singular(node)), self._before_a_pole)
+        self.too_large: list[Value] = []
+        self.too_fine: list[Value] = []
+        counts = [value for node in nodes if _makes_counts(node) for value in node.outputs]
+        for value in analysis.values.values():
+            if value.tensor is not None and value.type.dtype == TensorProto.FLOAT:
+                self._weigh(value, value.tensor, counts)
+        self._set_too_large = {node for node in nodes if any(_LARGEST <= abs(n) < np.inf for n in _settings(node))}
+        set_too_fine = [node for node in nodes if node.proto.attribute and _has_fine_number(np.array(_settings(node)))]
+        # Whatever reads one of these gives a delicate result.
+        self._fine = _reach([*self.too_fine, *(v for node in set_too_fine for v in node.outputs)], _copies)
         # Counts, positions, squares and sums, until they meet an ordinary activation.
-        self._delicate = {*self.too_small, *self.nearly_one}
+        self._delicate = self._fine | _reach(counts, self._joined)
         for node in nodes:
             if self._is_delicate(node):
                 self._delicate.update(filter(_is_float, node.outputs))
@@ -74,32 +90,54 @@ class Hazards:
         # All that a size, a position or an angle is computed from.
         self.exact = _reach((value for node in nodes for value in _exact_operands(node)), self._before)
 
-    def needs_float32(self, node: Node) -> bool:
+    def reason(self, node: Node) -> Float32Reason | None:
+        """Why the node must stay float32."""
         values = [*filter(None, node.inputs), *node.outputs]
-        if node in self._set_too_large or any(value in self._huge or value in self._delicate for value in values):
-            return True
-        if node.op in ("Resize", "Upsample"):  # Their positions have a type of their own.
-            return not self.exact.isdisjoint(node.outputs)
-        return any(map(_is_float, _exact_operands(node))) or (
-            _passes_on(node) and not self.exact.isdisjoint(node.outputs)
-        )
+        if node in self._set_too_large or not self._huge.isdisjoint(values):
+            return Float32Reason.LARGE
+        if not self._delicate.isdisjoint(values):
+            return Float32Reason.DELICATE
+        is_exact = not self.exact.isdisjoint(node.outputs)
+        if node.op not in ops.SCALING:  # Their positions have a type of their own.
+            is_exact = (is_exact and _passes_on(node)) or any(map(_is_float, _exact_operands(node)))
+        return Float32Reason.EXACT if is_exact else None
 
-    def _weigh(self, value: Value, tensor: TensorProto) -> None:
-        largest, has_tiny = 0.0, False
+    def _weigh(self, value: Value, tensor: TensorProto, counts: list[Value]) -> None:
+        # In a trained tensor a tiny element is noise, unless it keeps something away from a pole, or is a factor.
+        is_vector = (value.type.elements or 0) == max(value.type.static or (1,))
+        is_setting = (value.type.elements or 0) <= _MOST_SETTINGS or value in self._guarding
+        is_factor = is_vector and any(node.op == "Mul" for node in value.consumers)
+        largest, is_fine, is_whole = 0.0, False, True
         for block in blocks(self._analysis.evaluator.weights.span(tensor)):
             sizes = np.abs(block)
             if not np.isfinite(peak := sizes.max()):  # float16 has infinities and NaN too.
                 peak = sizes[np.isfinite(sizes)].max(initial=0)
             largest = max(largest, float(peak))
-            if (value.type.elements or 0) <= _MOST_SETTINGS:
-                has_tiny = bool(((sizes > 0) & (sizes < _SMALLEST_NORMAL)).any())
-                # Such as 1 - epsilon, which keeps a probability away from a Log of 0.
-                if ((sizes != 1) & (np.minimum(sizes, 2).astype(np.float16) == 1)).any():
-                    self.nearly_one.append(value)
+            is_whole = is_whole and all((np.floor(part) == part).all() for part in (sizes[:_MOST_SETTINGS], sizes))
+            is_fine |= is_setting and _has_fine_number(sizes)
+            is_fine |= is_factor and bool(((sizes > 0) & (sizes < _FADED)).any())
         if largest >= _LARGEST:
             self.too_large.append(value)
-        elif has_tiny or 0 < largest < _SMALLEST_NORMAL:
-            self.too_small.append(value)
+        elif is_fine or 0 < largest < _SMALLEST_NORMAL:
+            self.too_fine.append(value)
+        elif is_whole and largest > _LARGEST_COUNT and value.type.elements != 1:
+            self.too_fine.append(value)
+            counts.append(value)
+
+    def _singular(self, node: Node) -> list[Value]:
+        exponent = self._analysis.evaluator.scalar(node.input(1)) if node.op == "Pow" else None
+        is_plain_power = exponent is not None and exponent >= 1
+        return [] if is_plain_power else list(filter(None, node.inputs[_SINGULAR.get(node.op, slice(0))]))
+
+    def _before_a_pole(self, value: Value) -> list[Value]:
+        node = value.producer
+        if node and node.op in _BLENDING:  # An epsilon may have been folded into its bias.
+            return [bias for bias in node.inputs[2:3] if bias and bias.constant]
+        return [] if node and (_amplifies(node) or node.op in _BOUNDED) else self._before(value)
+
+    def _joined(self, value: Value) -> list[Value]:
+        readers = (node for node in value.consumers if node.op in _JOINING)
+        return [*self._onward.get(value, ()), *(result for node in readers for result in node.outputs)]
 
     def _handed_over(self, node: Node) -> Iterator[tuple[Value, Value]]:
         """Each value that goes into a body, out of it, or on to its next turn, with the one that it becomes."""
@@ -139,16 +177,14 @@ class Hazards:
         return bound is not None and (bound > 0) == (node.op == "Min")
 
     def _is_delicate(self, node: Node) -> bool:
-        if node.op == "Cast" and (dtype := node.input(0).type.dtype) not in _FLOATS:
-            return to_numpy(dtype).kind in "iu" and to_numpy(dtype).itemsize > 1
-        if node.op in _AMPLIFYING or (node.op == "Mul" and len(node.reads) == 1):
+        floats = list(filter(_is_float, node.reads))
+        is_touched = not self._delicate.isdisjoint(floats)
+        if _amplifies(node) or (is_touched and not self._guarding.isdisjoint(node.outputs)):
             return True
         if node.op in _BOUNDED or not _passes_on(node):
             return False
-        floats = list(filter(_is_float, node.reads))
-        if any(value.tensor is not None and value in self._delicate for value in floats):
-            return True
-        return not self._delicate.isdisjoint(floats) and all(v in self._delicate or v.constant for v in floats)
+        is_undiluted = is_touched and all(value in self._delicate or value.constant for value in floats)
+        return is_undiluted or not self._fine.isdisjoint(floats)
 
     def _before(self, value: Value) -> list[Value]:
         node = value.producer
@@ -184,8 +220,31 @@ def _exact_operands(node: Node) -> list[Value]:
     return list(filter(None, node.inputs[_EXACT_OPERANDS.get(node.op, slice(0))]))
 
 
-def _has_huge_attribute(node: Node) -> bool:
-    numbers = [entry.f for entry in node.proto.attribute[:] if entry.type == AttributeProto.FLOAT]
+def _amplifies(node: Node) -> bool:
+    return node.op in _AMPLIFYING or (node.op == "Mul" and len(node.reads) == 1)
+
+
+def _makes_counts(node: Node) -> bool:
+    if node.op == "Cast" and (dtype := node.input(0).type.dtype) not in _FLOATS:
+        return to_numpy(dtype).kind in "iu" and to_numpy(dtype).itemsize > 1
+    return node.op == "Range"
+
+
+def _copies(value: Value) -> list[Value]:
+    return [result for node in value.consumers if node.op in ops.COPYING for result in node.outputs]
+
+
+def _settings(node: Node) -> list[float]:
+    """The numbers in its attributes. A norm adds its epsilon in float32, and momentum is for training."""
+    entries = (entry for entry in node.proto.attribute[:] if entry.name not in ("epsilon", "momentum"))
+    numbers = [entry.f for entry in entries if entry.type == AttributeProto.FLOAT]
     if node.op == "ConstantOfShape" and node.output.type.dtype == TensorProto.FLOAT:
         numbers += [to_array(entry.t).item() for entry in node.proto.attribute]
-    return any(_LARGEST <= abs(number) < np.inf for number in numbers)
+    return numbers
+
+
+def _has_fine_number(numbers: np.ndarray) -> bool:
+    """One that is tiny, or such as 1 - epsilon, which keeps a probability away from a Log of 0."""
+    sizes = np.abs(numbers)
+    is_nearly_one = (sizes != 1) & (np.minimum(sizes, 2).astype(np.float16) == 1)
+    return bool((is_nearly_one | ((sizes > 0) & (sizes < _SMALLEST_NORMAL))).any())

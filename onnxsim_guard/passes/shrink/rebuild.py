@@ -14,7 +14,7 @@ from onnxsim_guard.passes import gate
 from onnxsim_guard.passes.builder import Builder, Operand
 from onnxsim_guard.passes.context import Context
 from onnxsim_guard.passes.manager import PassResult, as_pass
-from onnxsim_guard.passes.shrink.rules import least_remaining
+from onnxsim_guard.passes.shrink.rules import ENCODINGS, STRUCTURES, least_remaining, narrower
 from onnxsim_guard.passes.shrink.samples import sample
 from onnxsim_guard.passes.shrink.search import NODE_BYTES, Recipe, Search
 from onnxsim_guard.passes.shrink.twins import Twins, rearrangements
@@ -73,6 +73,15 @@ def shrinkable(context: Context) -> Iterator[tuple[Value, int]]:
         saved = stored_bytes(value.tensor) - (0 if has_twin else memo[key])
         if saved > price:
             yield value, saved
+
+
+def is_only_narrowable(context: Context, value: Value) -> bool:
+    """Whether its floats fit in a narrower type and show no other pattern, like weights trained in 16 bits."""
+    array = _array(context.graph, value)
+    with np.errstate(all="ignore"):
+        narrowed = least_remaining(array, (narrower,))
+        others = least_remaining(array, tuple(rule for rule in STRUCTURES + ENCODINGS if rule is not narrower))
+    return array.dtype.kind == "f" and narrowed < array.nbytes and narrowed <= others
 
 
 def _must_be_plain(context: Context, value: Value) -> bool:

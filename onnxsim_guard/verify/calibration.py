@@ -1,0 +1,52 @@
+"""Measuring a float32 model for float16: how large its values get, and how far rounding moves its outputs."""
+
+from collections.abc import Collection, Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from onnxsim_guard.analysis.result import Analysis
+from onnxsim_guard.analysis.runtime import RunError, Session
+from onnxsim_guard.options import Options
+from onnxsim_guard.report import OutputError
+from onnxsim_guard.verify import instruments
+from onnxsim_guard.verify.bench import Arrays, Bench
+from onnxsim_guard.verify.deviation import Deviations, numbers_in
+from onnxsim_guard.verify.inputs import KINDS_OF_IDS, InputMaker, makers_for, searching_styles
+
+
+class Calibration:
+    def __init__(self, analysis: Analysis, options: Options, bench: Bench) -> None:
+        """It runs the model. Raises WorkError or CrashError if that cannot be done."""
+        self._bench, self._outputs = bench, [value.name for value in analysis.model.graph.output]
+        instruments.seed_random_ops(bench.model)
+        floats = {v.name for node in analysis.nodes for v in node.outputs if v.type.dtype == instruments.FLOAT}
+        makers = makers_for(analysis, options, max(options.check_n, KINDS_OF_IDS))
+        measuring, names = instruments.with_peaks(bench.model, floats)
+        self.samples, results = bench.use(measuring, partial(_first_runs, makers))
+        if any(node.random for node in analysis.nodes):  # The runs that failed have drawn numbers too.
+            results = bench.run(measuring, self.samples)
+        self._expected = [outputs[:-1] for outputs in results]
+        peaks = np.array([outputs[-1] for outputs in results])
+        # float16 has infinities too, so they say nothing of what it can hold.
+        self.peaks = dict(zip(names, np.where(np.isfinite(peaks), peaks, 0).max(0).tolist(), strict=True))
+        inputs = ((name, data) for feeds in self.samples for name, data in feeds.items())
+        for name, array in (pair for pair in inputs if getattr(pair[1], "dtype", None) == np.float32):
+            self.peaks[name] = max(self.peaks.get(name, 0), float(np.abs(array[np.isfinite(array)]).max(initial=0)))
+
+    def errors(self, results: Collection[str], operands: Mapping[str, Collection[int]]) -> tuple[OutputError, ...]:
+        """With these values rounded to float16."""
+        rounding, deviations = instruments.rounded_to_float16(self._bench.model, results, operands), Deviations()
+        for expected, actual in zip(self._expected, self._bench.run(rounding, self.samples), strict=True):
+            for name, was, now in zip(self._outputs, expected, actual, strict=True):
+                deviations.add(name, was, now)
+        return deviations.by_output()
+
+
+def _first_runs(makers: list[InputMaker], session: Session) -> tuple[list[Arrays], list[list[Any]]]:
+    runs = [maker.first_run(session, trial, searching_styles(trial)) for trial, maker in enumerate(makers)]
+    numbers = [array for _, outputs in runs for array in numbers_in(outputs[:-1]) if array.size]
+    if numbers and not any(np.isfinite(array).any() for array in numbers):
+        raise RunError("it gives only NaN or infinity on the test inputs")
+    return [feeds for feeds, _ in runs], [outputs for _, outputs in runs]
