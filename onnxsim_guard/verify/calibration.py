@@ -13,7 +13,10 @@ from onnxsim_guard.report import OutputError
 from onnxsim_guard.verify import instruments
 from onnxsim_guard.verify.bench import Arrays, Bench
 from onnxsim_guard.verify.deviation import Deviations, numbers_in
-from onnxsim_guard.verify.inputs import KINDS_OF_IDS, InputMaker, makers_for, searching_styles
+from onnxsim_guard.verify.inputs import Ids, InputMaker, lifelike_styles, makers_for
+
+# One with floats from 0 to 1, and one with normal ones.
+_FEWEST_RUNS = 2
 
 
 class Calibration:
@@ -22,9 +25,11 @@ class Calibration:
         self._bench, self._outputs = bench, [value.name for value in analysis.model.graph.output]
         instruments.seed_random_ops(bench.model)
         floats = {v.name for node in analysis.nodes for v in node.outputs if v.type.dtype == instruments.FLOAT}
-        makers = makers_for(analysis, options, max(options.check_n, KINDS_OF_IDS))
+        makers = makers_for(analysis, options, max(options.check_n, _FEWEST_RUNS))
+        runs, self._ordinary = [(maker, Ids.ANY) for maker in makers], len(makers)
+        runs += [(makers[0], ids) for ids in (Ids.LOWEST, Ids.ENDS) if makers[0].makes_ids]
         measuring, names = instruments.with_peaks(bench.model, floats)
-        self.samples, results = bench.use(measuring, partial(_first_runs, makers))
+        self.samples, results = bench.use(measuring, partial(_first_runs, runs))
         if any(node.random for node in analysis.nodes):  # The runs that failed have drawn numbers too.
             results = bench.run(measuring, self.samples)
         self._expected = [outputs[:-1] for outputs in results]
@@ -38,14 +43,15 @@ class Calibration:
     def errors(self, results: Collection[str], operands: Mapping[str, Collection[int]]) -> tuple[OutputError, ...]:
         """With these values rounded to float16."""
         rounding, deviations = instruments.rounded_to_float16(self._bench.model, results, operands), Deviations()
-        for expected, actual in zip(self._expected, self._bench.run(rounding, self.samples), strict=True):
-            for name, was, now in zip(self._outputs, expected, actual, strict=True):
-                deviations.add(name, was, now)
+        for run, actual in enumerate(self._bench.run(rounding, self.samples)):
+            for name, was, now in zip(self._outputs, self._expected[run], actual, strict=True):
+                # A row of special tokens may be far more sensitive than any text. It only has to give numbers.
+                deviations.add(name, was, now, is_ordinary=run < self._ordinary)
         return deviations.by_output()
 
 
-def _first_runs(makers: list[InputMaker], session: Session) -> tuple[list[Arrays], list[list[Any]]]:
-    runs = [maker.first_run(session, trial, searching_styles(trial)) for trial, maker in enumerate(makers)]
+def _first_runs(kinds: list[tuple[InputMaker, Ids]], session: Session) -> tuple[list[Arrays], list[list[Any]]]:
+    runs = [maker.first_run(session, trial, lifelike_styles(trial, ids)) for trial, (maker, ids) in enumerate(kinds)]
     numbers = [array for _, outputs in runs for array in numbers_in(outputs[:-1]) if array.size]
     if numbers and not any(np.isfinite(array).any() for array in numbers):
         raise RunError("it gives only NaN or infinity on the test inputs")

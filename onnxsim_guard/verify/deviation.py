@@ -18,7 +18,7 @@ class Deviations:
         self._not_finite: set[str] = set()
         self._reshaped: set[str] = set()
 
-    def add(self, output: str, expected: Any, actual: Any) -> None:
+    def add(self, output: str, expected: Any, actual: Any, *, is_ordinary: bool) -> None:
         wanted, found = numbers_in(expected), numbers_in(actual)
         self._errors[output] += 0
         if [array.shape for array in wanted] != [array.shape for array in found]:
@@ -28,6 +28,7 @@ class Deviations:
             finite = np.isfinite(was)
             if not np.isfinite(now[finite]).all():
                 self._not_finite.add(output)
+            finite &= is_ordinary
             gaps = np.abs(was[finite] - now[finite])
             self._errors[output] = max(self._errors[output], float(gaps[np.isfinite(gaps)].max(initial=0)))
             self._peaks[output] = max(self._peaks[output], float(np.abs(was[finite]).max(initial=0)))

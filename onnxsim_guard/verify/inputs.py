@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
+from enum import Enum, auto
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -21,10 +22,16 @@ from onnxsim_guard.verify.dimensions import SCALES, Axis, Scale, choose_sizes
 
 _LARGEST_INPUT = 4 * GIB
 _SEEDS_APART = 50
-# The lowest two, all of them, and those at both ends. Special tokens, which carry the large values, are at the ends.
-KINDS_OF_IDS = 3
 _MOST_SETTINGS = 8
 _MOST_STEPS_TO_AN_INPUT = 6
+
+
+class Ids(Enum):
+    """Which rows of a table an input asks for. Special tokens lie at the ends, and carry the largest values."""
+
+    ANY = auto()
+    LOWEST = auto()
+    ENDS = auto()
 
 
 class Style(NamedTuple):
@@ -33,8 +40,8 @@ class Style(NamedTuple):
     scale: Scale
     integers: range
     is_signed: bool = False
-    # Which rows an input that looks up a table asks for. None for the same `integers` as any other.
-    ids: int | None = None
+    # With these, ids, masks and bytes get values of their own kind, and not the `integers`.
+    ids: Ids | None = None
 
 
 def styles() -> Iterator[Style]:
@@ -44,13 +51,11 @@ def styles() -> Iterator[Style]:
             yield Style(scale, integers)
 
 
-def searching_styles(trial: int) -> Iterator[Style]:
-    """For the largest values that a model can reach. Integers that are not ids are likely to be masks."""
-    kind = trial % KINDS_OF_IDS
-    for scale, plain in groupby(styles(), lambda style: style.scale):
+def lifelike_styles(trial: int, ids: Ids) -> Iterator[Style]:
+    """For the values that a model reaches in use."""
+    for _, plain in groupby(styles(), lambda style: style.scale):
         fallbacks = list(plain)
-        for integers in (range(2) if kind == KINDS_OF_IDS - 1 else range(1, 2), *(each.integers for each in fallbacks)):
-            yield Style(scale, integers, is_signed=kind > 0, ids=kind)
+        yield from (style._replace(is_signed=trial % 2 == 1, ids=ids) for style in fallbacks)
         yield from fallbacks
 
 
@@ -81,6 +86,7 @@ class InputMaker:
         self._sizes.update(options.check_dims.items())
         made = {v.name: Type.from_proto(v.type) for v in self._inputs if v.name not in self._given}
         self._has_integers = any(type_.other or _is_drawn_from_integers(type_.dtype) for type_ in made.values())
+        self.makes_ids = self._fill == "random" and not self._table_rows.keys().isdisjoint(made)
         self._flags = [name for name, type_ in made.items() if _may_be_flag(type_)]
         # One run cannot take both branches of an If.
         self.runs = max(count, 2) if self._flags and self._fill == "random" else count if made or not given else 1
@@ -148,16 +154,20 @@ class InputMaker:
             shape = self._shape_of(value, style, trial, sizes)
             if (size := Type(type_.dtype, shape).nbytes or 0) > _LARGEST_INPUT:
                 raise RunError(f"input {value.name!r} would take {format_size(size)}")
-            fill = self._fill_of(value.name, shape, style)
+            fill = self._fill_of(value.name, Type(type_.dtype, shape), style)
             arrays = [self._array(type_.dtype, shape, fill, trial, 2 * place + k) for k in range(1 + is_sequence)]
             feeds[value.name] = arrays if is_sequence else arrays[0]
         return feeds
 
-    def _fill_of(self, name: str, shape: tuple[int, ...], style: Style) -> Fill:
-        if style.ids is None or not (rows := self._table_rows.get(name)):
-            return Fill(is_signed=style.is_signed and math.prod(shape) > _MOST_SETTINGS, integers=style.integers)
-        ends = tuple(row % rows for row in (-1, 0, 1, -2, 2, -3, 3))
-        return (Fill(integers=range(min(rows, 2))), Fill(integers=range(rows)), Fill(values=ends))[style.ids]
+    def _fill_of(self, name: str, type_: Type, style: Style) -> Fill:
+        if style.ids and (rows := self._table_rows.get(name)):
+            ends = tuple(row % rows for row in (-1, 0, 1, -2, 2, -3, 3) if style.ids is Ids.ENDS)
+            return Fill(integers=range(min(rows, 2) if style.ids is Ids.LOWEST else rows), values=ends)
+        if style.ids and "mask" in name.lower() and to_numpy(type_.dtype).kind in "iu":
+            return Fill(integers=range(1, 2))
+        is_large = (type_.elements or 0) > _MOST_SETTINGS
+        is_image = style.ids and is_large and type_.dtype in (TensorProto.UINT8, TensorProto.INT8)
+        return Fill(is_signed=style.is_signed and is_large, integers=range(-128, 256) if is_image else style.integers)
 
     def _array(self, dtype: int, shape: tuple[int, ...], fill: Fill, trial: int, place: int) -> np.ndarray:
         stored_as, count = to_numpy(dtype), math.prod(shape)
