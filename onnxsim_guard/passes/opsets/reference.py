@@ -37,6 +37,7 @@ class ConversionVerifier(Verifier):
         super().__init__(model, weights, context.symbols)
         self._mixed = Verifier(model, weights, context.symbols, _KernelsOrReference(model, weights))
         self._reference = Verifier(model, weights, context.symbols, _Reference(model, weights))
+        self._mixed.steps = self._reference.steps = self.steps
         self._highest = max(target, context.graph.inference.opset)
 
     def verdict(self, graph: Graph, replacement: Replacement) -> Verdict:
@@ -53,10 +54,6 @@ class ConversionVerifier(Verifier):
         except _NoJudgeError:
             return first
         return second if second.evidence or second.is_wrong or first.is_wrong else first
-
-    def follow(self, replacement: Replacement) -> None:
-        super().follow(replacement)
-        self._mixed.follow(replacement)
 
 
 class _Reference(Kernels):
