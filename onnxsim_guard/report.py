@@ -209,6 +209,7 @@ class Float32Reason(StrEnum):
     # What measuring found.
     RANGE = "range"
     ERROR = "error"
+    NOT_RUN = "not-run"
     # The fixed rules.
     LARGE = "large"
     DELICATE = "delicate"

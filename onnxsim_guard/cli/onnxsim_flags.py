@@ -118,7 +118,7 @@ def _interpret(flags: argparse.Namespace, defaults: dict[str, Any]) -> Parsed:
     if flags.compare:
         _move_count(flags)
     elif flags.output_model is None and not (flags.dry_run or flags.inspect):
-        raise GuardError("no OUTPUT given; name one, or add --dry-run or --inspect")
+        raise GuardError("no OUTPUT given; name one right after INPUT, or add --dry-run or --inspect")
     if (flags.output_model or "").endswith((os.sep, "/")) and Path(flags.input_model).is_file():
         raise GuardError(f"cannot write {flags.output_model}: it names a folder, and INPUT is a file; give a file name")
 

@@ -48,7 +48,8 @@ _FLOAT32_BECAUSE = {
     Float32Reason.ERROR: "needed to bring the error down",
     Float32Reason.LARGE: "on a mask or another large constant",
     Float32Reason.DELICATE: "on counts, squares, sums or an epsilon",
-    Float32Reason.EXACT: "on sizes, positions or angles",
+    Float32Reason.EXACT: "on sizes, positions, angles or offsets",
+    Float32Reason.NOT_RUN: "in bodies that no test input ran",
     Float32Reason.NO_FORM: "with no float16 form",
 }
 _VERDICTS = {

@@ -5,12 +5,12 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
-from onnx import TensorProto
+from onnx import GraphProto, TensorProto
 
 from onnxsim_guard import logs
 from onnxsim_guard.driver import cut
 from onnxsim_guard.errors import GuardError, explained
-from onnxsim_guard.ir.types import Type
+from onnxsim_guard.ir.types import FLOATS, Type
 from onnxsim_guard.options import Options
 from onnxsim_guard.passes.context import Context
 from onnxsim_guard.passes.pinning import dim_names
@@ -45,8 +45,8 @@ def compare_models(first: ModelLike, second: ModelLike, options: Options) -> Com
         reference, model = (
             instruments.as_on_a_device(each.graph) if in_float16 else each.model for each in (one, other)
         )
-        dtypes = {v.name: v.type.tensor_type.elem_type for v in (*reference.graph.input, *reference.graph.output)}
-        model = instruments.in_types(model, dtypes)
+        dtypes = _common_types(reference.graph, model.graph)
+        reference, model = (instruments.in_types(each, dtypes) for each in (reference, model))
         comparer = Comparer(Source(reference, weights, 0), options, Path(scratch), one.graph, in_float16=in_float16)
         check = comparer.compare(model, other.model)
     if check.verdict is Verdict.UNCHECKED:
@@ -73,6 +73,16 @@ def _prepared(source: Source, options: Options, both: list[Source]) -> Context:
     )
     source, options, _ = cut.select(source, options)
     return prepare(source.model, source.weights, options, Budget.of(options, source.size, source.external_bytes))
+
+
+def _common_types(one: GraphProto, other: GraphProto) -> dict[str, int]:
+    """The first model's, but for an output that would lose what the second gives."""
+    dtypes = {value.name: value.type.tensor_type.elem_type for value in (*one.input, *one.output)}
+    for value in other.output:
+        pair = {dtypes[value.name], value.type.tensor_type.elem_type}
+        if len(pair) > 1 and not pair <= FLOATS and pair.isdisjoint((TensorProto.UNDEFINED, TensorProto.STRING)):
+            dtypes[value.name] = TensorProto.INT64 if pair.isdisjoint(FLOATS) else TensorProto.DOUBLE
+    return dtypes
 
 
 def _common_sizes(one: Context, other: Context) -> dict[str | None, list[int]]:

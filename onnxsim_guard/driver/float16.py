@@ -20,6 +20,7 @@ from onnxsim_guard.passes.manager import PassResult
 from onnxsim_guard.report import FLOAT16_TOLERANCE, Float32Reason, OutputError
 from onnxsim_guard.verify.bench import Bench
 from onnxsim_guard.verify.calibration import Calibration
+from onnxsim_guard.verify.instruments import NOT_RUN
 
 # A value is near an end of float16's range if its peak is within this factor of it.
 _MARGIN = 8
@@ -41,7 +42,7 @@ def convert_to_float16(options: Options, scratch: Callable[[], Path], context: C
         try:
             with Bench(context.model, context.weights, scratch() / "float32.onnx", options.custom_lib) as bench:
                 calibration = Calibration(context.graph, options, bench)
-                kept = dict.fromkeys(_near_an_end(context, calibration), Float32Reason.RANGE) | kept
+                kept = dict(_out_of_range(context, calibration)) | kept
                 kept, errors = _accurate(context, hazards, kept, calibration)
         except (WorkError, CrashError) as error:
             context.findings.warnings.append(_not_measured(context, error))
@@ -53,12 +54,13 @@ def convert_to_float16(options: Options, scratch: Callable[[], Path], context: C
     return PassResult(modified=True, summary=f"{len(choice.stored)} constants halved")
 
 
-def _near_an_end(context: Context, calibration: Calibration) -> Iterator[str]:
+def _out_of_range(context: Context, calibration: Calibration) -> Iterator[tuple[str, Float32Reason]]:
+    """The nodes around each value that was not shown to lie well within float16's range."""
     low, high = float(_HALF.smallest_normal) * _MARGIN, float(_HALF.max) / _MARGIN
     for name, peak in calibration.peaks.items():
-        if peak > high or 0 < peak < low:
-            value = context.graph.values[name]
-            yield from (node.name for node in (value.producer, *value.consumers) if node)
+        if peak > high or 0 < peak < low or peak == NOT_RUN:
+            value, reason = context.graph.values[name], Float32Reason.RANGE if peak > 0 else Float32Reason.NOT_RUN
+            yield from ((node.name, reason) for node in (value.producer, *value.consumers) if node)
 
 
 def _accurate(context: Context, hazards: Hazards, kept: _Kept, calibration: Calibration) -> tuple[_Kept, _Errors]:

@@ -1,6 +1,5 @@
 """How two outputs differ, and the one table of how much of that is rounding."""
 
-import math
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -27,7 +26,7 @@ _ROUNDING = {
 }
 _ROUNDING_OF_A_BYTE = Rounding(0.26, 1e-2)
 # Masks hold huge numbers, which say nothing about the scale of the rest.
-_LARGEST_ORDINARY = 5e3
+_LARGEST_ORDINARY, _FAR_ABOVE = 5e3, 100
 # How much worse than the old side's own rounding error the new side's may be.
 _ERROR_RATIO = 8
 # Next to a constant that is subtracted, a result is as small as one likes. It counts as at least so large.
@@ -75,14 +74,20 @@ def difference(expected: Any, actual: Any, tolerance: Tolerance) -> Difference |
             return None
         wide = np.result_type(expected.dtype, np.float64)
         gaps = np.abs(expected[~same].astype(wide) - actual[~same].astype(wide))
-    where = f"in {gaps.size} of {expected.size} elements"
-    if np.isnan(gaps).all():
-        return Difference(f"has NaN on one side only, {where}")
-    description = f"differs by up to {np.nanmax(gaps):.3g}, {where}"
-    if exact or np.isnan(gaps).any():
-        return Difference(description, math.inf if np.isnan(gaps).any() else float(gaps.max()))
-    largest = float(np.abs(expected[np.isfinite(expected)]).max(initial=0))
-    return Difference(description, float(gaps.max()), bool(gaps.max() <= largest * rounding.of_a_model), True)
+    if nans := int(np.isnan(gaps).sum()):
+        return Difference(f"has NaN on one side only, in {nans} of {expected.size} elements")
+    description = f"differs by up to {gaps.max():.3g}, in {gaps.size} of {expected.size} elements"
+    if exact:
+        return Difference(description, float(gaps.max()))
+    scales = np.maximum(np.nan_to_num(np.abs(expected[~same]), posinf=0), _peak(expected))
+    return Difference(description, float(gaps.max()), bool((gaps <= scales * rounding.of_a_model).all()), True)
+
+
+def _peak(array: np.ndarray) -> float:
+    """The largest magnitude, but for masks and ids that stand far above all the rest."""
+    sizes = np.abs(array[np.isfinite(array)])
+    ordinary, large = sizes[sizes < _LARGEST_ORDINARY].max(initial=0), sizes[sizes >= _LARGEST_ORDINARY]
+    return float(large.max() if large.size and large.min() < _FAR_ABOVE * ordinary else ordinary)
 
 
 def beyond_rounding(expected: Any, actual: Any, least_typical: float = 0) -> Difference | None:

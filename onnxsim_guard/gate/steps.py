@@ -45,11 +45,17 @@ _STEPS = frozenset(
 # The operands that are a divisor, or that become a size or a place.
 _STEP_OPERANDS = {"Div": slice(1, 2), **dict.fromkeys(("MaxRoiPool", "Resize", "Upsample"), slice(1, 3))}
 _PRODUCTS = frozenset("Conv ConvTranspose DeformConv Einsum GRU Gemm LSTM MatMul RNN".split())
+_ADDENDS = {
+    **dict.fromkeys(("Add", "Sub", "Sum"), slice(None)),
+    **dict.fromkeys(("BatchNormalization", "Conv", "ConvTranspose", "Gemm"), slice(2, 4)),
+}
 # Adding a constant drops the bits below its last. From here on, that is coarse enough to be the purpose.
 _ROUNDS_FROM: dict[int, float] = {TensorProto.FLOAT: 2**11, TensorProto.DOUBLE: 2**30}
 _HALF_ROUNDS_FROM = 2**4
-# So many elements of a weight are read. A number is long if it is no multiple of 1/256.
-_SAMPLE, _FEWEST_TRAINED, _FINEST_BY_HAND = 256, 6, 256
+# So many elements of a weight are read. A trained one has so many different numbers, or so many if it repeats them.
+_SAMPLE, _FEWEST_TRAINED, _FEWEST_QUANTIZED = 256, 6, 24
+# Fixed-point numbers whose sum has no more bits than this give exact sums on small whole numbers.
+_MOST_BITS_BY_HAND = 20
 # Between a layer and its stored weight, or between two shifts.
 _MOST_MOVES = 4
 
@@ -99,11 +105,15 @@ def _is_trained(graph: Graph, weight: Value) -> bool:
         weight = weight.producer.input(0)
     if not weight.constant or weight.tensor is None or weight.type.dtype not in FLOATS:
         return False
-    sample = np.abs(graph.evaluator.weights.array(weight.tensor, lazily=True).reshape(-1)[:_SAMPLE].astype(np.float64))
-    with np.errstate(all="ignore"):
-        long = len(set(sample[sample * _FINEST_BY_HAND % 1 > 0].tolist()))
-    # A filter that was made by hand is symmetric, or has short numbers.
-    return long >= _FEWEST_TRAINED and 2 * long > int(np.count_nonzero(sample))
+    sample = graph.evaluator.weights.array(weight.tensor, lazily=True).reshape(-1)[:_SAMPLE].astype(np.float64)
+    sample = sample[np.isfinite(sample) & (sample != 0)]
+    if not (np.ldexp(sample, _MOST_BITS_BY_HAND - np.frexp(np.abs(sample).sum())[1]) % 1).any():
+        return False
+    # A filter that was made by hand is symmetric, and mostly of one sign.
+    different, is_balanced = len(set(np.abs(sample).tolist())), abs(np.sign(sample).mean()) < 0.5
+    return different >= _FEWEST_TRAINED and (
+        2 * different > sample.size or (different >= _FEWEST_QUANTIZED and is_balanced)
+    )
 
 
 def _seen_values(graph: Graph) -> Iterator[tuple[list[Value], Strictness]]:
@@ -153,10 +163,10 @@ def _rounds(graph: Graph, node: Node) -> bool:
 
 
 def _shifts_far(graph: Graph, node: Node) -> bool:
-    if node.op not in ("Add", "Sub", "Sum") or node.constant or node.output.type.dtype not in FLOATS:
+    if node.op not in _ADDENDS or node.constant or node.output.type.dtype not in FLOATS:
         return False
     least = _ROUNDS_FROM.get(node.output.type.dtype, _HALF_ROUNDS_FROM)
-    shifts = (graph.evaluator.content(value) for value in node.reads if value.constant)
+    shifts = (graph.evaluator.content(value) for value in node.inputs[_ADDENDS[node.op]] if value and value.constant)
     return any(shift is not None and shift.size and np.abs(shift).min() >= least for shift in shifts)
 
 

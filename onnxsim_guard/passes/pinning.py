@@ -99,7 +99,7 @@ def converted(data: Any, element_type: int) -> np.ndarray | None:
     with suppress(TypeError, ValueError):
         given = np.asarray(data)
         if element_type == TensorProto.STRING:
-            return given.astype(str).astype(object)
+            return (np.char.decode(given, "utf-8") if given.dtype.kind == "S" else given).astype(str).astype(object)
         if given.dtype.kind not in "OSU" and (given.dtype.kind != "c" or dtype.kind == "c"):
             with np.errstate(all="ignore"):
                 array = given.astype(dtype, copy=False)

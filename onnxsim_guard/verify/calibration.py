@@ -12,8 +12,8 @@ from onnxsim_guard.options import Options
 from onnxsim_guard.report import OutputError
 from onnxsim_guard.verify import instruments
 from onnxsim_guard.verify.bench import Arrays, Bench
-from onnxsim_guard.verify.deviation import Deviations, numbers_in
-from onnxsim_guard.verify.inputs import Ids, InputMaker, lifelike_styles, makers_for
+from onnxsim_guard.verify.deviation import NO_VALUES, Deviations, has_values
+from onnxsim_guard.verify.inputs import Ids, InputMaker, makers_for, styles
 
 # One with floats from 0 to 1, and one with normal ones.
 _FEWEST_RUNS = 2
@@ -36,6 +36,7 @@ class Calibration:
         peaks = np.array([outputs[-1] for outputs in results])
         # float16 has infinities too, so they say nothing of what it can hold.
         self.peaks = dict(zip(names, np.where(np.isfinite(peaks), peaks, 0).max(0).tolist(), strict=True))
+        del self.peaks[""]
         inputs = ((name, data) for feeds in self.samples for name, data in feeds.items())
         for name, array in (pair for pair in inputs if getattr(pair[1], "dtype", None) == np.float32):
             self.peaks[name] = max(self.peaks.get(name, 0), float(np.abs(array[np.isfinite(array)]).max(initial=0)))
@@ -51,8 +52,7 @@ class Calibration:
 
 
 def _first_runs(kinds: list[tuple[InputMaker, Ids]], session: Session) -> tuple[list[Arrays], list[list[Any]]]:
-    runs = [maker.first_run(session, trial, lifelike_styles(trial, ids)) for trial, (maker, ids) in enumerate(kinds)]
-    numbers = [array for _, outputs in runs for array in numbers_in(outputs[:-1]) if array.size]
-    if numbers and not any(np.isfinite(array).any() for array in numbers):
-        raise RunError("it gives only NaN or infinity on the test inputs")
+    runs = [maker.first_run(session, trial, styles(trial, ids)) for trial, (maker, ids) in enumerate(kinds)]
+    if not has_values([outputs[:-1] for _, outputs in runs]):
+        raise RunError(NO_VALUES)
     return [feeds for feeds, _ in runs], [outputs for _, outputs in runs]

@@ -27,9 +27,11 @@ from onnxsim_guard.storage.reading import Source
 from onnxsim_guard.storage.writing import save_scratch
 from onnxsim_guard.verify import instruments
 from onnxsim_guard.verify.bench import Bench
+from onnxsim_guard.verify.deviation import NO_VALUES
 from onnxsim_guard.verify.inputs import makers_for
 from onnxsim_guard.verify.parting import find_parting
 from onnxsim_guard.verify.reference import Failure, Finding, Gravity, Reference
+from onnxsim_guard.verify.samples import refuse_uneven_sizes
 from onnxsim_guard.workers.calls import run_native
 
 # To see how far rounding moves the input model, it is run with so many bits less in the results that round anyway.
@@ -105,6 +107,8 @@ class Comparer:
                 finding = self._finding_on(bench.path)
         except CrashError as error:
             return self._verdict(Verdict.UNCHECKED, str(error)), None
+        if finding is None and not self._runs.has_values(self._random):
+            return self._verdict(Verdict.UNCHECKED, f"{NO_VALUES}; give it other inputs with --input-data-path"), None
         if finding is None:
             count, is_loose = len(self._runs.makers), self._runs.in_float16 and self._options.has_default_tolerances
             how = f", to within the {FLOAT16_TOLERANCE:.0%} of float16" * is_loose
@@ -170,6 +174,7 @@ class Comparer:
         except (WorkError, CrashError) as error:
             return f"{error} on the input model; give it valid inputs with --input-data-path"
         if isinstance(outcome, Failure):
+            refuse_uneven_sizes(self._options.input_data * outcome.was_loaded, self._reference.graph.input)
             return outcome.message
         self._random = outcome
         is_all_random = len(outcome) == len(self._reference.graph.output)

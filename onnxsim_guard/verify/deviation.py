@@ -8,6 +8,8 @@ import numpy as np
 
 from onnxsim_guard.report import OutputError
 
+NO_VALUES = "the outputs are all NaN or empty on the test inputs"
+
 
 class Deviations:
     """Gathers the test runs of each output."""
@@ -47,3 +49,10 @@ def numbers_in(output: Any) -> list[np.ndarray]:
         return [array for member in members for array in numbers_in(member)]
     array = np.asarray(output)
     return [] if array.dtype.kind in "OSU" else [array.astype(np.complex128 if array.dtype.kind == "c" else float)]
+
+
+def has_values(output: Any) -> bool:
+    """False if it is empty, or all NaN."""
+    if isinstance(output, dict | list):
+        return any(map(has_values, output.values() if isinstance(output, dict) else output))
+    return bool(np.any(output == output))

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from enum import Enum, auto
-from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,11 +17,14 @@ from onnxsim_guard.options import Options
 from onnxsim_guard.passes.pinning import check_dim_names
 from onnxsim_guard.passes.signature import named_shapes
 from onnxsim_guard.sizes import GIB, format_size
+from onnxsim_guard.verify.deviation import numbers_in
 from onnxsim_guard.verify.dimensions import SCALES, Axis, Scale, choose_sizes
 
 _LARGEST_INPUT = 4 * GIB
-_SEEDS_APART = 50
+# Even, since a lone boolean follows its seed.
+_SEEDS_APART = 100
 _MOST_SETTINGS = 8
+_MOST_FLAGS_MIXED = 3
 _MOST_STEPS_TO_AN_INPUT = 6
 
 
@@ -34,29 +36,31 @@ class Ids(Enum):
     ENDS = auto()
 
 
+class Signs(Enum):
+    """Which floats may be negative. A short list is often a setting, such as a scale."""
+
+    NONE = auto()
+    DATA = auto()
+    ALL = auto()
+
+
 class Style(NamedTuple):
     """A guess at what a model accepts."""
 
     scale: Scale
     integers: range
-    is_signed: bool = False
+    signs: Signs = Signs.NONE
     # With these, ids, masks and bytes get values of their own kind, and not the `integers`.
     ids: Ids | None = None
 
 
-def styles() -> Iterator[Style]:
+def styles(trial: int, ids: Ids | None = None) -> Iterator[Style]:
     """Telling inputs first, safe ones last: an integer may be a token, a flag, a divisor or an index."""
+    signs = list(Signs)[trial % len(Signs)]
     for scale in SCALES:
-        for integers in (range(1, 16), range(2), range(1, 2), range(1)):
-            yield Style(scale, integers)
-
-
-def lifelike_styles(trial: int, ids: Ids) -> Iterator[Style]:
-    """For the values that a model reaches in use."""
-    for _, plain in groupby(styles(), lambda style: style.scale):
-        fallbacks = list(plain)
-        yield from (style._replace(is_signed=trial % 2 == 1, ids=ids) for style in fallbacks)
-        yield from fallbacks
+        plain = [Style(scale, integers) for integers in (range(1, 16), range(2), range(1, 2), range(1))]
+        yield from (style._replace(signs=signs, ids=ids) for style in plain)
+        yield from plain
 
 
 def makers_for(analysis: Analysis, options: Options, count: int, graph: GraphProto | None = None) -> list["InputMaker"]:
@@ -89,8 +93,8 @@ class InputMaker:
         self.makes_ids = self._fill == "random" and not self._table_rows.keys().isdisjoint(made)
         self._flags = [name for name, type_ in made.items() if _may_be_flag(type_)]
         # One run cannot take both branches of an If.
-        self.runs = max(count, 2) if self._flags and self._fill == "random" else count if made or not given else 1
-        self.runs = max(self.runs, len(options.input_data))
+        mixes = 2 ** min(len(self._flags), _MOST_FLAGS_MIXED) if self._fill == "random" else 1
+        self.runs = max(count if made or not given else 1, mixes, len(options.input_data))
         self._chosen = choose_sizes(graph, analysis.symbols, dict(self._given_sizes()), self.runs) if made else {}
 
     def first_run(self, session: Session, trial: int, guesses: Iterable[Style]) -> tuple[dict[str, Any], list[Any]]:
@@ -98,7 +102,10 @@ class InputMaker:
         failures = []
         for style in self._distinct(guesses, trial):
             try:
-                return (feeds := self.make(style, trial)), session.run(feeds)
+                outputs = session.run(feeds := self.make(style, trial))
+                # A model that gives NaN for negative numbers was not made for them.
+                if style.signs is Signs.NONE or not any(np.isnan(array).any() for array in numbers_in(outputs)):
+                    return feeds, outputs
             except RunError as error:
                 failures.append(error)
         raise failures[0]
@@ -120,7 +127,7 @@ class InputMaker:
         for style in guesses:
             sizes = dict(self._sizes)
             shapes = tuple(self._shape_of(value, style, trial, sizes) for value in self._inputs)
-            firsts.setdefault((shapes, self._has_integers and (style.integers, style.ids), style.is_signed), style)
+            firsts.setdefault((shapes, self._has_integers and (style.integers, style.ids), style.signs), style)
         return firsts.values()
 
     def _shape_of(self, value: ValueInfoProto, style: Style, trial: int, sizes: dict[object, int]) -> tuple[int, ...]:
@@ -155,7 +162,10 @@ class InputMaker:
             if (size := Type(type_.dtype, shape).nbytes or 0) > _LARGEST_INPUT:
                 raise RunError(f"input {value.name!r} would take {format_size(size)}")
             fill = self._fill_of(value.name, Type(type_.dtype, shape), style)
-            arrays = [self._array(type_.dtype, shape, fill, trial, 2 * place + k) for k in range(1 + is_sequence)]
+            seeds = [trial + _SEEDS_APART * (2 * place + k) for k in range(1 + is_sequence)]
+            if value.name in self._flags and (bit := self._flags.index(value.name) % _MOST_FLAGS_MIXED):
+                seeds = [trial + (trial >> bit)]  # Two trials turn every flag, and later ones mix them.
+            arrays = [self._array(type_.dtype, shape, fill, seed) for seed in seeds]
             feeds[value.name] = arrays if is_sequence else arrays[0]
         return feeds
 
@@ -167,17 +177,17 @@ class InputMaker:
             return Fill(integers=range(1, 2))
         is_large = (type_.elements or 0) > _MOST_SETTINGS
         is_image = style.ids and is_large and type_.dtype in (TensorProto.UINT8, TensorProto.INT8)
-        return Fill(is_signed=style.is_signed and is_large, integers=range(-128, 256) if is_image else style.integers)
+        is_data = is_large or len(type_.shape or ()) > 1
+        is_signed = style.signs is Signs.ALL or (style.signs is Signs.DATA and is_data)
+        return Fill(is_signed=is_signed, integers=range(-128, 256) if is_image else style.integers)
 
-    def _array(self, dtype: int, shape: tuple[int, ...], fill: Fill, trial: int, place: int) -> np.ndarray:
+    def _array(self, dtype: int, shape: tuple[int, ...], fill: Fill, seed: int) -> np.ndarray:
         stored_as, count = to_numpy(dtype), math.prod(shape)
         if self._fill != "random":
             values = np.arange(count) if self._fill == "arange" else np.full(count, self._fill == "ones", np.uint8)
             return (values.astype(str) if dtype == TensorProto.STRING else values).astype(stored_as).reshape(shape)
         if fill.values:  # In turn, so that a short input has the first of them.
             return np.resize(fill.values, shape).astype(stored_as)
-        # Two trials take both branches of every If. Later ones mix the flags.
-        seed = trial + 2 * _SEEDS_APART * place + (trial >> 1 + place // 2 % 3) * (place > 0)
         return draw(stored_as, shape, fill, seed)
 
 

@@ -15,6 +15,8 @@ FLOAT, FLOAT16 = TensorProto.FLOAT, TensorProto.FLOAT16
 # What these do depends on the type that they are given, or they only pass it on.
 _KEEP_THEIR_TYPES = frozenset(("BitCast", "Cast", "Identity", "Shape", "Size"))
 _FIRST_OPSET_WITH_SCAN_AXES = 9
+# The peak of a value in a body that did not run.
+NOT_RUN = -1
 
 
 class _Writer:
@@ -127,8 +129,10 @@ def in_types(model: ModelProto, dtypes: Mapping[str, int]) -> ModelProto:
 def seed_random_ops(model: ModelProto) -> None:
     """A fresh session of any model then draws the same numbers for a value of the same name."""
     for node in scopes.nodes(model.graph):
-        if scopes.op_of(node) in ops.RANDOM and scopes.attribute(node, "seed") is None:
-            node.attribute.append(helper.make_attribute("seed", float(crc32(node.output[0].encode()) % 2**23)))
+        may_drop = scopes.op_of(node) == "Dropout" and len(node.input) > 2
+        if (may_drop or scopes.op_of(node) in ops.RANDOM) and scopes.attribute(node, "seed") is None:
+            seed = crc32(node.output[0].encode()) % 2**23
+            node.attribute.append(helper.make_attribute("seed", seed if may_drop else float(seed)))
 
 
 def with_outputs(model: ModelProto, names: Collection[str], op_type: str = "Identity") -> ModelProto:
@@ -179,10 +183,10 @@ def _peaks_of_bodies(write: _Writer, owner: NodeProto, counts: list[int], opset:
     bodies, total = scopes.bodies(owner), sum(counts)
     owner.output.extend([""] * (len(bodies[0].output) - 1 - (owner.op_type == "Loop") - len(owner.output)))
     owner.output.append(peaks := write.names.fresh("probe"))
-    if owner.op_type == "If":  # Each branch gives zeros for the other's values.
+    if owner.op_type == "If":  # Each branch says that the other did not run.
         for place, body in enumerate(bodies):
             inner = _Writer(write.names)
-            lists = [body.output[-1].name, inner.constant(np.zeros(total - counts[place], np.float32))]
+            lists = [body.output[-1].name, inner.constant(np.full(total - counts[place], NOT_RUN, np.float32))]
             body.output[-1].CopyFrom(
                 helper.make_tensor_value_info(inner("Concat", *lists[:: 1 - 2 * place], axis=0), FLOAT, [total])
             )
@@ -193,7 +197,7 @@ def _peaks_of_bodies(write: _Writer, owner: NodeProto, counts: list[int], opset:
             entry.ints.append(0)
     # A loop gives a row for each turn, and may have no turn. A pool takes the largest of each column in any opset.
     flat = write("Reshape", peaks, write.constant(np.array([-1], np.int64)))
-    filled = write("Concat", flat, write.constant(np.zeros(total, np.float32)), axis=0)
+    filled = write("Concat", flat, write.constant(np.full(total, NOT_RUN, np.float32)), axis=0)
     rows = write("Reshape", filled, write.constant(np.array([1, -1, total], np.int64)))
     columns = write("GlobalMaxPool", write("Transpose", rows, perm=[0, 2, 1]))
     return write("Reshape", columns, write.constant(np.array([total], np.int64)))

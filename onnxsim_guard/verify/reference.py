@@ -17,6 +17,7 @@ from onnxsim_guard.gate.samples import is_float
 from onnxsim_guard.options import Options
 from onnxsim_guard.report import FLOAT16_TOLERANCE
 from onnxsim_guard.verify.bench import Arrays, open_session
+from onnxsim_guard.verify.deviation import has_values
 from onnxsim_guard.verify.inputs import InputMaker, styles
 
 # The optimizer's own rounding must be this much within the tolerance, or it could be taken for a fault.
@@ -77,6 +78,7 @@ class Reference:
             random = self._record_plainly(session)
         except RunError as error:
             way_out = "give it some with --check-dim, --test-input-shape or --input-data-path"
+            way_out = "check the arrays of --input-data-path" if self.options.input_data else way_out
             return Failure(f"the input model does not run on the test inputs ({error}); {way_out}", was_loaded=True)
         del session
         if not self.in_float16:  # The optimizer would take out the Casts that round.
@@ -93,6 +95,11 @@ class Reference:
                     return found
                 gravest = max(gravest or found, found, key=lambda each: each.gravity)
         return gravest
+
+    def has_values(self, random: tuple[str, ...]) -> bool:
+        """Whether the input model gave anything to compare."""
+        runs = (self.load(number).expected for number in range(len(self.makers)))
+        return any(has_values(output) for outputs in runs for name, output in outputs.items() if name not in random)
 
     def distances(self, session: Session) -> dict[str, float]:
         """How far each output of another model is from the input model's, where the two can be subtracted."""
@@ -118,7 +125,7 @@ class Reference:
         """Each run has its own search, since one branch of an If may need other inputs than the other."""
         random = set[str]()
         for number, maker in enumerate(self.makers):
-            feeds, outputs = maker.first_run(session, number, styles())
+            feeds, outputs = maker.first_run(session, number, styles(number))
             expected = dict(zip(session.output_names, outputs, strict=True))
             self._store(number, _TestRun(feeds, expected))
             doubtful = set(self.suspects) - random

@@ -1,10 +1,12 @@
 """The test inputs that the user gave: checked against the model's inputs, and brought to their types."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from onnx import ValueInfoProto
+import numpy as np
+from onnx import TensorProto, ValueInfoProto
 
+from onnxsim_guard.analysis.symbols import is_placeholder
 from onnxsim_guard.errors import GuardError, choices
 from onnxsim_guard.ir.types import Type, to_numpy
 from onnxsim_guard.options import Options
@@ -36,9 +38,26 @@ def _array(name: str, data: Any, type_: Type) -> Any:
     if not type_.dtype:  # A sequence, a map or an optional.
         return data
     if (array := converted(data, type_.dtype)) is None:
-        way_out = f"give {to_numpy(type_.dtype)}, or values that fit it"
+        way_out = (
+            "give UTF-8 text"
+            if type_.dtype == TensorProto.STRING
+            else f"give {to_numpy(type_.dtype)}, or values that fit it"
+        )
         raise GuardError(f"{_FLAG}: input {name!r} is {type_}, which cannot hold the values given; {way_out}")
     if not type_.admits(array.shape):
         way_out = "give an array of that shape"
         raise GuardError(f"{_FLAG}: input {name!r} is {type_}, and the data has shape {list(array.shape)}; {way_out}")
     return array
+
+
+def refuse_uneven_sizes(samples: Iterable[Mapping[str, Any]], inputs: Sequence[ValueInfoProto]) -> None:
+    """For samples on which the model failed. Many a model runs though axes of one name differ."""
+    for sample in samples:
+        firsts: dict[str, tuple[str, int]] = {}
+        for value in (value for value in inputs if isinstance(sample.get(value.name), np.ndarray)):
+            for dim, size in zip(Type.from_proto(value.type).shape or (), sample[value.name].shape, strict=False):
+                if isinstance(dim, str) and not is_placeholder(dim):
+                    other, first = firsts.setdefault(dim, (value.name, size))
+                    if first != size:
+                        cause = f"{dim!r} is {first} in {other!r} and {size} in {value.name!r}"
+                        raise GuardError(f"{_FLAG}: {cause}, and the model fails on that; give arrays that agree")

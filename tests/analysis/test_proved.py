@@ -81,7 +81,7 @@ def test_check_feeds_equal_sizes_to_equal_names_where_one_must_be_raised():
     )
     context = context_of(model, check_n=1)
 
-    feeds = makers_for(context.graph, context.options, 1)[0].make(next(styles()), 0)
+    feeds = makers_for(context.graph, context.options, 1)[0].make(next(styles(0)), 0)
 
     assert feeds["a"].shape == feeds["b"].shape
     assert feeds["a"].shape[2] >= 40

@@ -187,3 +187,36 @@ def test_declined_rewrite_whose_operand_is_renamed_later():
     model.graph.initializer.extend(parse("g () => () {}", thirds=np.float32([[[[1 / 3]]]])).graph.initializer)
 
     assert "Identity" not in ops(simplified(model, {"x": LEVELS}))
+
+
+def test_bias_that_rounds_is_not_cancelled():
+    model = parse(
+        "g (float[n, 4] x) => (float[n, 4] y) { shifted = Gemm(x, eye, far)  y = Sub(shifted, far) }",
+        eye=np.eye(4, dtype=np.float32),
+        far=np.full(4, 1.5 * 2**23, np.float32),
+    )
+
+    assert ops(simplified(model, {"x": random(9, 4, scale=5)})) == ["Gemm", "Sub"]
+
+
+@pytest.mark.parametrize("unit", [2**-9, 2**-16])
+def test_fixed_point_weights_are_not_taken_for_trained(unit):
+    model = parse(
+        "g (float[n, 9] x) => (float[n, 1] y) { sums = MatMul(x, w)  mean = Div(sums, total)  y = Floor(mean) }",
+        w=np.arange(1, 19, 2, dtype=np.float32).reshape(9, 1) * np.float32(unit),
+        **floats(total=81 * unit),
+    )
+
+    assert "Div" in ops(simplified(model, {"x": LEVELS[:, 0, 0, :1] * np.ones(9, np.float32)}))
+
+
+def test_weights_that_were_once_int8_count_as_trained():
+    model = parse(
+        """g (float[n, 16, 8, 8] x) => (int64[n, 1, 6, 6] y) {
+            c = Conv(x, w)  d = BatchNormalization(c, s, s, s, v)  y = ArgMax <axis = 1> (d) }""",
+        w=np.round(random(32, 16, 3, 3, scale=30)) * np.float32(0.0013),
+        s=random(32),
+        v=np.ones(32, np.float32),
+    )
+
+    assert ops(simplify_safe(model).model) == ["Conv", "ArgMax"]

@@ -168,6 +168,9 @@ ZEROS = np.zeros((2, 16), np.float32)
         ("p = Mul(x, x)  a = MatMul(p, sums)  y = Log(a)", ZEROS + 100),
         ("s = Shape(x)  e = ConstantOfShape <value = float[1] {1e-10}> (s)  a = Max(x, e)  y = Log(a)", ZEROS),
         ("a = Add(x, one_tiny)  y = Log(a)", ZEROS),
+        ("p = Softmax(x)  y = Log(p)", np.eye(2, 16, dtype=np.float32) * 20),
+        ("p = Sigmoid(x)  q = Sub(one, p)  a = Add(q, tiny)  y = Log(a)", ZEROS + 11),
+        ("a = Sub(x, pressure)  y = Tanh(a)", ZEROS + 1013.6),
         ("a = Add(x, tiny)  r = Relu(x)  b = Add(a, r)  y = Div(x, b)", ZEROS),
         ("a = Mul(x, one_tiny)  r = Relu(a)  y = Div(r, one_tiny)", ZEROS + 1),
     ],
@@ -177,7 +180,7 @@ def test_fixed_rules_keep_a_value_from_its_pole(nodes, x):
         f"g (float[2, 16] x) => (float[2, 16] y) {{ {nodes} }}",
         sums=np.ones((16, 16), np.float32),
         one_tiny=np.float32([1] * 15 + [1e-9]),
-        **floats(tiny=1e-10),
+        **floats(tiny=1e-10, one=1, pressure=1013.25),
     )
 
     assert share(model, simplify_safe(model, fp16_quantize=True, check_rewrites=False), {"x": x}) < 0.002
@@ -197,3 +200,28 @@ def test_ids_stay_whole_through_a_concat(ids):
         4097,
         3095,
     ]
+
+
+def test_branch_that_no_input_takes_stays_float32():
+    model = parse(
+        """g (float[4, 8] x, int64 k) => (float[4, 8] y) { c = Equal(k, rare)
+            y = If(c) <then_branch = a () => (float[4, 8] u) { ["unseen"] p = MatMul(x, w)  u = Softsign(p) },
+                else_branch = b () => (float[4, 8] v) { ["seen"] q = MatMul(x, w)  v = Tanh(q) }> }""",
+        w=random(8, 8),
+        rare=np.int64(777),
+    )
+
+    stay = kept(simplify_safe(model, fp16_quantize=True), "not-run")
+
+    assert "unseen" in stay
+    assert "seen" not in stay
+
+
+def test_dropout_that_trains_draws_alike_in_both_runs():
+    model = parse(
+        "g (float[4, 64] x) => (float[4, 64] y) { a = Tanh(x)  y = Dropout(a, ratio, trains) }",
+        ratio=np.float32(0.5),
+        trains=np.bool_(True),
+    )
+
+    assert simplify_safe(model, fp16_quantize=True).ok

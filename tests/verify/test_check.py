@@ -27,7 +27,7 @@ def rounding_sensitive():
 
 
 def test_matching_nans_are_equal():
-    model = parse("g (float[16] x) => (float[16] y) { s = Neg(two) d = Add(x, s) y = Sqrt(d) }", two=np.float32(2))
+    model = parse("g (float[16] x) => (float[16] y) { s = Neg(two) d = Add(x, s) y = Sqrt(d) }", two=np.float32(0.5))
 
     assert simplify_safe(model, 3).report.check.verdict == "same"
 

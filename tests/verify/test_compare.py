@@ -108,3 +108,57 @@ def test_failed_check_names_the_value_too():
 
     assert (check.verdict, check.value, check.node) == ("different", "b", "bend")
     assert "the first value that differs is 'b'" in check.detail
+
+
+def formula(nodes, inputs="float[4] x", result="float[?] y", **constants):
+    return parse(f"g ({inputs}) => ({result}) {{ {nodes} }}", **constants)
+
+
+@pytest.mark.parametrize("shape", ["4", "n, 8", "1, 100"])
+def test_some_inputs_are_negative(shape):
+    one, other = (formula(f"y = {op}(x)", f"float[{shape}] x", f"float[{shape}] y") for op in ("Relu", "Abs"))
+
+    assert not compare(one, other).ok
+
+
+def test_model_that_takes_no_negative_input_gets_none():
+    assert compare(formula("y = Sqrt(x)"), formula("a = Abs(x)  y = Sqrt(a)")).ok
+
+
+@pytest.mark.parametrize("outlier", [-1e9, 7e4])
+def test_one_large_element_hides_no_difference(outlier):
+    mask = np.float32([0, 0, 0, outlier])
+    one, other = (formula(f"a = {op}(x)  y = Add(a, mask)", mask=mask) for op in ("Sigmoid", "Tanh"))
+
+    assert not compare(one, other).ok
+
+
+def test_output_is_not_cut_down_to_the_other_type():
+    whole, fraction = formula("s = Sigmoid(x)  y = Cast <to = 7> (s)", result="int64[4] y"), formula("y = Sigmoid(x)")
+
+    assert not compare(whole, fraction).ok
+    assert compare(whole, formula("s = Sigmoid(x)  y = Floor(s)")).ok
+
+
+def test_nan_among_small_differences_is_named():
+    one, other = (formula("y = Mul(x, k)", k=np.float32(k)) for k in ([1, 1, 1, 1], [np.nan, 1, 1, 1.01]))
+
+    assert "NaN on one side only, in 1 of 4" in compare(one, other).detail
+
+
+def test_outputs_that_are_all_nan_are_not_called_the_same():
+    model = formula("a = Sub(x, k)  y = Sqrt(a)", k=np.float32(100))
+
+    with pytest.raises(GuardError, match="all NaN or empty"):
+        compare(model, model)
+
+
+def test_each_mix_of_two_flags_is_tried():
+    def branching(op):
+        return formula(
+            f"""e = Not(d)  k = And(c, e)  y = If(k) <then_branch = a () => (float[4] u) {{ u = {op}(x) }},
+                else_branch = b () => (float[4] v) {{ v = Neg(x) }}>""",
+            "float[4] x, bool c, bool d",
+        )
+
+    assert not compare(branching("Tanh"), branching("Exp"), check_n=1).ok

@@ -28,7 +28,7 @@ def strided():
 def first_choices(model, runs, **options):
     context = context_of(model, check_n=runs, **options)
     maker = makers_for(context.graph, context.options, context.options.check_n)[0]
-    return [maker.make(next(styles()), run) for run in range(maker.runs)]
+    return [maker.make(next(styles(0)), run) for run in range(maker.runs)]
 
 
 def test_sizes_fit_each_other_and_vary():

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from models.cases import parse, random
-from onnxsim_guard import simplify_safe
+from onnxsim_guard import GuardError, simplify_safe
 from tests.helpers import saved
 
 X, IDS = random(2, 4), np.int32([0, 1])
@@ -69,3 +69,10 @@ def test_python_takes_a_list_of_samples():
     model = parse("g (float[n] x) => (float[n] y) { y = Neg(x) }")
 
     assert "on 2 test inputs" in simplify_safe(model, 1, input_data=[{"x": [1]}, {"x": [2.5, 3]}]).report.check.detail
+
+
+def test_arrays_that_do_not_fit_each_other_are_refused():
+    model = parse("g (float[n, 4] a, float[n, 4] b) => (float[n, 8] y) { y = Concat <axis = 1> (a, b) }")
+
+    with pytest.raises(GuardError, match="'n' is 2 in 'a' and 3 in 'b'"):
+        simplify_safe(model, check_n=1, input_data={"a": X, "b": random(3, 4)})

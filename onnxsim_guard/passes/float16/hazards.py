@@ -19,6 +19,8 @@ _LARGEST, _SMALLEST_NORMAL = float(np.finfo(np.float16).max), float(np.finfo(np.
 _MOST_SETTINGS = 8
 # A factor below this has lost most of its digits, and a whole number above the other may not be itself.
 _FADED, _LARGEST_COUNT = 2.0**-20, 2048
+# What is left of an input after subtracting this would have steps of 1/32.
+_LARGE_OFFSET = 32
 _FLOATS = (TensorProto.UNDEFINED, TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.BFLOAT16)
 
 
@@ -34,6 +36,8 @@ _BOUNDED = _ops("""
 _BLENDING = _ops("Attention Conv ConvTranspose DeformConv Gemm GRU LSTM MatMul RNN")
 # The result may leave float16's range although the input is well within it.
 _AMPLIFYING = _ops("CumSum Exp Pow Range ReduceL1 ReduceL2 ReduceProd ReduceSum ReduceSumSquare")
+# The result comes as near to 0 or 1 as one likes.
+_SATURATING = _ops("Erf Sigmoid Softmax Softplus Softsign Tanh")
 # The operands in which a small error moves the result by a step, or shifts what is sampled.
 _EXACT_OPERANDS = {
     **dict.fromkeys(_ops("Ceil Cos Equal Floor Mod NonMaxSuppression Range Round Sin Tan"), slice(None)),
@@ -87,8 +91,10 @@ class Hazards:
         filled = (value for node in self._set_too_large if node.op != "Clip" for value in node.outputs)
         # Masks and the like, as far as the Softmax or other op that bounds them.
         self._huge = _reach([*self.too_large, *filled, *self._possible_masks()], self._huge_after)
-        # All that a size, a position or an angle is computed from.
-        self.exact = _reach((value for node in nodes for value in _exact_operands(node)), self._before)
+        raw = _reach((analysis.values[value.name] for value in analysis.model.graph.input), self._rescaled)
+        self._centring = {node for value in raw for node in value.consumers if self._has_large_offset(node)}
+        # All that a size, a position, an angle or a difference from a large offset is computed from.
+        self.exact = _reach((value for node in nodes for value in self._exact_operands(node)), self._before)
 
     def reason(self, node: Node) -> Float32Reason | None:
         """Why the node must stay float32."""
@@ -99,8 +105,23 @@ class Hazards:
             return Float32Reason.DELICATE
         is_exact = not self.exact.isdisjoint(node.outputs)
         if node.op not in ops.SCALING:  # Their positions have a type of their own.
-            is_exact = (is_exact and _passes_on(node)) or any(map(_is_float, _exact_operands(node)))
+            is_exact = (is_exact and _passes_on(node)) or any(map(_is_float, self._exact_operands(node)))
         return Float32Reason.EXACT if is_exact else None
+
+    def _exact_operands(self, node: Node) -> list[Value]:
+        if node.op in ("Cast", "CastLike") and (dtype := node.output.type.dtype) and "int" in to_numpy(dtype).name:
+            return [node.input(0)]
+        places = slice(None) if node in self._centring else _EXACT_OPERANDS.get(node.op, slice(0))
+        return list(filter(None, node.inputs[places]))
+
+    def _rescaled(self, value: Value) -> list[Value]:
+        scalings = (node for node in value.consumers if node.op in ("Cast", "Clip", "Div", "Mul", "Relu"))
+        return [*self._joined(value), *(n.output for n in scalings if sum(not v.constant for v in n.reads) == 1)]
+
+    def _has_large_offset(self, node: Node) -> bool:
+        offsets = node.inputs[3:4] if node.op == "BatchNormalization" else node.reads * (node.op in ("Add", "Sub"))
+        arrays = (self._analysis.evaluator.content(value) for value in offsets if value and value.constant)
+        return any(array is not None and np.abs(array).max(initial=0) >= _LARGE_OFFSET for array in arrays)
 
     def _weigh(self, value: Value, tensor: TensorProto, counts: list[Value]) -> None:
         # In a trained tensor a tiny element is noise, unless it keeps something away from a pole, or is a factor.
@@ -179,7 +200,7 @@ class Hazards:
     def _is_delicate(self, node: Node) -> bool:
         floats = list(filter(_is_float, node.reads))
         is_touched = not self._delicate.isdisjoint(floats)
-        if _amplifies(node) or (is_touched and not self._guarding.isdisjoint(node.outputs)):
+        if _amplifies(node) or ((is_touched or node.op in _SATURATING) and not self._guarding.isdisjoint(node.outputs)):
             return True
         if node.op in _BOUNDED or not _passes_on(node):
             return False
@@ -212,12 +233,6 @@ def _passes_on(node: Node) -> bool:
     if node.op == "MatMul":
         return (node.input(0).sizes or ())[-1:] == (1,)
     return node.op not in _BLENDING and not node.has_bodies and not scopes.domain_of(node.proto)
-
-
-def _exact_operands(node: Node) -> list[Value]:
-    if node.op in ("Cast", "CastLike") and (dtype := node.output.type.dtype) and "int" in to_numpy(dtype).name:
-        return [node.input(0)]
-    return list(filter(None, node.inputs[_EXACT_OPERANDS.get(node.op, slice(0))]))
 
 
 def _amplifies(node: Node) -> bool:
