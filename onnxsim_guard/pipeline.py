@@ -6,29 +6,29 @@
 4. Merge duplicate constants.
 """
 
-from onnxsim_guard.passes.affine.table import fold_into_weights
-from onnxsim_guard.passes.branches import inline_constant_ifs
-from onnxsim_guard.passes.cheapen import cheapen
-from onnxsim_guard.passes.clips import merge_clips
-from onnxsim_guard.passes.common_subexpressions import merge_constant_nodes
-from onnxsim_guard.passes.dead_code import remove_dead_code
-from onnxsim_guard.passes.duplicates import merge_duplicates, merge_duplicates_across_scopes
-from onnxsim_guard.passes.finish import finish
-from onnxsim_guard.passes.fitting.table import fit_target
-from onnxsim_guard.passes.fold import fold_constants
-from onnxsim_guard.passes.fusions.table import fuse_standard_ops
-from onnxsim_guard.passes.imports import drop_idle_imports
-from onnxsim_guard.passes.leftovers.table import remove_leftovers
-from onnxsim_guard.passes.manager import Fixpoint, Pass, Sequence
-from onnxsim_guard.passes.movement.table import simplify_movement
-from onnxsim_guard.passes.narrow import insert_narrowing_casts
+from onnxsim_guard.passes.affine import fold_into_weights
+from onnxsim_guard.passes.affine.clips import merge_clips
+from onnxsim_guard.passes.engine.manager import Fixpoint, Pass, Sequence
+from onnxsim_guard.passes.finishing.finish import finish
+from onnxsim_guard.passes.finishing.imports import drop_idle_imports
+from onnxsim_guard.passes.finishing.statistics import note_fit, note_planned_fit, note_statistics, project_unguarded
+from onnxsim_guard.passes.fitting.choices import fit_target
+from onnxsim_guard.passes.folding.branches import inline_constant_ifs
+from onnxsim_guard.passes.folding.cheapen import cheapen
+from onnxsim_guard.passes.folding.common_subexpressions import merge_constant_nodes
+from onnxsim_guard.passes.folding.dead_code import remove_dead_code
+from onnxsim_guard.passes.folding.duplicates import merge_duplicates, merge_duplicates_across_scopes
+from onnxsim_guard.passes.folding.fold import fold_constants
+from onnxsim_guard.passes.folding.narrow import insert_narrowing_casts
+from onnxsim_guard.passes.folding.sink import sink_constants
+from onnxsim_guard.passes.folding.unroll import unroll_loops
+from onnxsim_guard.passes.fusions import fuse_standard_ops
+from onnxsim_guard.passes.leftovers import remove_leftovers
+from onnxsim_guard.passes.movement import simplify_movement
 from onnxsim_guard.passes.opsets.conversion import keep_within_target, lower_opset
 from onnxsim_guard.passes.opsets.envelope import date_for_target
-from onnxsim_guard.passes.shapes.table import simplify_shapes
+from onnxsim_guard.passes.shapes import simplify_shapes
 from onnxsim_guard.passes.shrink.rebuild import shrink
-from onnxsim_guard.passes.sink import sink_constants
-from onnxsim_guard.passes.statistics import note_fit, note_planned_fit, note_statistics, project_unguarded
-from onnxsim_guard.passes.unroll import unroll_loops
 from onnxsim_guard.upstream.rounds import RunOnnxsim, RunRewriters, explain_held
 
 # Each edit can reveal another. Real models need three or four.

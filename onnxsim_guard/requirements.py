@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from packaging.version import Version
 
 
-class Requirement(NamedTuple):
+class Dependency(NamedTuple):
     name: str
     module: str
     floor: str
@@ -34,16 +34,16 @@ class Requirement(NamedTuple):
 _RUNTIMES = tuple(f"onnxruntime-{kind}" for kind in "cann directml gpu migraphx openvino qnn rocm training".split())
 # Each comes after those that it imports.
 REQUIREMENTS = (
-    Requirement("packaging", "packaging", "22"),
-    Requirement("numpy", "numpy", "1.26"),
-    Requirement("ml-dtypes", "ml_dtypes", "0.5"),
-    Requirement("protobuf", "google.protobuf", "4.25"),
-    Requirement("onnx", "onnx", "1.17", siblings=("onnx-weekly",)),
-    Requirement("onnxruntime", "onnxruntime", "1.20", siblings=_RUNTIMES),
-    Requirement("onnx-graphsurgeon", "onnx_graphsurgeon", "0.5.2"),
-    Requirement("onnxsim", "onnxsim", "0.8.1", below="0.9"),
-    Requirement("jinja2", "jinja2", "3.0"),
-    Requirement("rich", "rich", "13"),
+    Dependency("packaging", "packaging", "22"),
+    Dependency("numpy", "numpy", "1.26"),
+    Dependency("ml-dtypes", "ml_dtypes", "0.5"),
+    Dependency("protobuf", "google.protobuf", "4.25"),
+    Dependency("onnx", "onnx", "1.17", siblings=("onnx-weekly",)),
+    Dependency("onnxruntime", "onnxruntime", "1.20", siblings=_RUNTIMES),
+    Dependency("onnx-graphsurgeon", "onnx_graphsurgeon", "0.5.2"),
+    Dependency("onnxsim", "onnxsim", "0.8.1", below="0.9"),
+    Dependency("jinja2", "jinja2", "3.0"),
+    Dependency("rich", "rich", "13"),
 )
 
 
@@ -59,7 +59,7 @@ def of_import_error(error: ImportError) -> GuardError:
     return GuardError(f"a package does not load ({first_line(error)}); `pip check` says what to install")
 
 
-def _check(requirement: Requirement) -> None:
+def _check(requirement: Dependency) -> None:
     folder = _folder_of(requirement.module)
     if folder is None:
         raise GuardError(f'{requirement.name} is not installed; run `pip install "{requirement}"`')
@@ -91,7 +91,7 @@ def _folder_of(module: str) -> str | None:
     return os.path.normpath(os.path.join(spec.origin, *[os.pardir] * levels))
 
 
-def _labels(requirement: Requirement, folder: str) -> dict[str, str]:
+def _labels(requirement: Dependency, folder: str) -> dict[str, str]:
     """The version that the installer recorded there, for each build of the package."""
     names = (requirement.name, *requirement.siblings)
     found = {name: each.version for name in names for each in distributions(name=name, path=[folder])}

@@ -19,8 +19,8 @@ import onnxruntime as ort
 from onnxsim_guard.analysis.runtime import RunError, Session, session_options
 from onnxsim_guard.gate.difference import Tolerance, difference
 from onnxsim_guard.ir import scopes
-from onnxsim_guard.ir.ops import RANDOM
 from onnxsim_guard.ir.types import Type, to_numpy
+from onnxsim_guard.ops import RANDOM
 
 # Wide enough for the rounding that fusions bring to a deep network.
 TOLERANCE = Tolerance(1e-3, 1e-3)

@@ -17,7 +17,7 @@ from onnx import AttributeProto
 from models.faults import FAULTS
 from onnxsim_guard.ir import scopes
 from onnxsim_guard.options.keywords import make_options
-from onnxsim_guard.passes.prepare import prepare
+from onnxsim_guard.passes.preparing.prepare import prepare
 from onnxsim_guard.policy.budget import Budget
 from onnxsim_guard.storage.reading import read
 from onnxsim_guard.storage.weights import Weights

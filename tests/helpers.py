@@ -15,8 +15,8 @@ from models.cases import broadcast
 from onnxsim_guard import simplify_safe
 from onnxsim_guard.ir.arrays import to_array
 from onnxsim_guard.options.keywords import make_options
-from onnxsim_guard.passes import manager
-from onnxsim_guard.passes.prepare import prepare
+from onnxsim_guard.passes.engine import manager
+from onnxsim_guard.passes.preparing.prepare import prepare
 from onnxsim_guard.policy.budget import Budget
 from onnxsim_guard.storage.reading import read
 from onnxsim_guard.storage.weights import Weights

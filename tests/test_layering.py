@@ -1,13 +1,14 @@
 """Imports run one way, as docs/architecture.md describes."""
 
 import ast
+from collections import Counter
 from graphlib import TopologicalSorter
 from pathlib import Path
 
 import onnxsim_guard
 
 PACKAGE = Path(onnxsim_guard.__file__).parent
-LAYERS = """errors requirements logs sizes options report workers symbolic ir storage analysis policy gate
+LAYERS = """errors requirements logs sizes ops options report workers symbolic ir storage analysis policy gate
     passes verify upstream pipeline driver api patching cli __main__""".split()
 
 
@@ -34,3 +35,10 @@ def test_no_module_imports_from_a_later_layer():
 
 def test_there_is_no_cycle():
     assert len(list(TopologicalSorter(imports()).static_order())) == len(imports())
+
+
+def test_no_two_classes_share_a_name():
+    trees = (ast.parse(path.read_text()) for path in PACKAGE.rglob("*.py"))
+    names = Counter(node.name.lstrip("_") for tree in trees for node in tree.body if isinstance(node, ast.ClassDef))
+
+    assert [name for name, count in names.items() if count > 1] == []

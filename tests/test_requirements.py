@@ -15,7 +15,7 @@ from onnxsim_guard import GuardError, simplify_safe
 from onnxsim_guard.analysis.inference import is_deterministic
 from onnxsim_guard.ir.arrays import from_array, to_array
 from onnxsim_guard.ir.types import ML_DTYPES, Type, dtype_bits
-from onnxsim_guard.requirements import REQUIREMENTS, Requirement
+from onnxsim_guard.requirements import REQUIREMENTS, Dependency
 from tests.helpers import spawn
 from tests.versions import needs
 
@@ -54,7 +54,7 @@ def test_oldest_lock_stands_on_each_floor():
     [("0.8.1", True), ("v0.8.12", True), ("0.8.1.dev3+cpu", True), ("0.8", False), ("0.9rc1", False), ("0.10", False)],
 )
 def test_versions_are_compared_as_numbers(version, is_accepted):
-    assert Requirement("name", "module", "0.8.1", below="0.9").accepts(version) is is_accepted
+    assert Dependency("name", "module", "0.8.1", below="0.9").accepts(version) is is_accepted
 
 
 @pytest.mark.parametrize(

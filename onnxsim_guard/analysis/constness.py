@@ -3,11 +3,11 @@
 import numpy as np
 from onnx import TensorProto
 
+from onnxsim_guard import ops
 from onnxsim_guard.analysis.dataflow import Node, Value
 from onnxsim_guard.analysis.evaluation import PROBE_BYTES, Evaluator, Run, fingerprint, is_small, run_for
 from onnxsim_guard.analysis.inference import Inference
 from onnxsim_guard.analysis.runtime import RunError
-from onnxsim_guard.ir import ops
 from onnxsim_guard.ir.types import Type, to_numpy
 
 _SHAPE_READERS = frozenset({"Shape", "Size", "Gather", "Slice"})

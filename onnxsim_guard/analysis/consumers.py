@@ -3,9 +3,9 @@
 import numpy as np
 from onnx import TensorProto
 
+from onnxsim_guard import ops
 from onnxsim_guard.analysis.dataflow import Node, Value
 from onnxsim_guard.analysis.result import Analysis
-from onnxsim_guard.ir import ops
 from onnxsim_guard.ir.types import Type
 
 _INT32 = np.iinfo(np.int32)

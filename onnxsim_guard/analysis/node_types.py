@@ -2,10 +2,10 @@
 
 from onnx import TensorProto
 
+from onnxsim_guard import ops
 from onnxsim_guard.analysis.dataflow import Node, Value
 from onnxsim_guard.analysis.evaluation import Evaluator, fingerprint
 from onnxsim_guard.analysis.inference import Inference
-from onnxsim_guard.ir import ops
 from onnxsim_guard.ir.types import UNKNOWN, Type
 from onnxsim_guard.storage.validation import check_rank, check_shape
 from onnxsim_guard.symbolic import dispatch

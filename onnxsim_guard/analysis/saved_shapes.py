@@ -16,7 +16,7 @@ from onnxsim_guard.ir.types import Type
 from onnxsim_guard.symbolic import dispatch
 from onnxsim_guard.symbolic.expressions import symbols
 from onnxsim_guard.symbolic.facts import Facts
-from onnxsim_guard.symbolic.fresh import Reason
+from onnxsim_guard.symbolic.fresh import Unknowable
 
 # By a value's name, and by its node's name and its place there, since onnxsim may rename either.
 Hints = dict[Hashable, Type]
@@ -57,7 +57,7 @@ def _ops_of_onnxruntime() -> frozenset[str]:
 
 def depend_on_data(values: Iterable[Value], facts: Facts) -> bool:
     names = (name for value in values for size in value.sizes or () for name in symbols(size))
-    return any(facts.is_fresh(name) and facts.origin(name).reason is not Reason.NO_RULE for name in names)
+    return any(facts.is_fresh(name) and facts.origin(name).reason is not Unknowable.NO_RULE for name in names)
 
 
 def with_kind(found: Type, saved: Type) -> Type:

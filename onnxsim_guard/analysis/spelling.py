@@ -10,7 +10,7 @@ from onnxsim_guard.analysis.result import Analysis
 from onnxsim_guard.analysis.symbols import Symbols
 from onnxsim_guard.ir.types import Dim, Type
 from onnxsim_guard.symbolic.expressions import LONGEST_TEXT, Expr, is_too_long_to_save, symbol
-from onnxsim_guard.symbolic.fresh import Reason
+from onnxsim_guard.symbolic.fresh import Unknowable
 
 
 def speller(symbols: Symbols) -> Callable[[Type], Type]:
@@ -23,7 +23,7 @@ def _text(dim: Dim, symbols: Symbols) -> Dim:
     if not isinstance(dim, Expr):
         return dim
     if is_too_long_to_save(dim):
-        return str(symbols.facts.fresh(dim, Reason.TOO_LARGE))
+        return str(symbols.facts.fresh(dim, Unknowable.TOO_LARGE))
     text = str(dim)
     return f"({text})" if text in symbols.declared and dim != symbol(text) else text
 
@@ -60,7 +60,7 @@ class _Merger:
             return known
         facts = self._symbols.facts
         reasons = [facts.origin(name).reason for name in known.symbols if facts.is_fresh(name)]
-        if isinstance(guess, int) and (Reason.NO_RULE in reasons or self._is_tied(known, bool(reasons))):
+        if isinstance(guess, int) and (Unknowable.NO_RULE in reasons or self._is_tied(known, bool(reasons))):
             return guess
         if reasons:
             return _text(guess, self._by_name) if isinstance(guess, Expr) else self._short_name(known)
@@ -86,4 +86,4 @@ class _Merger:
         return re.sub(r"\w+", lambda word: labels.get(word[0], word[0]), str(size))
 
     def _short_name(self, size: Expr) -> str:
-        return str(self._by_name.facts.fresh(("unproved", size), Reason.NO_RULE))
+        return str(self._by_name.facts.fresh(("unproved", size), Unknowable.NO_RULE))

@@ -6,6 +6,7 @@ from typing import cast
 
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto
 
+from onnxsim_guard import ops
 from onnxsim_guard.analysis import calls, constness, control_flow, saved_shapes
 from onnxsim_guard.analysis.dataflow import Node, Value
 from onnxsim_guard.analysis.evaluation import Evaluator
@@ -13,12 +14,12 @@ from onnxsim_guard.analysis.inference import Inference
 from onnxsim_guard.analysis.node_types import NodeTypes
 from onnxsim_guard.analysis.result import Analysis, Premises
 from onnxsim_guard.analysis.symbols import Symbols
-from onnxsim_guard.ir import naming, ops, scopes
+from onnxsim_guard.ir import naming, scopes
 from onnxsim_guard.ir.outlines import outline_of
 from onnxsim_guard.ir.types import UNKNOWN, Type
 from onnxsim_guard.symbolic.expressions import Expr
 from onnxsim_guard.symbolic.facts import Facts
-from onnxsim_guard.symbolic.fresh import Reason
+from onnxsim_guard.symbolic.fresh import Unknowable
 from onnxsim_guard.symbolic.tensors import Shape, Tensor
 
 _STRING_HEADER_BYTES = 4
@@ -103,7 +104,7 @@ class Sweep:
         self.values[value.name] = value
         shape = value.type.shape
         if shape and (None in shape or producer is None):
-            reason = Reason.DISPUTED if producer and producer.disputed else Reason.NO_RULE
+            reason = Unknowable.DISPUTED if producer and producer.disputed else Unknowable.NO_RULE
             stem = producer.proto.op_type.lower() if producer else "body"
             sizes = (
                 facts.simplify(dim) if isinstance(dim, int | Expr) else facts.fresh((value.name, axis), reason, stem)

@@ -8,7 +8,7 @@ from collections.abc import Hashable, Iterable
 
 from onnxsim_guard.analysis.result import Analysis
 from onnxsim_guard.symbolic.expressions import symbols
-from onnxsim_guard.symbolic.fresh import Reason
+from onnxsim_guard.symbolic.fresh import Unknowable
 
 # A name that falls into more groups than this is that of a cache, which each layer reads by itself.
 _MOST_MEANINGS = 2
@@ -35,7 +35,7 @@ def groups(analysis: Analysis) -> dict[str, Hashable]:
     scopes = dict.fromkeys([main, *(node.facts for node in analysis.nodes)])
     sides = dict.fromkeys((symbols(each.left), symbols(each.right)) for facts in scopes for each in facts.requirements)
     fresh = {name for left, right in sides for name in left | right if main.is_fresh(name)}
-    if any(main.origin(name).reason is Reason.TOO_LARGE for name in fresh):
+    if any(main.origin(name).reason is Unknowable.TOO_LARGE for name in fresh):
         # Sizes grow that long where many namesakes meet, and which ones did is then lost.
         return {name: namesakes.get(name, name) for name in analysis.symbols.free}
     # A fresh symbol may stand for any of the inputs', and passes a tie on.

@@ -14,7 +14,7 @@ from onnxsim_guard.errors import GuardError, explained
 from onnxsim_guard.storage import claims, formats, staging
 from onnxsim_guard.storage.links import real
 from onnxsim_guard.upstream import simplifier
-from onnxsim_guard.workers.calls import Call, Callback, dismiss_standby, first_to_speak
+from onnxsim_guard.workers.calls import Callback, RemoteCall, dismiss_standby, first_to_speak
 
 
 def requests_in(request: Request, *, dry_run: bool) -> list[Request]:
@@ -39,7 +39,7 @@ def perform_all(requests: list[Request], *, jobs: int, dry_run: bool, progress: 
     dismiss_standby()
     simplifier.import_schemas(requests[0].options)
     waiting = requests[::-1]
-    running: dict[Call[Outcome], Request] = {}
+    running: dict[RemoteCall[Outcome], Request] = {}
     # What the output folders hold is read once, here, and the workers ask.
     known = claims.Claims()
     work = partial(_work, Callback(known.users_of), Callback(staging.Leftovers().find))
@@ -48,7 +48,9 @@ def perform_all(requests: list[Request], *, jobs: int, dry_run: bool, progress: 
         for done in range(len(requests)):
             while waiting and len(running) < jobs:
                 request = waiting.pop()
-                running[calls.enter_context(Call(partial(work, request, dry_run), "the run", is_job=True))] = request
+                running[calls.enter_context(RemoteCall(partial(work, request, dry_run), "the run", is_job=True))] = (
+                    request
+                )
             if progress:
                 names = ", ".join(request.input.name for request in running.values())
                 terminal.show_status(names, done, len(requests))
@@ -73,7 +75,7 @@ def _work(users_of: claims.Lookup, find_staged: staging.Lookup, request: Request
     return perform(request, dry_run=dry_run)
 
 
-def _outcome_of(call: Call[Outcome], request: Request) -> Outcome:
+def _outcome_of(call: RemoteCall[Outcome], request: Request) -> Outcome:
     try:
         return call.result()
     except Exception as error:

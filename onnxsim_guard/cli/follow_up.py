@@ -17,9 +17,9 @@ from onnxsim_guard.cli.onnxsim_flags import Request
 from onnxsim_guard.driver.job import Job
 from onnxsim_guard.errors import GuardError, WorkError, explained
 from onnxsim_guard.gate.verdicts import Evidence
-from onnxsim_guard.passes import gate
-from onnxsim_guard.passes.context import Context
-from onnxsim_guard.passes.manager import FunctionPass, Pass, PassResult, Sequence
+from onnxsim_guard.passes.engine.commits import Overhaul, commit
+from onnxsim_guard.passes.engine.context import Context
+from onnxsim_guard.passes.engine.manager import FunctionPass, Pass, PassResult, Sequence
 from onnxsim_guard.storage.reading import read
 from onnxsim_guard.storage.writing import save_scratch
 from onnxsim_guard.upstream import internals
@@ -86,7 +86,7 @@ class FollowUp:
         retyped = contract.renamed_or_retyped(
             "value", [*graph.input, *graph.output], [*result.graph.input, *result.graph.output]
         )
-        gate.commit(context, gate.Overhaul(result, redeclared=bool(retyped)), Evidence.WAIVED)
+        commit(context, Overhaul(result, redeclared=bool(retyped)), Evidence.WAIVED)
         for path in folder.iterdir():
             if path.name not in (target.name, f"{target.name}.data"):
                 _move_beside(path, output)

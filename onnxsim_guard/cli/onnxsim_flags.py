@@ -18,7 +18,7 @@ from onnxsim_guard.options import COMPARED_INPUTS, Options, Shapes
 from onnxsim_guard.options.keywords import make_options
 from onnxsim_guard.storage.links import STANDARD_INPUT, STANDARD_OUTPUT
 from onnxsim_guard.upstream import internals, worker
-from onnxsim_guard.workers.calls import Call
+from onnxsim_guard.workers.calls import RemoteCall
 
 # Each flag falls in one of these groups, by its argparse destination. Any other is a step that
 # follows simplification, and is handed on to onnxsim.
@@ -73,7 +73,7 @@ def parsing(argv: list[str]) -> Iterator[Callable[[], Parsed]]:
     if own := _read_own(argv):
         yield partial(_interpret, *own)
         return
-    with Call(partial(_read_unless_it_prints, argv), "onnxsim", on_standby=True) as call:
+    with RemoteCall(partial(_read_unless_it_prints, argv), "onnxsim", on_standby=True) as call:
         yield lambda: _interpret(*(call.result() or _read(argv)))
 
 

@@ -12,9 +12,9 @@ from onnxsim_guard.driver import cut
 from onnxsim_guard.errors import GuardError, explained
 from onnxsim_guard.ir.types import FLOATS, Type
 from onnxsim_guard.options import Options
-from onnxsim_guard.passes.context import Context
-from onnxsim_guard.passes.pinning import dim_names
-from onnxsim_guard.passes.prepare import prepare
+from onnxsim_guard.passes.engine.context import Context
+from onnxsim_guard.passes.preparing.pinning import dim_names
+from onnxsim_guard.passes.preparing.prepare import prepare
 from onnxsim_guard.policy.budget import Budget
 from onnxsim_guard.report import Comparison, Verdict
 from onnxsim_guard.storage.reading import ModelLike, Source, read

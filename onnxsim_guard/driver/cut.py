@@ -10,9 +10,9 @@ from onnxsim_guard.analysis.spelling import types_to_save
 from onnxsim_guard.ir import naming, scopes
 from onnxsim_guard.ir.types import Type
 from onnxsim_guard.options import Options
-from onnxsim_guard.passes import cut_sizes, cutting, signature
-from onnxsim_guard.passes.pinning import dim_names
-from onnxsim_guard.passes.prepare import prepare
+from onnxsim_guard.passes.preparing import cut_sizes, cutting, signature
+from onnxsim_guard.passes.preparing.pinning import dim_names
+from onnxsim_guard.passes.preparing.prepare import prepare
 from onnxsim_guard.policy.budget import Budget
 from onnxsim_guard.storage.encoding import encode
 from onnxsim_guard.storage.reading import Source

@@ -6,7 +6,7 @@ from enum import Enum, auto
 from onnx import ModelProto
 
 from onnxsim_guard.ir.types import Type
-from onnxsim_guard.passes.context import Context
+from onnxsim_guard.passes.engine.context import Context
 from onnxsim_guard.policy.accounts import bookkeeping_bytes
 from onnxsim_guard.policy.budget import Budget
 from onnxsim_guard.sizes import KIB, format_size
@@ -18,7 +18,7 @@ from onnxsim_guard.verify.reference import Finding
 _TOLERATED_GROWTH = KIB
 
 
-class Kind(Enum):
+class FaultKind(Enum):
     CRASH = auto()
     FAILURE = auto()
     BREACH = auto()
@@ -28,14 +28,14 @@ class Kind(Enum):
 
 @dataclass(frozen=True)
 class Fault:
-    kind: Kind
+    kind: FaultKind
     description: str
     finding: Finding | None = None
 
     @property
     def is_fatal(self) -> bool:
         """Whether it leaves no result that is fit to hand over, even with a warning."""
-        return self.kind in (Kind.CRASH, Kind.FAILURE, Kind.BREACH)
+        return self.kind in (FaultKind.CRASH, FaultKind.FAILURE, FaultKind.BREACH)
 
 
 def breach(original: ModelProto, context: Context, *, full: bool) -> Fault | None:
@@ -46,7 +46,7 @@ def breach(original: ModelProto, context: Context, *, full: bool) -> Fault | Non
         found = contract.signature_breach(declared.inputs, declared.outputs, context.model, overridden)
     is_excused = overridden or bool(context.findings.contradicted_outputs)
     found = found or contract.validity_breach(original, context.model, full=full and not is_excused)
-    return Fault(Kind.BREACH, found) if found else None
+    return Fault(FaultKind.BREACH, found) if found else None
 
 
 def reshaped_output(start: Context, result: Context) -> Fault | None:
@@ -57,7 +57,7 @@ def reshaped_output(start: Context, result: Context) -> Fault | None:
         if declared is not None and given is not None and len(declared) == len(given):
             pairs = zip(declared, given, strict=True)
             if all(a == b for a, b in pairs if isinstance(a, int)):
-                return Fault(Kind.BREACH, f"output {name!r} changes its shape")
+                return Fault(FaultKind.BREACH, f"output {name!r} changes its shape")
     return None
 
 
@@ -70,4 +70,6 @@ def overgrowth(original: ModelProto, context: Context, size: int, at_start: Budg
     content = encode(context.model, context.weights).size - max(bookkeeping, 0)
     if content <= max(budget.limit, budget.input_size + at_start.ordered) + _TOLERATED_GROWTH:
         return None
-    return Fault(Kind.GROWTH, f"the model grows to {format_size(size)}, past the limit of {format_size(budget.limit)}")
+    return Fault(
+        FaultKind.GROWTH, f"the model grows to {format_size(size)}, past the limit of {format_size(budget.limit)}"
+    )

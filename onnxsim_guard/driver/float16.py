@@ -10,13 +10,13 @@ from onnxsim_guard import logs
 from onnxsim_guard.errors import CrashError, GuardError, WorkError, nearest
 from onnxsim_guard.ir import scopes
 from onnxsim_guard.options import Options
-from onnxsim_guard.passes.context import Context
-from onnxsim_guard.passes.finish import finish, reopen
+from onnxsim_guard.passes.engine.context import Context
+from onnxsim_guard.passes.engine.manager import PassResult
+from onnxsim_guard.passes.finishing.finish import finish, reopen
 from onnxsim_guard.passes.float16.choice import Choice
 from onnxsim_guard.passes.float16.convert import FIRST_OPSET, convert
 from onnxsim_guard.passes.float16.hazards import Hazards
 from onnxsim_guard.passes.float16.search import fewest_needed
-from onnxsim_guard.passes.manager import PassResult
 from onnxsim_guard.report import FLOAT16_TOLERANCE, Float32Reason, OutputError
 from onnxsim_guard.verify.bench import Bench
 from onnxsim_guard.verify.calibration import Calibration

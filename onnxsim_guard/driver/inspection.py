@@ -13,10 +13,10 @@ from onnxsim_guard import logs
 from onnxsim_guard.driver.reporting import declarations, dtype_name
 from onnxsim_guard.ir import debug_info, scopes
 from onnxsim_guard.options import Options
-from onnxsim_guard.passes import manager
-from onnxsim_guard.passes.context import Context
-from onnxsim_guard.passes.duplicates import merge_duplicates_across_scopes
-from onnxsim_guard.passes.prepare import prepare
+from onnxsim_guard.passes.engine import manager
+from onnxsim_guard.passes.engine.context import Context
+from onnxsim_guard.passes.folding.duplicates import merge_duplicates_across_scopes
+from onnxsim_guard.passes.preparing.prepare import prepare
 from onnxsim_guard.passes.shrink.rebuild import is_only_narrowable, shrinkable
 from onnxsim_guard.policy.budget import Budget
 from onnxsim_guard.report import Inspection, Saving, StoredTensor

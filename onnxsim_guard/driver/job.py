@@ -21,14 +21,14 @@ from onnxsim_guard.errors import GuardError, explained
 from onnxsim_guard.ir import debug_info
 from onnxsim_guard.ir.scopes import copy_of
 from onnxsim_guard.options import Options
-from onnxsim_guard.passes import manager
-from onnxsim_guard.passes.context import Context
-from onnxsim_guard.passes.finish import finish
-from onnxsim_guard.passes.manager import FunctionPass, Pass
+from onnxsim_guard.passes.engine import manager
+from onnxsim_guard.passes.engine.context import Context
+from onnxsim_guard.passes.engine.manager import FunctionPass, Pass
+from onnxsim_guard.passes.finishing.finish import finish
+from onnxsim_guard.passes.finishing.save_shapes import forget_shapes
 from onnxsim_guard.passes.opsets.conversion import raise_opset
-from onnxsim_guard.passes.pinning import overruled_dims
-from onnxsim_guard.passes.prepare import prepare
-from onnxsim_guard.passes.save_shapes import forget_shapes
+from onnxsim_guard.passes.preparing.pinning import overruled_dims
+from onnxsim_guard.passes.preparing.prepare import prepare
 from onnxsim_guard.pipeline import dry_run
 from onnxsim_guard.policy import accounts
 from onnxsim_guard.policy.budget import Budget

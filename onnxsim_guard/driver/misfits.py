@@ -13,8 +13,8 @@ from onnxsim_guard.analysis.runtime import RunError
 from onnxsim_guard.analysis.spelling import speller
 from onnxsim_guard.errors import GuardError
 from onnxsim_guard.ir.types import to_numpy
-from onnxsim_guard.passes.context import Context
-from onnxsim_guard.passes.prepare import prepare
+from onnxsim_guard.passes.engine.context import Context
+from onnxsim_guard.passes.preparing.prepare import prepare
 from onnxsim_guard.sizes import MIB
 from onnxsim_guard.symbolic import dispatch
 

@@ -11,11 +11,11 @@ from onnx import ModelProto
 from onnxsim_guard import logs
 from onnxsim_guard.analysis.runtime import fails_to_load
 from onnxsim_guard.driver import faults
-from onnxsim_guard.driver.faults import Fault, Kind
+from onnxsim_guard.driver.faults import Fault, FaultKind
 from onnxsim_guard.errors import CrashError, GuardError, WorkError
 from onnxsim_guard.options.switches import FOLDING, ONNXSIM, Switches, label_of
-from onnxsim_guard.passes import manager
-from onnxsim_guard.passes.context import Context
+from onnxsim_guard.passes.engine import manager
+from onnxsim_guard.passes.engine.context import Context
 from onnxsim_guard.passes.opsets.messages import OpsetError
 from onnxsim_guard.pipeline import pipeline
 from onnxsim_guard.report import Check
@@ -83,7 +83,7 @@ class Recovery:
     def _refuse_if_hopeless(self, culprit: str, fault: Fault) -> None:
         if culprit != ONNXSIM:
             return
-        if fault.kind is Kind.CRASH:
+        if fault.kind is FaultKind.CRASH:
             raise CrashError(f"{fault.description}, even with every pass off; check the model with onnx.checker")
         error = contract.checker_error(self.original, full=False)
         if error and fails_to_load(self.original, self.start.weights):
@@ -95,13 +95,17 @@ class Recovery:
         try:
             result, size = self._within_budget(switches)
         except WorkError as error:
-            fault = Fault(Kind.CRASH, str(error)) if error.crashed else Fault(Kind.FAILURE, f"onnxsim failed ({error})")
+            fault = (
+                Fault(FaultKind.CRASH, str(error))
+                if error.crashed
+                else Fault(FaultKind.FAILURE, f"onnxsim failed ({error})")
+            )
             return Attempt(switches, fault=fault)
         if breach := faults.reshaped_output(self.start, result) or faults.breach(self.original, result, full=True):
             return Attempt(switches, fault=breach)
         check, finding = self.comparer.check(result) if self.comparer else (Check(), None)
         if finding:
-            return Attempt(switches, result, size, check, Fault(Kind.DIFFERENCE, check.detail, finding))
+            return Attempt(switches, result, size, check, Fault(FaultKind.DIFFERENCE, check.detail, finding))
         return Attempt(switches, result, size, check, faults.overgrowth(self.original, result, size, self.start.budget))
 
     def _within_budget(self, switches: Switches) -> tuple[Context, int]:
@@ -122,10 +126,10 @@ class Recovery:
 def _incurable(fault: Fault) -> list[str]:
     """What to say of a fault that leaving steps out does not cure."""
     if fault.is_fatal:
-        error = CrashError if fault.kind is Kind.CRASH else GuardError
+        error = CrashError if fault.kind is FaultKind.CRASH else GuardError
         way_out = "correct that part of the model, or try with fewer options"
         raise error(f"{fault.description}, and leaving steps out does not help; {way_out}")
-    return [] if fault.kind is Kind.DIFFERENCE else [f"{fault.description}, whichever step is left out"]
+    return [] if fault.kind is FaultKind.DIFFERENCE else [f"{fault.description}, whichever step is left out"]
 
 
 def _suspects(switches: Switches) -> list[str]:

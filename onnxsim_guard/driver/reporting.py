@@ -11,7 +11,7 @@ from onnxsim_guard.ir import debug_info, scopes
 from onnxsim_guard.ir.types import Type
 from onnxsim_guard.options.switches import label_of
 from onnxsim_guard.options.targets import unwanted_fusions
-from onnxsim_guard.passes.context import Context
+from onnxsim_guard.passes.engine.context import Context
 from onnxsim_guard.pipeline import pipeline
 from onnxsim_guard.policy.accounts import measured_snapshot, plus
 from onnxsim_guard.report import GRAPH, Action, Cut, Decision, Declaration, Reason, Report, Snapshot

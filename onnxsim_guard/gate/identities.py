@@ -4,12 +4,13 @@ from collections.abc import Hashable
 
 from onnx import TensorProto
 
+from onnxsim_guard import ops
 from onnxsim_guard.analysis.dataflow import Node, Value
 from onnxsim_guard.analysis.evaluation import SMALL_ELEMENTS, fingerprint
 from onnxsim_guard.analysis.graph import Graph
 from onnxsim_guard.analysis.replacement import Replacement
 from onnxsim_guard.gate.regions import Region
-from onnxsim_guard.ir import ops, scopes
+from onnxsim_guard.ir import scopes
 from onnxsim_guard.ir.types import Type
 from onnxsim_guard.storage.weights import Weights
 from onnxsim_guard.symbolic import dispatch

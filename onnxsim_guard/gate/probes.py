@@ -10,9 +10,10 @@ from typing import NamedTuple
 import numpy as np
 from onnx import AttributeProto, NodeProto
 
+from onnxsim_guard import ops
 from onnxsim_guard.gate.samples import Fill, is_float
 from onnxsim_guard.gate.steps import Strictness
-from onnxsim_guard.ir import ops, scopes
+from onnxsim_guard.ir import scopes
 
 # A free dimension is less than this, so a bound from here on takes everything.
 ENDLESS = 2**31 - 1

@@ -6,9 +6,10 @@ from functools import cached_property
 
 from onnx import NodeProto, TensorProto
 
+from onnxsim_guard import ops
 from onnxsim_guard.analysis.dataflow import Node, Value
 from onnxsim_guard.analysis.replacement import Replacement
-from onnxsim_guard.ir import ops, scopes
+from onnxsim_guard.ir import scopes
 from onnxsim_guard.sizes import MIB
 
 _MOST_WIDENINGS = 256

@@ -23,7 +23,7 @@ from onnxsim_guard.gate.samples import is_float
 from onnxsim_guard.gate.shortening import Shortening
 from onnxsim_guard.gate.steps import Strictness
 from onnxsim_guard.gate.subgraphs import Subgraph
-from onnxsim_guard.gate.verdicts import TESTED, Verdict, untested, wrong
+from onnxsim_guard.gate.verdicts import TESTED, Ruling, untested, wrong
 from onnxsim_guard.ir import scopes
 from onnxsim_guard.ir.types import Type, from_numpy
 
@@ -40,7 +40,7 @@ class Runs:
         # Whether the old side ran the last time.
         self.has_run = False
 
-    def compare(self, feeds: Mapping[str, np.ndarray], shortening: Shortening, demand: Demand) -> Verdict:
+    def compare(self, feeds: Mapping[str, np.ndarray], shortening: Shortening, demand: Demand) -> Ruling:
         self.has_run, retype = False, None
         try:
             try:

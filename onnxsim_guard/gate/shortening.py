@@ -11,8 +11,9 @@ from typing import NamedTuple
 import numpy as np
 from onnx import NodeProto
 
+from onnxsim_guard import ops
 from onnxsim_guard.gate.probes import ENDLESS, shape_operand
-from onnxsim_guard.ir import ops, scopes
+from onnxsim_guard.ir import scopes
 
 Shape = tuple[int, ...]
 

@@ -8,10 +8,11 @@ from operator import or_
 import numpy as np
 from onnx import TensorProto
 
+from onnxsim_guard import ops
 from onnxsim_guard.analysis.dataflow import Node, Value
 from onnxsim_guard.analysis.graph import Graph
 from onnxsim_guard.analysis.replacement import Replacement
-from onnxsim_guard.ir import ops, scopes
+from onnxsim_guard.ir import scopes
 from onnxsim_guard.ir.types import FLOATS, to_numpy
 
 

@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 from onnx import ModelProto, TensorProto, helper, shape_inference
 
+from onnxsim_guard import ops
 from onnxsim_guard.analysis.consumers import fits_int32
 from onnxsim_guard.analysis.dataflow import Value
 from onnxsim_guard.analysis.evaluation import Evaluator, fingerprint
@@ -15,7 +16,7 @@ from onnxsim_guard.analysis.runtime import RunError
 from onnxsim_guard.gate.probes import shape_operand
 from onnxsim_guard.gate.regions import Region, Side, is_at_hand
 from onnxsim_guard.gate.shortening import Shortening
-from onnxsim_guard.ir import ops, scopes
+from onnxsim_guard.ir import scopes
 from onnxsim_guard.ir.arrays import from_array
 from onnxsim_guard.ir.extract import extract
 from onnxsim_guard.ir.outlines import outline_of

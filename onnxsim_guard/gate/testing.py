@@ -20,7 +20,7 @@ from onnxsim_guard.gate.shortening import Layout, Shape, Shortening
 from onnxsim_guard.gate.sizes import SizePicker, Sizes
 from onnxsim_guard.gate.steps import Strictness, is_trained_layer
 from onnxsim_guard.gate.subgraphs import Constants, Subgraph, knowledge_of, with_opsets
-from onnxsim_guard.gate.verdicts import TESTED, Verdict, untested, wrong
+from onnxsim_guard.gate.verdicts import TESTED, Ruling, untested, wrong
 from onnxsim_guard.ir import scopes
 from onnxsim_guard.ir.types import FLOATS, Type, dtype_bits, to_numpy
 from onnxsim_guard.sizes import KIB, MIB
@@ -61,7 +61,7 @@ class Case(NamedTuple):
         return f", at {', '.join(parts)}" if parts else ""
 
 
-class Test:
+class RegionTest:
     def __init__(
         self, graph: Graph, region: Region, kernels: Kernels, strictness: Strictness, drawn: Set[Value]
     ) -> None:
@@ -73,7 +73,7 @@ class Test:
         self._is_trained = is_seen and any(is_trained_layer(graph, node) for node in region.inside)
         self._facts = next((node.facts for node in region.replacement.producers), graph.symbols.facts)
 
-    def verdict(self, picker: SizePicker, known: dict[object, Verdict]) -> Verdict:
+    def verdict(self, picker: SizePicker, known: dict[object, Ruling]) -> Ruling:
         """`known` has the verdict on each structure so far."""
         region, model = self._region, self._graph.model
         try:
@@ -107,12 +107,12 @@ class Test:
             known[key] = self._in_every_case(picker)
         return known[key]
 
-    def _in_every_case(self, picker: SizePicker) -> Verdict:
+    def _in_every_case(self, picker: SizePicker) -> Ruling:
         nodes = [*self._region.old.nodes, *self._region.new.nodes]
         has_floats = any(value.type.dtype in (0, *FLOATS) for node in self._region.inside for value in node.reads)
         self._probes = Probes(nodes, self._constants.settings, self._constants.weight, has_floats)
         self._runs = Runs(self._old, self._new, self._kernels, self._strictness)
-        verdicts: list[Verdict] = []
+        verdicts: list[Ruling] = []
         cases = list(self._cases(picker))
         if not all(value.type.dtype for value in self._inputs):
             cases = [case._replace(dtype=dtype) for dtype in _GUESSED_DTYPES for case in cases]
@@ -168,7 +168,7 @@ class Test:
         named = [len(entry.ints) for node in turns for entry in node.attribute]
         return named[:1] or range(_HIGHEST_GUESSED_RANK + 1)
 
-    def _at(self, case: Case, *, is_thorough: bool) -> Verdict:
+    def _at(self, case: Case, *, is_thorough: bool) -> Ruling:
         """A shortened run stands in for the real one. If it does not pass, the real one decides where that fits."""
         real, types = Shortening(), {value.name: case.type_of(value) for value in self._inputs}
         if any(size < 0 for type_ in types.values() for size in type_.static or ()):
@@ -192,7 +192,7 @@ class Test:
             self._run(case, real, is_thorough) if size <= LARGEST_RUN and (is_thorough or verdict.is_wrong) else verdict
         )
 
-    def _layout(self, case: Case, types: dict[str, Type]) -> tuple[Layout, Verdict]:
+    def _layout(self, case: Case, types: dict[str, Type]) -> tuple[Layout, Ruling]:
         """The real shapes can show that a rewrite is wrong, and never that it is right."""
         known = {value.name: array for value in self._inputs if (array := _held(value, case, Shortening())) is not None}
         layout, results = Layout(), []
@@ -215,7 +215,7 @@ class Test:
         types += self._constants.weights.values()
         return sum(math.prod(shortening.shape(t.static or ())) * dtype_bits(t.dtype) // 8 for t in types)
 
-    def _run(self, case: Case, shortening: Shortening, is_thorough: bool) -> Verdict:
+    def _run(self, case: Case, shortening: Shortening, is_thorough: bool) -> Ruling:
         """With each kind of input if `is_thorough`, and otherwise with the first kind on which it runs."""
         try:
             fixed = {name: shortening.sample(self._constants.array(name)) for name in self._constants.weights}
@@ -229,7 +229,7 @@ class Test:
             value for value, shape in drawn.items() if value.type.dtype == TensorProto.BOOL and math.prod(shape) == 1
         ]
         seeds = min(_ELEMENTS_WANTED // max(elements, 1), _MOST_SEEDS) if is_thorough and drawn else 1
-        verdicts: list[Verdict] = []
+        verdicts: list[Ruling] = []
         for probes in self._probes.kinds(self._strictness, is_trained=self._is_trained):
             for fill, demand in probes:
                 for seed in range(
@@ -265,7 +265,7 @@ def _has_zero(wanted: Iterable[Size], sizes: Sizes) -> bool:
     return True
 
 
-def _best(verdicts: list[Verdict]) -> Verdict:
+def _best(verdicts: list[Ruling]) -> Ruling:
     """A run that did not happen takes nothing from one that did."""
     return next((verdict for verdict in verdicts if verdict.evidence), verdicts[0])
 

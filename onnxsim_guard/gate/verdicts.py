@@ -13,7 +13,7 @@ class Evidence(Enum):
     WAIVED = auto()
 
 
-class Verdict(NamedTuple):
+class Ruling(NamedTuple):
     """A change with no evidence is declined: it is wrong, or it could not be run."""
 
     evidence: Evidence | None
@@ -23,12 +23,12 @@ class Verdict(NamedTuple):
     is_final: bool = False
 
 
-EXACT, TESTED = Verdict(Evidence.EXACT), Verdict(Evidence.TESTED)
+EXACT, TESTED = Ruling(Evidence.EXACT), Ruling(Evidence.TESTED)
 
 
-def wrong(why: str, *, is_final: bool = False) -> Verdict:
-    return Verdict(None, why, is_wrong=True, is_final=is_final)
+def wrong(why: str, *, is_final: bool = False) -> Ruling:
+    return Ruling(None, why, is_wrong=True, is_final=is_final)
 
 
-def untested(why: str) -> Verdict:
-    return Verdict(None, why)
+def untested(why: str) -> Ruling:
+    return Ruling(None, why)

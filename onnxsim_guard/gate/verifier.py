@@ -11,8 +11,8 @@ from onnxsim_guard.gate.regions import Region, can_widen, is_known
 from onnxsim_guard.gate.sizes import SizePicker
 from onnxsim_guard.gate.steps import Steps, Strictness
 from onnxsim_guard.gate.subgraphs import shared_weights
-from onnxsim_guard.gate.testing import Test
-from onnxsim_guard.gate.verdicts import EXACT, Verdict, untested, wrong
+from onnxsim_guard.gate.testing import RegionTest
+from onnxsim_guard.gate.verdicts import EXACT, Ruling, untested, wrong
 from onnxsim_guard.ir import scopes
 from onnxsim_guard.storage.weights import Weights
 
@@ -27,10 +27,10 @@ class Verifier:
     def __init__(self, model: ModelProto, weights: Weights, symbols: Symbols, kernels: Kernels | None = None) -> None:
         self._kernels = kernels or Kernels(model, weights, sessions_kept=_SESSIONS_KEPT)
         self._picker = SizePicker(symbols.free)
-        self._verdicts: dict[object, Verdict] = {}
+        self._verdicts: dict[object, Ruling] = {}
         self.steps = Steps()
 
-    def verdict(self, graph: Graph, replacement: Replacement) -> Verdict:
+    def verdict(self, graph: Graph, replacement: Replacement) -> Ruling:
         if _would_read_itself(graph, replacement):
             return untested("it would read its own result")
         is_passed_on = all(
@@ -53,17 +53,17 @@ class Verifier:
                 return verdict
         return first
 
-    def _in_region(self, graph: Graph, region: Region, strictness: Strictness) -> Verdict:
+    def _in_region(self, graph: Graph, region: Region, strictness: Strictness) -> Ruling:
         if "" not in region.replacement.opsets and identities.is_same_expression(region, graph.evaluator.weights):
             return EXACT
         if missing := [name for name in region.new.inputs if name not in graph.values and name not in region.tensors]:
             return wrong(f"it reads {missing[0]}, which nothing defines")
         # What holds for any weights holds at each place with this structure. Real ones can hide a fault.
         shared = shared_weights(region, graph.evaluator)
-        verdict = Test(graph, region, self._kernels, strictness, shared).verdict(self._picker, self._verdicts)
+        verdict = RegionTest(graph, region, self._kernels, strictness, shared).verdict(self._picker, self._verdicts)
         if verdict.evidence or verdict.is_final or not shared:
             return verdict
-        return Test(graph, region, self._kernels, strictness, set()).verdict(self._picker, self._verdicts)
+        return RegionTest(graph, region, self._kernels, strictness, set()).verdict(self._picker, self._verdicts)
 
 
 def _would_read_itself(graph: Graph, replacement: Replacement) -> bool:

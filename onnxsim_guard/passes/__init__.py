@@ -1,1 +1,1 @@
-"""The pass protocol, its manager, and one edit of a model in each other file."""
+"""The engine, the preparing of a model, and a folder for each kind of pass."""

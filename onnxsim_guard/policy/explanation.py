@@ -5,7 +5,7 @@ import shlex
 from onnxsim_guard.analysis.dataflow import Node
 from onnxsim_guard.policy.budget import Budget
 from onnxsim_guard.policy.cost_model import REACH, FoldCost
-from onnxsim_guard.policy.obstacles import Obstacle
+from onnxsim_guard.policy.obstacles import Hindrance
 from onnxsim_guard.policy.overrides import Overrides, Priority
 from onnxsim_guard.policy.plan import Plan
 from onnxsim_guard.report import NOTICEABLE_BYTES, Action, Decision, Reason
@@ -91,7 +91,7 @@ def _explain_size(plan: Plan, node: Node, cost: FoldCost) -> tuple[Reason, str, 
     return reason, f"{adds}, more than is left of the {allowed} that --max-growth allows", always_fold_flag(node)
 
 
-def _explain_obstacle(plan: Plan, node: Node, obstacle: Obstacle) -> tuple[Reason, str, str]:
+def _explain_obstacle(plan: Plan, node: Node, obstacle: Hindrance) -> tuple[Reason, str, str]:
     reason, detail = obstacle.reason, obstacle.detail
     if obstacle.origin is not node and reason not in (Reason.LARGE_INTERMEDIATE, Reason.FOLDING_OFF):
         reason, detail = Reason.READS_UNFOLDED, f"it needs {obstacle.origin.name}, which stays: {detail}"

@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from onnxsim_guard import ops
 from onnxsim_guard.analysis.dataflow import Node
 from onnxsim_guard.analysis.result import Analysis
-from onnxsim_guard.ir import ops
 from onnxsim_guard.policy.cost_model import REACH, CostModel
 from onnxsim_guard.policy.overrides import Override, Overrides, Priority
 from onnxsim_guard.report import Reason
@@ -18,7 +18,7 @@ INTERMEDIATE_LIMIT_IF_FORCED = 4 * GIB
 _BLOAT = Override(True, Priority.DEFAULT, Reason.ALLOW_BLOAT)
 
 
-class Obstacle(NamedTuple):
+class Hindrance(NamedTuple):
     """What keeps a node from folding. It passes on to the nodes that read it."""
 
     priority: Priority
@@ -29,14 +29,14 @@ class Obstacle(NamedTuple):
 
 @dataclass
 class Clearance:
-    obstacles: dict[Node, Obstacle] = field(default_factory=dict)
+    obstacles: dict[Node, Hindrance] = field(default_factory=dict)
     forced: dict[Node, Reason] = field(default_factory=dict)
 
 
 def clear(analysis: Analysis, costs: CostModel, overrides: Overrides | None, *, folds: bool) -> Clearance:
     """Without `overrides`, this is what plain onnxsim would do."""
     clearance = Clearance()
-    passed_on: dict[Node | None, Obstacle] = {}
+    passed_on: dict[Node | None, Hindrance] = {}
     source_bytes: dict[Node | None, int] = {}
     all_stored = sum(value.nbytes for value in analysis.values.values() if value.tensor is not None)
     allow_bloat = overrides is not None and overrides.options.allow_bloat
@@ -51,7 +51,7 @@ def clear(analysis: Analysis, costs: CostModel, overrides: Overrides | None, *, 
             override = overrides.given(node) or (_BLOAT if allow_bloat else None)
         if override and not override.fold:
             said = "should_fold returned False" if override.reason is Reason.SHOULD_FOLD else "--never-fold names it"
-            clearance.obstacles[node] = Obstacle(override.priority, override.reason, node, said)
+            clearance.obstacles[node] = Hindrance(override.priority, override.reason, node, said)
             found.insert(0, clearance.obstacles[node])
         strongest = max(found, key=lambda obstacle: obstacle.priority) if found else None
         if strongest and not (override and override.fold and override.priority > strongest.priority):
@@ -67,12 +67,12 @@ def clear(analysis: Analysis, costs: CostModel, overrides: Overrides | None, *, 
     return clearance
 
 
-def _own_obstacle(analysis: Analysis, node: Node, overrides: Overrides | None, folds: bool) -> Obstacle | None:
+def _own_obstacle(analysis: Analysis, node: Node, overrides: Overrides | None, folds: bool) -> Hindrance | None:
     inference = analysis.inference
     is_function = node.op in inference.functions
 
-    def obstacle(priority: Priority, reason: Reason, detail: str) -> Obstacle:
-        return Obstacle(priority, reason, node, detail)
+    def obstacle(priority: Priority, reason: Reason, detail: str) -> Hindrance:
+        return Hindrance(priority, reason, node, detail)
 
     if not folds:
         return obstacle(Priority.IMPOSSIBLE, Reason.FOLDING_OFF, "constant folding is off")
@@ -95,10 +95,10 @@ def _own_obstacle(analysis: Analysis, node: Node, overrides: Overrides | None, f
     return None
 
 
-def _too_heavy(node: Node, excess: int) -> Obstacle | None:
+def _too_heavy(node: Node, excess: int) -> Hindrance | None:
     if excess <= INTERMEDIATE_LIMIT:
         return None
     hopeless = excess > INTERMEDIATE_LIMIT_IF_FORCED
     limit = format_size(INTERMEDIATE_LIMIT_IF_FORCED if hopeless else INTERMEDIATE_LIMIT)
     detail = f"folding it must build {node.name}, {format_size(node.output_bytes)}, over {limit} more than its sources"
-    return Obstacle(Priority.IMPOSSIBLE if hopeless else Priority.MEMORY, Reason.LARGE_INTERMEDIATE, node, detail)
+    return Hindrance(Priority.IMPOSSIBLE if hopeless else Priority.MEMORY, Reason.LARGE_INTERMEDIATE, node, detail)

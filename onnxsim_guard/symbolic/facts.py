@@ -17,7 +17,7 @@ from onnxsim_guard.symbolic.bounds import Bounds
 from onnxsim_guard.symbolic.consequences import consequences, is_one_together, nested_atoms, zero_cases
 from onnxsim_guard.symbolic.expressions import Atom, Expr, Kind, Size
 from onnxsim_guard.symbolic.floats import FloatLimits
-from onnxsim_guard.symbolic.fresh import FreshNames, Origin, Reason
+from onnxsim_guard.symbolic.fresh import FreshNames, SymbolOrigin, Unknowable
 from onnxsim_guard.symbolic.simplifier import Simplifier
 from onnxsim_guard.symbolic.solving import Relation, Requirement
 
@@ -82,14 +82,14 @@ class Facts:
         bounds = [Requirement(floor, Relation.AT_MOST, size) for size, floor in self._bounds.floors.items()]
         return [each for each in (*self.requirements, *bounds) if not any(map(self.is_fresh, each.symbols))]
 
-    def fresh(self, key: Hashable, reason: Reason = Reason.DATA, stem: str = "size") -> Expr:
+    def fresh(self, key: Hashable, reason: Unknowable = Unknowable.DATA, stem: str = "size") -> Expr:
         """The symbol for a size that no expression gives. `key` is the value's name and the axis."""
         return ex.symbol(self._fresh.name_for(key, self.scope, reason, stem))
 
     def is_fresh(self, name: str) -> bool:
         return name in self._fresh.origins
 
-    def origin(self, name: str) -> Origin:
+    def origin(self, name: str) -> SymbolOrigin:
         return self._fresh.origins[name]
 
     def has_fresh(self, size: Size) -> bool:

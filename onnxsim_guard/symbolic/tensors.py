@@ -10,7 +10,7 @@ from onnx.helper import np_dtype_to_tensor_dtype
 
 from onnxsim_guard.symbolic.expressions import Size
 from onnxsim_guard.symbolic.facts import Facts
-from onnxsim_guard.symbolic.fresh import Reason
+from onnxsim_guard.symbolic.fresh import Unknowable
 
 Shape = tuple[Size, ...]
 
@@ -105,7 +105,7 @@ def common(
         )
 
     shape = tuple(
-        facts.fresh((key, axis), Reason.BRANCHES, "if") if size is None else size
+        facts.fresh((key, axis), Unknowable.BRANCHES, "if") if size is None else size
         for axis, size in enumerate(map(shared, first.shape, second.shape))
     )
     if first.elements is None or second.elements is None or first.shape != second.shape:

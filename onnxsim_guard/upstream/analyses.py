@@ -6,13 +6,10 @@ from functools import partial
 from onnx import ModelProto
 
 from onnxsim_guard.errors import GuardError, WorkError
-from onnxsim_guard.gate.verdicts import Evidence
 from onnxsim_guard.ir import scopes
 from onnxsim_guard.ir.scopes import copy_of
-from onnxsim_guard.passes import gate
-from onnxsim_guard.passes.context import Context
-from onnxsim_guard.passes.finish import reopen
-from onnxsim_guard.passes.manager import UNCHANGED, PassResult, bookkeeping
+from onnxsim_guard.passes.engine import UNCHANGED, Context, Evidence, PassResult, bookkeeping, commit
+from onnxsim_guard.passes.finishing.finish import reopen
 from onnxsim_guard.sizes import MIB
 from onnxsim_guard.storage.reading import Source
 from onnxsim_guard.upstream import internals
@@ -35,7 +32,7 @@ def analyse_ranges(context: Context) -> PassResult:
         result = run_only(context, gradient_precision=options.gradient_precision, **wanted)
     except WorkError as error:
         raise GuardError(f"onnxsim's analysis failed ({error}); drop {' and '.join(wanted)}") from error
-    gate.commit(context, result, Evidence.WAIVED)  # The ranges that it rests on are the user's word.
+    commit(context, result, Evidence.WAIVED)  # The ranges that it rests on are the user's word.
     _set_metadata(
         context.model, {e.key: e.value for e in result.model.metadata_props if e.key.startswith(_VERDICT_KEYS)}
     )

@@ -9,15 +9,13 @@ from functools import partial
 from onnx import ModelProto
 
 from onnxsim_guard import logs
-from onnxsim_guard.analysis.dataflow import Node
-from onnxsim_guard.analysis.replacement import Replacement
 from onnxsim_guard.analysis.spelling import speller
 from onnxsim_guard.errors import WorkError
 from onnxsim_guard.gate.regions import Region
 from onnxsim_guard.ir import scopes
 from onnxsim_guard.ir.extract import extract
 from onnxsim_guard.options.switches import Switches
-from onnxsim_guard.passes.context import Context
+from onnxsim_guard.passes.engine import Context, Node, Replacement
 from onnxsim_guard.report import Undone
 from onnxsim_guard.sizes import MIB
 from onnxsim_guard.storage.weights import stored_bytes

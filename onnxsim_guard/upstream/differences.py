@@ -9,14 +9,12 @@ from typing import NamedTuple
 
 from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto
 
-from onnxsim_guard.analysis.dataflow import Node, Value
-from onnxsim_guard.analysis.replacement import Replacement
-from onnxsim_guard.gate.verdicts import EXACT, Verdict, untested
-from onnxsim_guard.ir import ops, scopes
+from onnxsim_guard import ops
+from onnxsim_guard.gate.verdicts import EXACT, Ruling, untested
+from onnxsim_guard.ir import scopes
 from onnxsim_guard.ir.outlines import outline_of
 from onnxsim_guard.ir.types import FLOATS
-from onnxsim_guard.passes import annotations, gate
-from onnxsim_guard.passes.context import Context
+from onnxsim_guard.passes.engine import Context, Node, Replacement, Value, annotations, commit
 
 # So many nodes on, a difference can still cancel, as when two Reshapes are dropped from around a Gelu.
 _LONGEST_DOUBT = 16
@@ -26,7 +24,7 @@ _MONOTONE = frozenset("Exp Log LogSoftmax Softmax Sqrt".split())
 
 class Declined(NamedTuple):
     replacement: Replacement
-    verdict: Verdict
+    verdict: Ruling
 
 
 class _Made(NamedTuple):
@@ -145,7 +143,7 @@ class Differences:
         if not any(home is scope for scope in self._graph.scopes_around(old.scope)):
             return Declined(replacement, untested("it moves a value into a body"))
         is_idle = self._graph.changes_nothing(replacement)
-        if not (verdict := EXACT if is_idle else gate.commit(self._context, replacement)).evidence:
+        if not (verdict := EXACT if is_idle else commit(self._context, replacement)).evidence:
             return Declined(replacement, verdict)
         for value in (value for node in replacement.matched for value in node.outputs):
             self._declined.pop(value, None)

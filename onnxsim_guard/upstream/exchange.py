@@ -6,15 +6,14 @@ from typing import Any
 
 from onnx import GraphProto, ModelProto, helper
 
-from onnxsim_guard.analysis.dataflow import Node
 from onnxsim_guard.analysis.spelling import speller
 from onnxsim_guard.errors import GuardError, WorkError
 from onnxsim_guard.ir import scopes
 from onnxsim_guard.ir.scopes import copy_of
-from onnxsim_guard.passes import constants
-from onnxsim_guard.passes.context import Context
-from onnxsim_guard.passes.gate import Overhaul
-from onnxsim_guard.passes.save_shapes import save_shapes
+from onnxsim_guard.passes.engine import Context, Node
+from onnxsim_guard.passes.engine.commits import Overhaul
+from onnxsim_guard.passes.finishing.save_shapes import save_shapes
+from onnxsim_guard.passes.preparing import constants
 from onnxsim_guard.sizes import MIB, PROTOBUF_LIMIT
 from onnxsim_guard.storage.decoding import decode_copy
 from onnxsim_guard.storage.spans import Span
@@ -27,7 +26,7 @@ from onnxsim_guard.upstream.results import complete
 from onnxsim_guard.upstream.set_aside import Aside
 from onnxsim_guard.upstream.worker import Disguise, run_onnxsim
 from onnxsim_guard.verify.contract import signature_change
-from onnxsim_guard.workers.calls import Call
+from onnxsim_guard.workers.calls import RemoteCall
 
 _ROOM_FOR_GRAPH = 64 * MIB
 # More weights go to a new fork, which reads them without a copy, and gives all its memory back.
@@ -76,7 +75,7 @@ def exchange(
     if not is_light:
         simplifier.import_schemas(options, again=False)
     # A fork cannot use our accelerator.
-    with Call(work, "onnxsim", may_fork=not options.providers, on_standby=is_light) as call:
+    with RemoteCall(work, "onnxsim", may_fork=not options.providers, on_standby=is_light) as call:
         if meanwhile:
             meanwhile()
         data = call.result()

@@ -21,7 +21,7 @@ _ATTENTION_DEPTH = 10
 
 
 @dataclass(frozen=True)
-class Growth:
+class CostlyFusion:
     """A fusion at `node` that stores more than it frees, unless `weight` is hidden from it."""
 
     weight: Value
@@ -130,16 +130,16 @@ def merged_scales(node: Node) -> list[Value]:
     return [scale for mul in (inner, node) if mul and (scale := _stored_operand(mul))] if inner else []
 
 
-def _copied_kernels(analysis: Analysis) -> Iterator[Growth]:
+def _copied_kernels(analysis: Analysis) -> Iterator[CostlyFusion]:
     for value in analysis.values.values():
         if value.is_stored_constant and len(value.consumers) + value.exported > 1:
             fused = [scale for node in value.consumers if (scale := scaling_of(node)) and node.input(1) is value]
             if fused:
                 copies = len(fused) - (len(fused) == len(value.consumers) + value.exported)
-                yield Growth(value, fused[0], copies * value.nbytes, len(fused))
+                yield CostlyFusion(value, fused[0], copies * value.nbytes, len(fused))
 
 
-def _outer_products(analysis: Analysis) -> Iterator[Growth]:
+def _outer_products(analysis: Analysis) -> Iterator[CostlyFusion]:
     merged: dict[Node, Type] = {}
     for node in analysis.nodes:
         inner = _inner_mul(node)
@@ -153,7 +153,7 @@ def _outer_products(analysis: Analysis) -> Iterator[Growth]:
             merged[node] = Type(second.type.dtype, shape)
             freed = (so_far.nbytes or 0) * (inner in merged or len(first.consumers) == 1)
             freed += second.nbytes * (len(second.consumers) == 1)
-            yield Growth(second, node, (merged[node].nbytes or 0) - freed, 1)
+            yield CostlyFusion(second, node, (merged[node].nbytes or 0) - freed, 1)
 
 
 def _inner_mul(node: Node) -> Node | None:

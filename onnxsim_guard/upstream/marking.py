@@ -1,8 +1,7 @@
 """Which nodes are marked for onnxsim."""
 
-from onnxsim_guard.analysis.dataflow import Node, Value
 from onnxsim_guard.analysis.result import Analysis
-from onnxsim_guard.passes.context import Context
+from onnxsim_guard.passes.engine import Context, Node, Value
 from onnxsim_guard.report import Action
 from onnxsim_guard.upstream.pitfalls import misleads_onnxsim
 

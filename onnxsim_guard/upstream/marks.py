@@ -9,7 +9,8 @@ from collections.abc import Iterable
 
 from onnx import ModelProto, NodeProto, helper
 
-from onnxsim_guard.ir import ops, scopes
+from onnxsim_guard import ops
+from onnxsim_guard.ir import scopes
 from onnxsim_guard.ir.builder import make_node
 
 DOMAIN = "onnxsim_guard.held"

@@ -5,8 +5,8 @@ from onnx import GraphProto, ModelProto
 from onnxsim_guard.ir import scopes
 from onnxsim_guard.ir.builder import make_node
 from onnxsim_guard.ir.naming import make_names_unique
-from onnxsim_guard.passes import constants
-from onnxsim_guard.passes.context import Context
+from onnxsim_guard.passes.engine import Context
+from onnxsim_guard.passes.preparing import constants
 from onnxsim_guard.upstream.set_aside import Aside
 
 

@@ -4,16 +4,14 @@ from collections.abc import Iterator
 from functools import partial
 
 from onnxsim_guard import logs
-from onnxsim_guard.analysis.dataflow import Node
 from onnxsim_guard.errors import WorkError
-from onnxsim_guard.gate.verdicts import Evidence
 from onnxsim_guard.options import Options
 from onnxsim_guard.options.switches import ONNXSIM, ONNXSIM_FOLDING, ONNXSIM_INFERENCE, Switches
-from onnxsim_guard.passes import gate
-from onnxsim_guard.passes.context import Context
-from onnxsim_guard.passes.manager import UNCHANGED, PassResult, Step, bookkeeping
-from onnxsim_guard.passes.statistics import work_ahead
-from onnxsim_guard.passes.unroll import loop_plan
+from onnxsim_guard.passes.engine import UNCHANGED, Context, Evidence, Node, PassResult, bookkeeping, commit
+from onnxsim_guard.passes.engine.commits import Overhaul, note_declined, note_undone
+from onnxsim_guard.passes.engine.manager import Step
+from onnxsim_guard.passes.finishing.statistics import work_ahead
+from onnxsim_guard.passes.folding.unroll import loop_plan
 from onnxsim_guard.policy.explanation import explain_named
 from onnxsim_guard.report import Action
 from onnxsim_guard.upstream import fusions, internals, set_aside, simplifier
@@ -107,23 +105,23 @@ class RunOnnxsim:
         if (answer := self._ask(context, marked, aside, skipped)) is None:
             return False
         if not context.options.check_rewrites:
-            return bool(gate.commit(context, answer, Evidence.WAIVED))
+            return bool(commit(context, answer, Evidence.WAIVED))
         revision = context.revision
         declined = Differences(context, answer.model).offer_all()
         for replacement, verdict in declined:
             author = pass_behind(context, replacement) or self.name
-            gate.note_declined(context, replacement.matched, verdict, author)
+            note_declined(context, replacement.matched, verdict, author)
             context.frozen.update(node.name for node in replacement.producers)
         # With those nodes out of its sight, onnxsim may find other work next to them.
         return context.revision != revision or len(context.frozen) != self._frozen
 
-    def _ask(self, context: Context, marked: list[Node], aside: Aside, skipped: list[str]) -> gate.Overhaul | None:
+    def _ask(self, context: Context, marked: list[Node], aside: Aside, skipped: list[str]) -> Overhaul | None:
         """A node on which onnxsim fails is frozen, and onnxsim gets the rest again."""
         # The first run is for the weights, which mostly stay. One in a later round mostly changes nothing.
         is_due = self._runs == 1 or (self._rounds and not aside.unfinished)
         meanwhile = partial(work_ahead, context, may_be_final=self._runs > 1) if is_due else None
 
-        def attempt(also_marked: list[Node], also_skipped: list[str]) -> gate.Overhaul | None:
+        def attempt(also_marked: list[Node], also_skipped: list[str]) -> Overhaul | None:
             hidden = list(dict.fromkeys(marked + also_marked))
             off = skipped + also_skipped + _unsafe_passes(context, hidden)
             arguments = simplifier.arguments_for(context.switches, off, profiled=self._runs == 1)
@@ -139,7 +137,7 @@ class RunOnnxsim:
             marked += nodes
             context.frozen.update(undone.nodes)
             self._frozen = len(context.frozen)
-            gate.note_undone(context, undone)
+            note_undone(context, undone)
         return attempt([], [])
 
 
@@ -158,7 +156,7 @@ class RunRewriters:
         aside, arguments = set_aside.hide_only(context, ()), simplifier.arguments_for_rewriters(switches)
         answer = exchange(context, nodes_to_mark(context), aside, arguments, is_waived=True)
         assert answer is not None
-        gate.commit(context, answer, Evidence.WAIVED)
+        commit(context, answer, Evidence.WAIVED)
         self._rounds, self._last_revision = self._rounds + 1, context.revision
         return PassResult(modified=True)
 

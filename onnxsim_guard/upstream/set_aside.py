@@ -13,10 +13,9 @@ from dataclasses import dataclass, field
 import numpy as np
 from onnx import ModelProto, helper
 
-from onnxsim_guard.analysis.dataflow import Value
 from onnxsim_guard.analysis.result import Analysis
 from onnxsim_guard.ir import scopes
-from onnxsim_guard.passes.context import Context
+from onnxsim_guard.passes.engine import Context, Value
 from onnxsim_guard.sizes import MIB
 from onnxsim_guard.storage import tuning
 from onnxsim_guard.storage.weights import is_external, is_plain

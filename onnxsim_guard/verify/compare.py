@@ -18,8 +18,8 @@ from onnxsim_guard.gate.probes import IRRATIONAL
 from onnxsim_guard.ir import naming
 from onnxsim_guard.ir.scopes import copy_of
 from onnxsim_guard.options import Options
-from onnxsim_guard.passes import signature
-from onnxsim_guard.passes.context import Context
+from onnxsim_guard.passes.engine.context import Context
+from onnxsim_guard.passes.preparing import signature
 from onnxsim_guard.report import FLOAT16_TOLERANCE, Check, Verdict
 from onnxsim_guard.storage import formats
 from onnxsim_guard.storage.links import is_stream

@@ -8,14 +8,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from onnx import GraphProto, TensorProto, TypeProto, ValueInfoProto
 
+from onnxsim_guard import ops
 from onnxsim_guard.analysis.result import Analysis
 from onnxsim_guard.analysis.runtime import RunError, Session
 from onnxsim_guard.gate.samples import Fill, draw
-from onnxsim_guard.ir import ops, scopes
+from onnxsim_guard.ir import scopes
 from onnxsim_guard.ir.types import Type, to_numpy
 from onnxsim_guard.options import Options
-from onnxsim_guard.passes.pinning import check_dim_names
-from onnxsim_guard.passes.signature import named_shapes
+from onnxsim_guard.passes.preparing.pinning import check_dim_names
+from onnxsim_guard.passes.preparing.signature import named_shapes
 from onnxsim_guard.sizes import GIB, format_size
 from onnxsim_guard.verify.deviation import numbers_in
 from onnxsim_guard.verify.dimensions import SCALES, Axis, Scale, choose_sizes

@@ -6,8 +6,9 @@ from zlib import crc32
 import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper
 
+from onnxsim_guard import ops
 from onnxsim_guard.analysis.result import Analysis
-from onnxsim_guard.ir import ops, scopes
+from onnxsim_guard.ir import scopes
 from onnxsim_guard.ir.arrays import from_array
 from onnxsim_guard.ir.builder import make_node
 

@@ -10,7 +10,7 @@ from onnxsim_guard.analysis.symbols import is_placeholder
 from onnxsim_guard.errors import GuardError, choices
 from onnxsim_guard.ir.types import Type, to_numpy
 from onnxsim_guard.options import Options
-from onnxsim_guard.passes.pinning import converted
+from onnxsim_guard.passes.preparing.pinning import converted
 
 _FLAG = "--input-data-path"
 

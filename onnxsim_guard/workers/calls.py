@@ -52,7 +52,7 @@ _this = _ThisProcess()
 
 def run_job(work: Callable[[], T], *, may_fork: bool = True) -> T:
     """Raises what `work` raises, or CrashError. `work` must be picklable."""
-    with Call(work, "the run", is_job=True, may_fork=may_fork) as call:
+    with RemoteCall(work, "the run", is_job=True, may_fork=may_fork) as call:
         return call.result()
 
 
@@ -61,7 +61,7 @@ def run_native(name: str, work: Callable[[], T], *, may_fork: bool = True, on_st
 
     With `on_standby` it goes to the worker that stays, if there is one, and otherwise a fork gets it without a copy.
     """
-    with Call(work, name, may_fork=may_fork, on_standby=on_standby) as call:
+    with RemoteCall(work, name, may_fork=may_fork, on_standby=on_standby) as call:
         return call.result()
 
 
@@ -124,7 +124,7 @@ class _Outcome:
     error: Exception | None = None
 
 
-class Call(Generic[T]):
+class RemoteCall(Generic[T]):
     """A context manager. Leaving it early stops the worker."""
 
     def __init__(
@@ -217,7 +217,7 @@ class Call(Generic[T]):
             self._outcome = _Outcome(error=WorkError(death, crashed=True))
 
 
-def first_to_speak(calls: Sequence[Call[T]]) -> Call[T]:
+def first_to_speak(calls: Sequence[RemoteCall[T]]) -> RemoteCall[T]:
     by_pipe = {call.fileno(): call for call in calls}
     return by_pipe[first_readable(list(by_pipe))]
 

@@ -4,7 +4,9 @@ import argparse
 import sys
 from collections import Counter, defaultdict
 
-from scripts.fuzz import BY_PASS, GENERATORS, NEVER_FIRE, TOOLS, Outcome, fires, graph_of, graphs, judge
+from scripts.fuzz.corpus import graph_of, graphs
+from scripts.fuzz.judging import TOOLS, Outcome, fires, judge
+from scripts.fuzz.table import BY_PASS, GENERATORS, NEVER_FIRE
 
 
 def parse_arguments():

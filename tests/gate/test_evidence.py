@@ -14,7 +14,7 @@ from onnxsim_guard import pipeline, simplify_safe
 from onnxsim_guard.analysis.graph import Graph
 from onnxsim_guard.gate import testing
 from onnxsim_guard.ir import scopes
-from onnxsim_guard.passes import manager
+from onnxsim_guard.passes.engine import manager
 from onnxsim_guard.upstream.differences import Differences
 from tests.helpers import all_ops, assert_same_outputs, context_of, guard, ops, run, saved
 from tests.platforms import NEEDS_FORK

@@ -9,7 +9,7 @@ from models.cases import parse, random
 from onnxsim_guard import GuardError, plan, simplify_safe
 from onnxsim_guard.analysis.runtime import newest_opset
 from onnxsim_guard.ir import scopes
-from onnxsim_guard.passes import manager
+from onnxsim_guard.passes.engine import manager
 from onnxsim_guard.passes.opsets import adapters, conversion
 from onnxsim_guard.passes.opsets.messages import OpsetError
 from tests.helpers import (

@@ -11,10 +11,11 @@ from onnx.reference import ReferenceEvaluator
 
 from models.cases import parse
 from onnxsim_guard import simplify_safe
+from onnxsim_guard.gate import steps
 from onnxsim_guard.ir import scopes
-from onnxsim_guard.passes.opsets import adapters, steps
+from onnxsim_guard.passes.opsets import adapters
+from onnxsim_guard.passes.opsets.changes import Change
 from onnxsim_guard.passes.opsets.messages import OpsetError
-from onnxsim_guard.passes.opsets.steps import Change
 from tests.helpers import assert_close, assert_same_outputs, feeds_at, graphs, guard, ops, run, stored
 from tests.opsets.cases import LINE, MASKED, ROW, SCATTERED
 from tests.versions import needs

@@ -3,7 +3,7 @@
 import numpy as np
 import onnx
 
-from onnxsim_guard.passes import manager
+from onnxsim_guard.passes.engine import manager
 from tests.helpers import assert_same_outputs, context_of
 from tests.versions import needs
 

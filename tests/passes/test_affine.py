@@ -5,7 +5,7 @@ import pytest
 
 from models.cases import parse, random
 from onnxsim_guard import simplify_safe
-from onnxsim_guard.passes.affine.table import fold_into_weights
+from onnxsim_guard.passes.affine import fold_into_weights
 from tests.helpers import guard, ops, stored
 from tests.passes.rule_cases import rewritten
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from models.cases import parse
-from onnxsim_guard.passes.clips import merge_clips
+from onnxsim_guard.passes.affine.clips import merge_clips
 from tests.helpers import ops
 from tests.passes.rule_cases import floats, rewritten
 

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from models.cases import parse, random
-from onnxsim_guard.passes import manager
-from onnxsim_guard.passes.rewriting import RuleSet, rule
-from onnxsim_guard.passes.shapes.table import simplify_shapes
+from onnxsim_guard.passes.engine import manager
+from onnxsim_guard.passes.engine.rewriting import RuleSet, rule
+from onnxsim_guard.passes.shapes import simplify_shapes
 from tests.helpers import apply, context_of, guard, ops
 
 

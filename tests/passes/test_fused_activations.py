@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from models.cases import parse
-from onnxsim_guard.passes.fusions.table import fuse_standard_ops
+from onnxsim_guard.passes.fusions import fuse_standard_ops
 from tests.helpers import ops
 from tests.passes.rule_cases import floats, rewritten
 

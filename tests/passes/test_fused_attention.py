@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from models.cases import parse, random
-from onnxsim_guard.passes import manager
-from onnxsim_guard.passes.fusions.table import fuse_standard_ops
-from onnxsim_guard.passes.rewriting import rule
+from onnxsim_guard.passes.engine import manager
+from onnxsim_guard.passes.engine.rewriting import rule
+from onnxsim_guard.passes.fusions import fuse_standard_ops
 from tests.helpers import assert_same_outputs, context_of, guard, ops, saved_dims
 from tests.passes.rule_cases import OPSET_23, floats, rewritten
 

@@ -3,7 +3,7 @@
 import pytest
 
 from models.cases import parse, random
-from onnxsim_guard.passes.fusions.table import fuse_standard_ops
+from onnxsim_guard.passes.fusions import fuse_standard_ops
 from tests.helpers import guard, ops
 from tests.passes.rule_cases import OPSET_23, floats, rewritten
 from tests.versions import needs

@@ -6,7 +6,7 @@ from onnx import TensorProto
 
 from models.cases import parse, random
 from onnxsim_guard import simplify_safe
-from onnxsim_guard.passes.leftovers.table import remove_leftovers
+from onnxsim_guard.passes.leftovers import remove_leftovers
 from tests.helpers import all_ops, assert_right_at_every_size, guard, ops, stored
 from tests.passes.rule_cases import floats, rewritten
 

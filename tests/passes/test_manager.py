@@ -8,10 +8,10 @@ from models.cases import broadcast, parse, random
 from onnxsim_guard import simplify_safe
 from onnxsim_guard.analysis.staleness import StaleError
 from onnxsim_guard.options import Options
-from onnxsim_guard.passes import manager
-from onnxsim_guard.passes.builder import Builder
-from onnxsim_guard.passes.fold import fold_constants
-from onnxsim_guard.passes.manager import Fixpoint, FunctionPass, PassResult, Sequence
+from onnxsim_guard.passes.engine import manager
+from onnxsim_guard.passes.engine.builder import Builder
+from onnxsim_guard.passes.engine.manager import Fixpoint, FunctionPass, PassResult, Sequence
+from onnxsim_guard.passes.folding.fold import fold_constants
 from onnxsim_guard.pipeline import pipeline
 from onnxsim_guard.upstream.simplifier import known_passes
 from tests.helpers import context_of, guard, ops

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from models.cases import parse, random
-from onnxsim_guard.passes.movement.table import simplify_movement
+from onnxsim_guard.passes.movement import simplify_movement
 from tests.helpers import assert_right_at_every_size, guard, ops, saved_dims, stored
 from tests.passes.rule_cases import rewritten
 

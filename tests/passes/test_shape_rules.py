@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from models.cases import parse, random
 from onnxsim_guard import simplify_safe
-from onnxsim_guard.passes.shapes.table import simplify_shapes
+from onnxsim_guard.passes.shapes import simplify_shapes
 from tests.helpers import all_ops, apply, assert_right_at_every_size, guard, ops, saved_dims, stored
 
 CONSTANTS = {

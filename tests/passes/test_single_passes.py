@@ -3,14 +3,14 @@
 import numpy as np
 
 from models.cases import broadcast, parse, random
-from onnxsim_guard.passes.branches import inline_constant_ifs
-from onnxsim_guard.passes.common_subexpressions import merge_constant_nodes
-from onnxsim_guard.passes.dead_code import remove_dead_code
-from onnxsim_guard.passes.duplicates import merge_duplicates, merge_duplicates_across_scopes
-from onnxsim_guard.passes.finish import finish
-from onnxsim_guard.passes.fold import fold_constants
-from onnxsim_guard.passes.narrow import insert_narrowing_casts
-from onnxsim_guard.passes.sink import sink_constants
+from onnxsim_guard.passes.finishing.finish import finish
+from onnxsim_guard.passes.folding.branches import inline_constant_ifs
+from onnxsim_guard.passes.folding.common_subexpressions import merge_constant_nodes
+from onnxsim_guard.passes.folding.dead_code import remove_dead_code
+from onnxsim_guard.passes.folding.duplicates import merge_duplicates, merge_duplicates_across_scopes
+from onnxsim_guard.passes.folding.fold import fold_constants
+from onnxsim_guard.passes.folding.narrow import insert_narrowing_casts
+from onnxsim_guard.passes.folding.sink import sink_constants
 from tests.helpers import apply, blank_shapes, ops, stored
 
 BRANCHES = """y = If(flag) <then_branch = t () => (float[4] a) <float[4] k = {1, 2, 3, 4}> { a = Add(x, k) },

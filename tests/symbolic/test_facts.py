@@ -7,7 +7,7 @@ import pytest
 from onnxsim_guard.symbolic import expressions as ex
 from onnxsim_guard.symbolic.expressions import evaluate, maximum, minimum, symbol
 from onnxsim_guard.symbolic.facts import ContradictionError, Facts
-from onnxsim_guard.symbolic.fresh import Reason
+from onnxsim_guard.symbolic.fresh import Unknowable
 from onnxsim_guard.symbolic.solving import Relation, Requirement
 from onnxsim_guard.symbolic.tensors import Tensor, common
 from tests.symbolic.helpers import EFFORT, false_facts, random_size
@@ -127,12 +127,12 @@ def test_a_body_starts_its_next_sweep_with_what_it_learnt():
 def test_fresh_symbols_follow_their_key_and_avoid_the_inputs_names():
     facts = Facts(["nonzero_1"])
 
-    first = facts.fresh(("y", 1), Reason.DATA, "nonzero")
+    first = facts.fresh(("y", 1), Unknowable.DATA, "nonzero")
 
     assert str(first) == "nonzero_2"
     assert facts.fresh(("y", 1)) == facts.child().fresh(("y", 1)) == first
     assert len({first, facts.fresh(("y", 0)), facts.child("call").fresh(("y", 1))}) == 3
-    assert facts.origin("nonzero_2")[:2] == (("y", 1), Reason.DATA)
+    assert facts.origin("nonzero_2")[:2] == (("y", 1), Unknowable.DATA)
     assert not facts.is_fresh("nonzero_1")
 
 
@@ -150,7 +150,7 @@ def test_forgetting_fresh_symbols_keeps_what_is_known_of_the_inputs():
 
 def test_a_disputed_size_never_becomes_a_number():
     facts = Facts()
-    size = facts.fresh(("y", 0), Reason.DISPUTED)
+    size = facts.fresh(("y", 0), Unknowable.DISPUTED)
 
     facts.require_equal(size, 7)
 

@@ -10,7 +10,7 @@ from onnx import AttributeProto, helper
 from onnxsim_guard.symbolic import expressions as ex
 from onnxsim_guard.symbolic.dispatch import OPS, infer
 from onnxsim_guard.symbolic.facts import Facts
-from onnxsim_guard.symbolic.fresh import Reason
+from onnxsim_guard.symbolic.fresh import Unknowable
 from onnxsim_guard.symbolic.tensors import Tensor
 from tests.symbolic.helpers import EFFORT, false_facts, falsehoods, parse, sweep
 
@@ -184,7 +184,9 @@ def test_a_disputed_size_is_fresh(text):
     tensors, facts = sweep(parse(text))
 
     assert facts.is_disputed("y")
-    assert [facts.origin(name).reason for size in tensors["y"].shape for name in ex.symbols(size)] == [Reason.DISPUTED]
+    assert [facts.origin(name).reason for size in tensors["y"].shape for name in ex.symbols(size)] == [
+        Unknowable.DISPUTED
+    ]
 
 
 def test_a_slice_of_opset_10_is_disputed_and_still_sized():
@@ -201,7 +203,7 @@ def test_expressions_stay_within_the_limit():
     tensors, facts = sweep(parse(f"g (float[n] x0) => () <int64[2] pads = {{0, 1}}> {{ {steps} }}"))
 
     assert max(ex.weight(size) for tensor in tensors.values() for size in tensor.shape) <= ex.WEIGHT_LIMIT
-    assert {facts.origin(name).reason for name in ex.symbols(tensors["x40"].shape[0])} == {Reason.TOO_LARGE}
+    assert {facts.origin(name).reason for name in ex.symbols(tensors["x40"].shape[0])} == {Unknowable.TOO_LARGE}
 
 
 def test_a_product_past_the_limit_keeps_the_rank():
@@ -210,7 +212,7 @@ def test_a_product_past_the_limit_keeps_the_rank():
 
     (flat,) = infer(node, "Reshape", 17, [Tensor(1, tuple(wide)), Tensor.of_array(np.array([-1]))], facts)
 
-    assert [facts.origin(str(size)).reason for size in flat.shape] == [Reason.TOO_LARGE]
+    assert [facts.origin(str(size)).reason for size in flat.shape] == [Unknowable.TOO_LARGE]
 
 
 def test_a_malformed_node_gives_no_exception():

@@ -16,7 +16,7 @@ import pytest
 from models.cases import broadcast, parse
 from onnxsim_guard import simplify_safe
 from onnxsim_guard.errors import CrashError, WorkError
-from onnxsim_guard.workers.calls import Call, first_to_speak, run_job, run_native
+from onnxsim_guard.workers.calls import RemoteCall, first_to_speak, run_job, run_native
 from tests.helpers import ops, spawn
 from tests.platforms import ON_WINDOWS, posix_only
 
@@ -126,7 +126,10 @@ def test_ctrl_c_stops_a_silent_job_which_tidies_up(tmp_path):
 
 
 def test_quick_job_is_heard_before_an_older_one(tmp_path):
-    with Call(partial(wait_and_tidy_up, tmp_path), "slow", is_job=True) as slow, Call(int, "quick") as quick:
+    with (
+        RemoteCall(partial(wait_and_tidy_up, tmp_path), "slow", is_job=True) as slow,
+        RemoteCall(int, "quick") as quick,
+    ):
         assert first_to_speak([slow, quick]) is quick
 
 

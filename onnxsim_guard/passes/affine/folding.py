@@ -5,16 +5,23 @@ from collections.abc import Iterator
 import numpy as np
 from onnx import TensorProto
 
-from onnxsim_guard.analysis.dataflow import Node
-from onnxsim_guard.analysis.graph import Graph
 from onnxsim_guard.passes.affine.layers import LAYERS, PRODUCTS, Layer, layer_at, layer_behind
 from onnxsim_guard.passes.affine.maps import ARITHMETIC, Affine, affine_of
 from onnxsim_guard.passes.affine.precision import as_weight, widened
-from onnxsim_guard.passes.builder import Builder
+from onnxsim_guard.passes.engine import (
+    NODES,
+    Bindings,
+    Builder,
+    Graph,
+    Node,
+    Rewritten,
+    Rule,
+    Search,
+    rule,
+    unless_skipped,
+)
+from onnxsim_guard.passes.engine.searches import sole_producer
 from onnxsim_guard.passes.movement.chains import MOVING
-from onnxsim_guard.passes.patterns import NODES, Bindings
-from onnxsim_guard.passes.rewriting import Rewritten, Rule, rule, unless_skipped
-from onnxsim_guard.passes.searches import Search, sole_producer
 
 _LONGEST_PATH = 8
 # The scales that may move ahead of a float16 product, whose operands could otherwise overflow or underflow.

@@ -7,15 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from onnxsim_guard.analysis.dataflow import Node, Value
-from onnxsim_guard.analysis.graph import Graph
 from onnxsim_guard.ir.types import to_numpy
 from onnxsim_guard.passes.affine.maps import FLOATS, affine_of, along, elements, is_frozen_batch_norm
 from onnxsim_guard.passes.affine.precision import as_bias, widened
-from onnxsim_guard.passes.builder import Builder, Operand
-from onnxsim_guard.passes.growth import affords
-from onnxsim_guard.passes.patterns import setting
-from onnxsim_guard.passes.searches import sole_producer
+from onnxsim_guard.passes.engine import Builder, Graph, Node, Operand, Value
+from onnxsim_guard.passes.engine.growth import affords
+from onnxsim_guard.passes.engine.patterns import setting
+from onnxsim_guard.passes.engine.searches import sole_producer
 
 PRODUCTS = frozenset({"Conv", "ConvTranspose", "Gemm", "MatMul"})
 LAYERS = PRODUCTS | {"BatchNormalization", "InstanceNormalization", "LayerNormalization"}

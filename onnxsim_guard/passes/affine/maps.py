@@ -5,10 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from onnx import TensorProto
 
-from onnxsim_guard.analysis.dataflow import Node, Value
-from onnxsim_guard.analysis.graph import Graph
+from onnxsim_guard.passes.engine import Graph, Node, Value
+from onnxsim_guard.passes.engine.patterns import setting
 from onnxsim_guard.passes.movement.views import permutation
-from onnxsim_guard.passes.patterns import setting
 from onnxsim_guard.symbolic.expressions import product
 
 FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.DOUBLE)

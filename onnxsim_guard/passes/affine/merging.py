@@ -5,15 +5,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from onnxsim_guard.analysis.dataflow import Node
-from onnxsim_guard.analysis.graph import Graph
 from onnxsim_guard.passes.affine.layers import PRODUCTS, Layer, layer_at, layer_behind
 from onnxsim_guard.passes.affine.precision import as_weight, widened
-from onnxsim_guard.passes.builder import Builder
+from onnxsim_guard.passes.engine import NODES, Bindings, Builder, Graph, Node, Rewritten, Search, rule
+from onnxsim_guard.passes.engine.searches import sole_producer
 from onnxsim_guard.passes.movement.reshaping import moved, reshaping
-from onnxsim_guard.passes.patterns import NODES, Bindings
-from onnxsim_guard.passes.rewriting import Rewritten, rule
-from onnxsim_guard.passes.searches import Search, sole_producer
 
 # About a second's work.
 _MOST_MULTIPLICATIONS = 2**34

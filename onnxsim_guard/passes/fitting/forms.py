@@ -6,12 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from onnxsim_guard import ops
 from onnxsim_guard.analysis.dataflow import Node, Value
 from onnxsim_guard.analysis.evaluation import Evaluator
-from onnxsim_guard.ir import ops, scopes
+from onnxsim_guard.ir import scopes
 from onnxsim_guard.options.targets import Profile
-from onnxsim_guard.passes.cheapen import Spread
 from onnxsim_guard.passes.fitting.repeats import period_of, two_terms, with_rank
+from onnxsim_guard.passes.folding.cheapen import Spread
 
 ARITHMETIC = frozenset({"Add", "Div", "Max", "Min", "Mul", "Sub"})
 # Past this, converters' own layouts and kernels give out.

@@ -4,10 +4,10 @@ from itertools import permutations
 
 import numpy as np
 
+from onnxsim_guard import ops
 from onnxsim_guard.analysis.dataflow import Value
 from onnxsim_guard.analysis.evaluation import Evaluator
-from onnxsim_guard.ir import ops
-from onnxsim_guard.passes.cheapen import Spread
+from onnxsim_guard.passes.folding.cheapen import Spread
 from onnxsim_guard.passes.shrink.samples import equal, seem_equal
 from onnxsim_guard.storage.weights import is_plain
 

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from onnx import NodeProto, TensorProto, defs
 
-from onnxsim_guard.analysis.dataflow import Node, Value
+from onnxsim_guard import ops
 from onnxsim_guard.analysis.evaluation import is_small
-from onnxsim_guard.ir import ops, scopes
+from onnxsim_guard.ir import scopes
 from onnxsim_guard.ir.arrays import from_array, to_array
 from onnxsim_guard.ir.builder import make_node
-from onnxsim_guard.passes.context import Context
+from onnxsim_guard.passes.engine import Context, Node, Value
 from onnxsim_guard.passes.float16.hazards import Hazards
 from onnxsim_guard.report import Float16, Float32Node, Float32Reason
 

@@ -2,12 +2,8 @@
 
 from onnx import TensorProto
 
-from onnxsim_guard.analysis.dataflow import Node, Value
-from onnxsim_guard.gate.verdicts import Evidence
 from onnxsim_guard.ir import scopes
-from onnxsim_guard.passes import gate
-from onnxsim_guard.passes.builder import Builder, Operand
-from onnxsim_guard.passes.context import Context
+from onnxsim_guard.passes.engine import Builder, Context, Evidence, Node, Operand, Value, commit
 from onnxsim_guard.passes.float16.choice import FLOAT, FLOAT16, INDIFFERENT, Choice, Halved, retyping
 from onnxsim_guard.storage.halving import halved_tensor
 
@@ -58,4 +54,4 @@ def _commit(op: Builder, results: dict[Value, str], matched: list[Node], halved:
     replacement = op.replacing(results, matched)
     if not any(value.exported for value in results):
         replacement.readers = dict.fromkeys(reader for value in results for reader in value.consumers)
-    gate.commit(op.context, replacement, Evidence.WAIVED)
+    commit(op.context, replacement, Evidence.WAIVED)

@@ -6,9 +6,10 @@ from collections.abc import Callable, Iterable, Iterator
 import numpy as np
 from onnx import AttributeProto, TensorProto
 
+from onnxsim_guard import ops
 from onnxsim_guard.analysis.dataflow import Node, Value
 from onnxsim_guard.analysis.result import Analysis
-from onnxsim_guard.ir import ops, scopes
+from onnxsim_guard.ir import scopes
 from onnxsim_guard.ir.arrays import to_array
 from onnxsim_guard.ir.types import to_numpy
 from onnxsim_guard.report import Float32Reason

@@ -2,12 +2,10 @@
 
 import math
 
-from onnxsim_guard.analysis.dataflow import Node, Value
-from onnxsim_guard.passes.alternatives import Forms
-from onnxsim_guard.passes.builder import Builder
+from onnxsim_guard.passes.engine import Builder, Node, Rewritten, Value
+from onnxsim_guard.passes.engine.alternatives import Forms
 from onnxsim_guard.passes.fusions.operands import fusion, has_kernels, is_near, keeps_rank, number, ratio
 from onnxsim_guard.passes.leftovers.gates import hard_sigmoid
-from onnxsim_guard.passes.rewriting import Rewritten
 
 _CLIPPED = [
     "Clip(line, min=0, max=top)",

@@ -5,9 +5,9 @@ import math
 import numpy as np
 from onnx import TensorProto
 
-from onnxsim_guard.analysis.dataflow import Node, Value
-from onnxsim_guard.passes.alternatives import Forms
-from onnxsim_guard.passes.builder import Builder, Operand
+from onnxsim_guard.passes.engine import NODES, Builder, Node, Operand, Pattern, Rewritten, Value
+from onnxsim_guard.passes.engine.alternatives import Forms
+from onnxsim_guard.passes.engine.patterns import setting
 from onnxsim_guard.passes.fusions.heads import guarded, without_repeats
 from onnxsim_guard.passes.fusions.operands import (
     are_same,
@@ -19,8 +19,6 @@ from onnxsim_guard.passes.fusions.operands import (
     ratio,
     size_of,
 )
-from onnxsim_guard.passes.patterns import NODES, Pattern, setting
-from onnxsim_guard.passes.rewriting import Rewritten
 
 _JUST_UNDER_ONE = np.array(np.nextafter(np.float32(1), np.float32(0)))
 # PyTorch swaps the last two axes with the others merged.

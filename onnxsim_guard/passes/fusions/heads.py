@@ -4,12 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from onnxsim_guard.analysis.dataflow import Node, Value
-from onnxsim_guard.passes.alternatives import Forms
-from onnxsim_guard.passes.builder import Builder, Operand
+from onnxsim_guard.passes.engine import NODES, Builder, Node, Operand, Pattern, Rewritten, Value
+from onnxsim_guard.passes.engine.alternatives import Forms
+from onnxsim_guard.passes.engine.patterns import setting
 from onnxsim_guard.passes.fusions.operands import are_same, fusion, may_need_elements
-from onnxsim_guard.passes.patterns import NODES, Pattern, setting
-from onnxsim_guard.passes.rewriting import Rewritten
 from onnxsim_guard.symbolic.expressions import Size
 
 _REPEATED = Pattern("Reshape(copies := Expand(apart := (Reshape | Unsqueeze)(shared, _), target), _)")

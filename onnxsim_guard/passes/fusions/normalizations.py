@@ -7,13 +7,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from onnxsim_guard.analysis.dataflow import Node, Value
 from onnxsim_guard.ir.types import to_numpy
-from onnxsim_guard.passes.alternatives import Forms
-from onnxsim_guard.passes.builder import Builder, Operand
+from onnxsim_guard.passes.engine import Builder, Node, Operand, Rewritten, Value
+from onnxsim_guard.passes.engine.alternatives import Forms
+from onnxsim_guard.passes.engine.patterns import setting
 from onnxsim_guard.passes.fusions.operands import fusion, has_kernels, keeps_rank, number
-from onnxsim_guard.passes.patterns import setting
-from onnxsim_guard.passes.rewriting import Rewritten
 
 Shape = tuple[int, ...]
 

@@ -7,11 +7,8 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto
 
-from onnxsim_guard.analysis.dataflow import Node, Value
 from onnxsim_guard.options import Options
-from onnxsim_guard.passes.builder import Builder, Operand
-from onnxsim_guard.passes.patterns import Pattern
-from onnxsim_guard.passes.rewriting import Rule, rule
+from onnxsim_guard.passes.engine import Builder, Node, Operand, Pattern, Rule, Value, rule
 from onnxsim_guard.symbolic.expressions import Expr, Size, symbols
 
 # From which each is of use: before 7 nothing broadcasts.

@@ -2,13 +2,10 @@
 
 import numpy as np
 
-from onnxsim_guard.analysis.dataflow import Node, Value
-from onnxsim_guard.ir import ops
-from onnxsim_guard.passes.builder import Builder
-from onnxsim_guard.passes.context import Context
+from onnxsim_guard import ops
+from onnxsim_guard.passes.engine import Builder, Context, Node, Rewritten, Value
+from onnxsim_guard.passes.engine.patterns import setting
 from onnxsim_guard.passes.fusions.operands import fusion, has_kernels, made_by, ones, size_of
-from onnxsim_guard.passes.patterns import setting
-from onnxsim_guard.passes.rewriting import Rewritten
 
 _MOST_STEPS_BACK = 12
 _ROW_BY_ROW = ops.UNARY | ops.RESHAPING | {"Expand", "Gather", "Mul", "Slice", "Transpose"}

@@ -2,9 +2,7 @@
 
 from onnx import TensorProto
 
-from onnxsim_guard.analysis.dataflow import Value
-from onnxsim_guard.passes.builder import Builder
-from onnxsim_guard.passes.rewriting import Rewritten, rule, unless_skipped
+from onnxsim_guard.passes.engine import Builder, Rewritten, Value, rule, unless_skipped
 from onnxsim_guard.symbolic.tensors import INTEGER_RANGES
 
 # The bits of each float's significand and exponent.

@@ -5,10 +5,8 @@ OpenCV 4 and 5 take any Mul(a, HardSigmoid(e)) for HardSwish(e), if both alpha=1
 
 import numpy as np
 
-from onnxsim_guard.analysis.dataflow import Node, Value
 from onnxsim_guard.ir import scopes
-from onnxsim_guard.passes.builder import Builder
-from onnxsim_guard.passes.rewriting import Rewritten, rule
+from onnxsim_guard.passes.engine import Builder, Node, Rewritten, Value, rule
 
 _DEFAULT_BETA = 0.5
 

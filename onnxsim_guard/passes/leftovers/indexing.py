@@ -4,9 +4,7 @@ import math
 
 import numpy as np
 
-from onnxsim_guard.analysis.dataflow import Node, Value
-from onnxsim_guard.passes.builder import Builder
-from onnxsim_guard.passes.rewriting import Rewritten, rule
+from onnxsim_guard.passes.engine import Builder, Node, Rewritten, Value, rule
 
 _OVERWRITING = (None, "none")
 

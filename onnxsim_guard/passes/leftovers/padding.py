@@ -2,10 +2,8 @@
 
 import numpy as np
 
-from onnxsim_guard.analysis.dataflow import Node, Value
-from onnxsim_guard.passes.builder import Builder
-from onnxsim_guard.passes.patterns import setting
-from onnxsim_guard.passes.rewriting import Rewritten, rule, unless_skipped
+from onnxsim_guard.passes.engine import Builder, Node, Rewritten, Value, rule, unless_skipped
+from onnxsim_guard.passes.engine.patterns import setting
 
 
 @rule(

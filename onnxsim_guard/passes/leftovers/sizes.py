@@ -6,14 +6,11 @@ from collections import defaultdict
 import numpy as np
 from onnx import TensorProto
 
-from onnxsim_guard.analysis.dataflow import Node, Order, Value
-from onnxsim_guard.ir import ops
-from onnxsim_guard.passes.alternatives import Forms
-from onnxsim_guard.passes.builder import Builder, Operand
-from onnxsim_guard.passes.context import Context
-from onnxsim_guard.passes.patterns import setting
-from onnxsim_guard.passes.rewriting import Rewritten, rule
-from onnxsim_guard.passes.shapes.arithmetic import folds
+from onnxsim_guard import ops
+from onnxsim_guard.analysis.dataflow import Order
+from onnxsim_guard.passes.engine import Builder, Context, Node, Operand, Rewritten, Value, folds, rule
+from onnxsim_guard.passes.engine.alternatives import Forms
+from onnxsim_guard.passes.engine.patterns import setting
 from onnxsim_guard.symbolic.expressions import Expr, Size
 
 _ARITHMETIC = frozenset("Add Div Max Min Mod Mul Sub".split())

@@ -4,15 +4,22 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import takewhile
 
-from onnxsim_guard.analysis.dataflow import Node, Value
-from onnxsim_guard.analysis.graph import Graph
-from onnxsim_guard.ir import ops, scopes
-from onnxsim_guard.passes.builder import Builder
+from onnxsim_guard import ops
+from onnxsim_guard.ir import scopes
+from onnxsim_guard.passes.engine import (
+    NODES,
+    Bindings,
+    Builder,
+    Graph,
+    Node,
+    Rewritten,
+    Search,
+    Value,
+    rule,
+    unless_skipped,
+)
 from onnxsim_guard.passes.movement.reshaping import Move, moved, reshaping
 from onnxsim_guard.passes.movement.views import Block, axes_of, in_input_order, inverse, view_through
-from onnxsim_guard.passes.patterns import NODES, Bindings
-from onnxsim_guard.passes.rewriting import Rewritten, rule, unless_skipped
-from onnxsim_guard.passes.searches import Search
 from onnxsim_guard.symbolic.expressions import Size
 
 MOVING = (ops.RESHAPING - {"Identity"}) | {"Transpose"}

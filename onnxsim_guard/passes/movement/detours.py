@@ -6,15 +6,12 @@ from itertools import pairwise
 import numpy as np
 from onnx import TensorProto
 
-from onnxsim_guard.analysis.dataflow import Node, Value
-from onnxsim_guard.analysis.graph import Graph
-from onnxsim_guard.ir import ops, scopes
+from onnxsim_guard import ops
+from onnxsim_guard.ir import scopes
 from onnxsim_guard.ir.arrays import from_array
 from onnxsim_guard.ir.types import to_numpy
-from onnxsim_guard.passes.builder import Builder
-from onnxsim_guard.passes.patterns import NODES, Bindings, setting
-from onnxsim_guard.passes.rewriting import Rewritten, rule
-from onnxsim_guard.passes.searches import Search
+from onnxsim_guard.passes.engine import NODES, Bindings, Builder, Graph, Node, Rewritten, Search, Value, rule
+from onnxsim_guard.passes.engine.patterns import setting
 
 _MOST_PARTS = 64
 _PLAIN_DTYPES = (TensorProto.BOOL, TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.INT32, TensorProto.INT64)

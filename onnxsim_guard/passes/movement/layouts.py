@@ -6,12 +6,10 @@ from typing import Any
 import numpy as np
 from onnx import helper
 
-from onnxsim_guard.analysis.dataflow import Node, Value
-from onnxsim_guard.analysis.graph import Graph
-from onnxsim_guard.ir import ops
-from onnxsim_guard.passes.builder import Builder, Operand
+from onnxsim_guard import ops
+from onnxsim_guard.passes.engine import Builder, Graph, Node, Operand, Value
+from onnxsim_guard.passes.engine.patterns import setting
 from onnxsim_guard.passes.movement.views import inverse
-from onnxsim_guard.passes.patterns import setting
 
 _REDUCING = frozenset(f"Reduce{name}" for name in "L1 L2 LogSum LogSumExp Max Mean Min Prod Sum SumSquare".split())
 _ON_ONE_AXIS = frozenset({"ArgMax", "ArgMin", "Concat", "Split"})

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from onnxsim_guard.passes.builder import Builder, Operand
+from onnxsim_guard.passes.engine import Builder, Operand
 from onnxsim_guard.symbolic.expressions import Size, product
 from onnxsim_guard.symbolic.facts import Facts
 

@@ -6,15 +6,22 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from onnxsim_guard.analysis.dataflow import Node, Value
-from onnxsim_guard.analysis.graph import Graph
-from onnxsim_guard.passes.builder import Builder, Operand
-from onnxsim_guard.passes.growth import affords
+from onnxsim_guard.passes.engine import (
+    NODES,
+    Bindings,
+    Builder,
+    Graph,
+    Node,
+    Operand,
+    Rewritten,
+    Search,
+    Value,
+    rule,
+    unless_skipped,
+)
+from onnxsim_guard.passes.engine.growth import affords
 from onnxsim_guard.passes.movement.layouts import drops_axes, operands, redrafted, settings_before
 from onnxsim_guard.passes.movement.views import inverse, permutation
-from onnxsim_guard.passes.patterns import NODES, Bindings
-from onnxsim_guard.passes.rewriting import Rewritten, rule, unless_skipped
-from onnxsim_guard.passes.searches import Search
 from onnxsim_guard.sizes import MIB
 from onnxsim_guard.symbolic.expressions import evaluate, symbols
 

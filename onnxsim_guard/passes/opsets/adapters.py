@@ -11,10 +11,10 @@ from typing import NamedTuple
 import numpy as np
 from onnx import TensorProto
 
-from onnxsim_guard.analysis.dataflow import Node, Value
-from onnxsim_guard.ir import ops, scopes
+from onnxsim_guard import ops
+from onnxsim_guard.ir import scopes
 from onnxsim_guard.ir.types import FLOATS, dtype_bits, to_numpy
-from onnxsim_guard.passes.builder import Builder
+from onnxsim_guard.passes.engine import Builder, Node, Value
 from onnxsim_guard.passes.opsets.drafting import cast, like
 from onnxsim_guard.passes.opsets.empties import risk_of
 from onnxsim_guard.passes.opsets.forms import Form, ObstacleError, content_of

@@ -11,9 +11,9 @@ import ml_dtypes
 import numpy as np
 from onnx import TensorProto
 
-from onnxsim_guard.analysis.dataflow import Node, Value
 from onnxsim_guard.ir.types import FLOATS, to_numpy
-from onnxsim_guard.passes.builder import Builder, Operand
+from onnxsim_guard.passes.engine import Builder, Node, Operand, Rewritten, Value, rule
+from onnxsim_guard.passes.engine.patterns import setting
 from onnxsim_guard.passes.opsets.adapters import adapter
 from onnxsim_guard.passes.opsets.drafting import (
     below,
@@ -28,8 +28,6 @@ from onnxsim_guard.passes.opsets.drafting import (
     results_of,
 )
 from onnxsim_guard.passes.opsets.forms import Form, ObstacleError
-from onnxsim_guard.passes.patterns import setting
-from onnxsim_guard.passes.rewriting import Rewritten, rule
 from onnxsim_guard.symbolic.expressions import Size
 
 _SWAP_HEADS = [0, 2, 1, 3]

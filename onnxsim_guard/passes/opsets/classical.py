@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from onnxsim_guard.passes.builder import Builder
+from onnxsim_guard.passes.engine import Builder
 from onnxsim_guard.passes.opsets.adapters import adapter
 from onnxsim_guard.passes.opsets.forms import Form, ObstacleError
 

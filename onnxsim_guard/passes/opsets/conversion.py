@@ -7,13 +7,21 @@ from dataclasses import replace
 
 from onnx import ModelProto, NodeProto, defs
 
-from onnxsim_guard.analysis.replacement import Replacement
-from onnxsim_guard.gate.verdicts import Evidence
 from onnxsim_guard.ir import scopes
 from onnxsim_guard.options import Options
-from onnxsim_guard.passes import gate, manager
-from onnxsim_guard.passes.context import Context
-from onnxsim_guard.passes.manager import UNCHANGED, FunctionPass, PassResult, Step, bookkeeping
+from onnxsim_guard.passes.engine import (
+    UNCHANGED,
+    Context,
+    Evidence,
+    PassResult,
+    Replacement,
+    RuleSet,
+    bookkeeping,
+    commit,
+    manager,
+)
+from onnxsim_guard.passes.engine.commits import Overhaul, judge
+from onnxsim_guard.passes.engine.manager import FunctionPass, Step
 from onnxsim_guard.passes.opsets import attention, einsum, grids, layers, retyping, settings
 from onnxsim_guard.passes.opsets.definitions import inline_definition
 from onnxsim_guard.passes.opsets.envelope import values_in_the_way
@@ -27,10 +35,9 @@ from onnxsim_guard.passes.opsets.messages import (
     warning_of_unrun_nodes,
 )
 from onnxsim_guard.passes.opsets.negatives import FIRST_OPSET_WITH_NEGATIVES
-from onnxsim_guard.passes.opsets.reference import ConversionVerifier
+from onnxsim_guard.passes.opsets.second_judge import ConversionVerifier
 from onnxsim_guard.passes.opsets.target import Target
 from onnxsim_guard.passes.opsets.versions import ir_version_of, is_newer, target_of
-from onnxsim_guard.passes.rewriting import RuleSet
 from onnxsim_guard.storage.encoding import encode
 
 # Their results are nodes of the model's own opset. They are tried only on nodes that the target does not take.
@@ -133,7 +140,7 @@ def _convert(context: Context) -> list[Obstacle]:
             obstacles.append(Obstacle(node.op, node.name, f"{error}{_declined(context, node.name)}", error.symbols))
             continue
         if respelling:
-            verdict = gate.judge(context, respelling.replacement)
+            verdict = judge(context, respelling.replacement)
             if not verdict.evidence and (verdict.is_wrong or not respelling.is_structural):
                 obstacles.append(Obstacle(node.op, node.name, f"in its new form, {verdict.why}", set()))
             elif not verdict.evidence:
@@ -143,7 +150,7 @@ def _convert(context: Context) -> list[Obstacle]:
     if obstacles := obstacles or values_in_the_way(context.graph, context.graph.inference.opset, opset):
         return obstacles
     result = _respelt(context.model, replacements, target.versions)
-    gate.commit(context, gate.Overhaul(result), Evidence.EXACT if unrun else Evidence.TESTED)
+    commit(context, Overhaul(result), Evidence.EXACT if unrun else Evidence.TESTED)
     context.model.ClearField("functions")
     context.model.functions.extend(functions)
     vars(context).pop("evaluator", None)  # What it remembers of nodes holds for the old opset.

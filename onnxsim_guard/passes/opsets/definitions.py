@@ -3,11 +3,9 @@
 from onnx import AttributeProto, FunctionProto, NodeProto, TypeProto, ValueInfoProto, defs
 
 from onnxsim_guard.analysis import calls
-from onnxsim_guard.analysis.dataflow import Node
 from onnxsim_guard.ir import naming, scopes
 from onnxsim_guard.ir.arrays import to_array
-from onnxsim_guard.passes.builder import Builder
-from onnxsim_guard.passes.rewriting import Rewritten, rule
+from onnxsim_guard.passes.engine import Builder, Node, Rewritten, rule
 
 
 @rule(None)

@@ -6,13 +6,11 @@ from typing import Any
 import numpy as np
 from onnx import NodeProto, TensorProto, helper
 
-from onnxsim_guard.analysis.dataflow import Node, Value
 from onnxsim_guard.ir import scopes
 from onnxsim_guard.ir.types import dtype_bits, to_numpy
-from onnxsim_guard.passes.builder import Builder, Operand
+from onnxsim_guard.passes.engine import Builder, Node, Operand, Rewritten, Rule, Value, rule
 from onnxsim_guard.passes.opsets.forms import content_of
 from onnxsim_guard.passes.opsets.versions import target_of
-from onnxsim_guard.passes.rewriting import Rewritten, Rule, rule
 
 TO_THE_END = np.iinfo(np.int64).max
 

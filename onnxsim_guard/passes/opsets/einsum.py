@@ -4,10 +4,8 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from onnxsim_guard.analysis.dataflow import Node, Value
-from onnxsim_guard.passes.builder import Builder, Operand
+from onnxsim_guard.passes.engine import Builder, Node, Operand, Rewritten, Value
 from onnxsim_guard.passes.opsets.drafting import below, ints
-from onnxsim_guard.passes.rewriting import Rewritten
 
 # The axes of an ellipsis are labelled by digits, counted from its end.
 _ELLIPSIS = "9876543210"

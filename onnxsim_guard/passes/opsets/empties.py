@@ -6,8 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from onnxsim_guard.analysis.dataflow import Node
-from onnxsim_guard.passes.context import Context
+from onnxsim_guard.passes.engine import Context, Node
 from onnxsim_guard.symbolic.expressions import Size, symbols
 
 _CACHE = re.compile("past|cache|prev|mem", re.IGNORECASE)

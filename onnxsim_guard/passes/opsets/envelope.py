@@ -4,13 +4,11 @@ from collections.abc import Iterator
 
 from onnx import ModelProto, defs
 
-from onnxsim_guard.analysis.graph import Graph
 from onnxsim_guard.ir import scopes
-from onnxsim_guard.passes.context import Context
-from onnxsim_guard.passes.manager import UNCHANGED, PassResult, bookkeeping
+from onnxsim_guard.passes.engine import UNCHANGED, Context, Graph, PassResult, bookkeeping
 from onnxsim_guard.passes.opsets.messages import Obstacle
 from onnxsim_guard.passes.opsets.versions import ir_version_of, schema_at, target_of
-from onnxsim_guard.passes.repair import first_ir_with
+from onnxsim_guard.passes.preparing.repair import first_ir_with
 
 _FIRST_IR_WITH_SPARSE_CONSTANTS, _FIRST_IR_WITH_DEVICES = 6, 11
 _FIRST_IR_OF_KIND = {"optional_type": 8, "sparse_tensor_type": 8}

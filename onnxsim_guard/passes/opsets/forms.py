@@ -7,11 +7,9 @@ import numpy as np
 from onnx import AttributeProto, NodeProto, defs, helper
 
 from onnxsim_guard.analysis.constness import known_content
-from onnxsim_guard.analysis.dataflow import Node, Value
-from onnxsim_guard.analysis.graph import Graph
 from onnxsim_guard.ir.builder import make_node
 from onnxsim_guard.ir.types import to_numpy
-from onnxsim_guard.passes.builder import Builder, Operand
+from onnxsim_guard.passes.engine import Builder, Graph, Node, Operand, Value
 from onnxsim_guard.symbolic.expressions import Expr
 
 _FORMER_NAMES = {"input_mean": "mean", "input_var": "var", "constant_value": "value", "K": "k"}

@@ -5,17 +5,16 @@ from collections.abc import Callable, Mapping
 from onnx import FunctionProto, ModelProto, NodeProto, ValueInfoProto
 
 from onnxsim_guard.analysis import calls
-from onnxsim_guard.analysis.dataflow import Node
-from onnxsim_guard.gate.verdicts import Evidence
 from onnxsim_guard.ir import scopes
 from onnxsim_guard.options import Options
-from onnxsim_guard.passes import constants, gate
-from onnxsim_guard.passes.context import Context
-from onnxsim_guard.passes.functions import inline_functions, write_defaults
+from onnxsim_guard.passes.engine import Context, Evidence, Node, commit
+from onnxsim_guard.passes.engine.commits import Overhaul
 from onnxsim_guard.passes.opsets.adapters import adapters_for
-from onnxsim_guard.passes.opsets.steps import Change, changes_between
+from onnxsim_guard.passes.opsets.changes import Change, changes_between
 from onnxsim_guard.passes.opsets.versions import ir_version_of, schema_at, versions_at
-from onnxsim_guard.passes.prepare import prepare
+from onnxsim_guard.passes.preparing import constants
+from onnxsim_guard.passes.preparing.functions import inline_functions, write_defaults
+from onnxsim_guard.passes.preparing.prepare import prepare
 
 _FIRST_IR_WITH_FUNCTIONS, _FIRST_IR_WITH_DEFAULTS, _FIRST_IR_WITH_OVERLOADS = 8, 9, 10
 
@@ -139,5 +138,5 @@ def _inline_all_but(context: Context, kept: set[Key]) -> None:
     scopes.keep_only(model.functions, lambda function: not is_kept(function))
     model = inline_functions(model, way_out="choose another --target-opset")
     constants.lift(model.graph, context.weights)
-    gate.commit(context, gate.Overhaul(model), Evidence.EXACT)
+    commit(context, Overhaul(model), Evidence.EXACT)
     scopes.keep_only(context.model.functions, is_kept)

@@ -4,10 +4,8 @@ import math
 
 import numpy as np
 
-from onnxsim_guard.analysis.dataflow import Node, Value
-from onnxsim_guard.passes.builder import Builder, Operand
+from onnxsim_guard.passes.engine import Builder, Node, Operand, Rewritten, Value
 from onnxsim_guard.passes.opsets.drafting import below, index, ints, like, listed, optional
-from onnxsim_guard.passes.rewriting import Rewritten
 
 
 @below(20, "AffineGrid(theta, size, align_corners=align_corners)")

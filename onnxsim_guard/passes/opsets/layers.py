@@ -5,10 +5,10 @@ import math
 import numpy as np
 from onnx import TensorProto
 
-from onnxsim_guard.analysis.dataflow import Node, Value
 from onnxsim_guard.gate.samples import is_float
 from onnxsim_guard.ir.types import to_numpy
-from onnxsim_guard.passes.builder import Builder, Operand
+from onnxsim_guard.passes.engine import Builder, Node, Operand, Rewritten, Value, rule
+from onnxsim_guard.passes.engine.patterns import setting
 from onnxsim_guard.passes.opsets.drafting import (
     below,
     cast,
@@ -22,8 +22,6 @@ from onnxsim_guard.passes.opsets.drafting import (
 )
 from onnxsim_guard.passes.opsets.reshaping import restored
 from onnxsim_guard.passes.opsets.versions import target_of
-from onnxsim_guard.passes.patterns import setting
-from onnxsim_guard.passes.rewriting import Rewritten, rule
 
 
 def _axes_from(axis: int, x: Value) -> list[int] | None:

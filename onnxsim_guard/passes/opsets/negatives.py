@@ -3,11 +3,11 @@
 import numpy as np
 from onnx import TensorProto
 
-from onnxsim_guard.analysis.dataflow import Value
+from onnxsim_guard import ops
 from onnxsim_guard.analysis.evaluation import is_small
-from onnxsim_guard.ir import ops, scopes
+from onnxsim_guard.ir import scopes
 from onnxsim_guard.ir.types import to_numpy
-from onnxsim_guard.passes.builder import Builder, Operand
+from onnxsim_guard.passes.engine import Builder, Operand, Value
 from onnxsim_guard.passes.opsets.adapters import REDUCTIONS, SOFTMAXES, adapter
 from onnxsim_guard.passes.opsets.drafting import cast, index, length
 from onnxsim_guard.passes.opsets.forms import Form, ObstacleError, content_of

@@ -4,12 +4,10 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from onnxsim_guard.analysis.dataflow import Node, Value
-from onnxsim_guard.passes.builder import Builder, Operand
+from onnxsim_guard.passes.engine import Builder, Node, Operand, Rewritten, Value
 from onnxsim_guard.passes.opsets.drafting import below, index, ints, like
 from onnxsim_guard.passes.opsets.empties import risk_of
 from onnxsim_guard.passes.opsets.target import Target
-from onnxsim_guard.passes.rewriting import Rewritten
 from onnxsim_guard.symbolic.expressions import Size
 
 

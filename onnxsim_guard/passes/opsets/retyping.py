@@ -2,13 +2,11 @@
 
 from onnx import TensorProto
 
-from onnxsim_guard.analysis.dataflow import Node, Value
 from onnxsim_guard.ir.types import to_numpy
-from onnxsim_guard.passes.builder import Builder, Operand
+from onnxsim_guard.passes.engine import Builder, Node, Operand, Rewritten, Value, rule
 from onnxsim_guard.passes.opsets.adapters import QUANTIZERS
 from onnxsim_guard.passes.opsets.drafting import below, cast, like, optional, varied
 from onnxsim_guard.passes.opsets.target import Target, with_formals
-from onnxsim_guard.passes.rewriting import Rewritten, rule
 
 _SMALL_INTEGERS = {TensorProto.BOOL, TensorProto.INT8, TensorProto.UINT8, TensorProto.INT16, TensorProto.UINT16}
 _HALVES = {TensorProto.FLOAT16, TensorProto.BFLOAT16}

@@ -3,9 +3,9 @@
 import numpy as np
 from onnx import TensorProto
 
-from onnxsim_guard.analysis.dataflow import Node, Value
 from onnxsim_guard.ir.types import FLOATS, to_numpy
-from onnxsim_guard.passes.builder import Builder, Operand
+from onnxsim_guard.passes.engine import Builder, Node, Operand, Rewritten, Value, rule
+from onnxsim_guard.passes.engine.patterns import setting
 from onnxsim_guard.passes.opsets.adapters import QUANTIZERS, REDUCTIONS, SOFTMAXES
 from onnxsim_guard.passes.opsets.drafting import (
     TO_THE_END,
@@ -24,8 +24,6 @@ from onnxsim_guard.passes.opsets.drafting import (
 from onnxsim_guard.passes.opsets.reshaping import reshape_what_may_be_empty, restored
 from onnxsim_guard.passes.opsets.versions import target_of
 from onnxsim_guard.passes.opsets.windows import pad_instead_of_ceil_mode
-from onnxsim_guard.passes.patterns import setting
-from onnxsim_guard.passes.rewriting import Rewritten, rule
 
 # What each reduction makes of one element, where that is not the element.
 _OF_ONE_ELEMENT = {"ReduceL1": "Abs", "ReduceL2": "Abs", "ReduceLogSum": "Log"}

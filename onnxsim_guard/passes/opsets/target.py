@@ -5,20 +5,16 @@ from typing import NamedTuple
 
 from onnx import NodeProto, TensorProto, TypeProto, defs
 
-from onnxsim_guard.analysis.dataflow import Node, Value
-from onnxsim_guard.analysis.replacement import Replacement
 from onnxsim_guard.analysis.runtime import Kernels, newest_opset
 from onnxsim_guard.gate.subgraphs import with_opsets
 from onnxsim_guard.ir import scopes
 from onnxsim_guard.ir.extract import extract_node
 from onnxsim_guard.ir.types import Type
-from onnxsim_guard.passes import annotations
-from onnxsim_guard.passes.builder import Builder
-from onnxsim_guard.passes.context import Context
+from onnxsim_guard.passes.engine import Builder, Context, Node, Replacement, Value, annotations
 from onnxsim_guard.passes.opsets import attention, classical, negatives, windows  # noqa: F401 (for their adapters)
 from onnxsim_guard.passes.opsets.adapters import WITH_FORERUNNERS, adapters_for
+from onnxsim_guard.passes.opsets.changes import Change, changes_between
 from onnxsim_guard.passes.opsets.forms import Form, ObstacleError
-from onnxsim_guard.passes.opsets.steps import Change, changes_between
 from onnxsim_guard.passes.opsets.versions import has_definition, schema_at, target_of, versions_at
 from onnxsim_guard.symbolic.expressions import Size
 

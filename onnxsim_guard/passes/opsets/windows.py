@@ -4,19 +4,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from onnxsim_guard.analysis.dataflow import Node
-from onnxsim_guard.ir import ops
+from onnxsim_guard import ops
 from onnxsim_guard.ir.types import FLOATS
-from onnxsim_guard.passes.builder import Builder, Operand
+from onnxsim_guard.passes.engine import Builder, Node, Operand, Rewritten, rule
+from onnxsim_guard.passes.engine.patterns import setting
 from onnxsim_guard.passes.opsets.adapters import adapter, warn_of_two_readings
 from onnxsim_guard.passes.opsets.drafting import like, varied
 from onnxsim_guard.passes.opsets.forms import Form, ObstacleError
-from onnxsim_guard.passes.patterns import setting
-from onnxsim_guard.passes.rewriting import Rewritten, rule
 from onnxsim_guard.symbolic.expressions import Size
 
 
-class _Window(NamedTuple):
+class _PoolWindow(NamedTuple):
     """Along one axis."""
 
     span: int
@@ -38,15 +36,15 @@ class _Window(NamedTuple):
         return (size + self.before + self.after + overhang - self.span) // self.stride + 1
 
 
-def _windows(op: Builder, node: Node, kernel: list[int]) -> list[_Window]:
+def _windows(op: Builder, node: Node, kernel: list[int]) -> list[_PoolWindow]:
     rank = len(kernel)
     strides, dilations = (setting(op.graph, node, name) or [1] * rank for name in ("strides", "dilations"))
     pads = setting(op.graph, node, "pads") or [0] * 2 * rank
     spans = [(size - 1) * dilation + 1 for size, dilation in zip(kernel, dilations, strict=False)]
-    return list(map(_Window, spans, strides, pads[:rank], pads[rank:]))
+    return list(map(_PoolWindow, spans, strides, pads[:rank], pads[rank:]))
 
 
-def _ceiling_windows(op: Builder, pool: Node) -> list[_Window]:
+def _ceiling_windows(op: Builder, pool: Node) -> list[_PoolWindow]:
     """Empty unless ceil_mode decides how many there are."""
     if not setting(op.graph, pool, "ceil_mode") or setting(op.graph, pool, "auto_pad").startswith("SAME"):
         return []

@@ -6,19 +6,10 @@ from collections.abc import Hashable
 import numpy as np
 
 from onnxsim_guard.analysis.constness import known_content
-from onnxsim_guard.analysis.dataflow import Node, Value
 from onnxsim_guard.ir.types import Type, to_numpy
-from onnxsim_guard.options import Options
-from onnxsim_guard.options.switches import Switches
-from onnxsim_guard.passes.builder import Builder
-from onnxsim_guard.passes.context import Context
-from onnxsim_guard.passes.rewriting import Rewritten, rule, unless_skipped
+from onnxsim_guard.passes.engine import Builder, Context, Node, Rewritten, Value, folds, rule, unless_skipped
 from onnxsim_guard.symbolic import dispatch
 from onnxsim_guard.symbolic.expressions import Expr, Size
-
-
-def folds(options: Options) -> bool:
-    return Switches(options).folds
 
 
 def _holders(context: Context) -> dict[Hashable, deque[str]]:

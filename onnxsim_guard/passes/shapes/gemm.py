@@ -2,9 +2,7 @@
 
 from onnx import TensorProto
 
-from onnxsim_guard.analysis.dataflow import Node, Value
-from onnxsim_guard.passes.builder import Builder
-from onnxsim_guard.passes.rewriting import Rewritten, rule, unless_skipped
+from onnxsim_guard.passes.engine import Builder, Node, Rewritten, Value, rule, unless_skipped
 
 
 @rule("Add(product := MatMul(a, b), bias)", wanted=unless_skipped("fuse_matmul_add_bias_into_gemm"), since_opset=7)

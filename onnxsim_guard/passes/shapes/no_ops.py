@@ -2,10 +2,8 @@
 
 from collections.abc import Callable
 
-from onnxsim_guard.analysis.dataflow import Node
 from onnxsim_guard.ir import scopes
-from onnxsim_guard.passes.builder import Builder
-from onnxsim_guard.passes.rewriting import Rewritten, Rule, rule, unless_skipped
+from onnxsim_guard.passes.engine import Builder, Node, Rewritten, Rule, rule, unless_skipped
 
 _FIRST_OPSET_WITHOUT_IS_TEST = 7
 

@@ -1,8 +1,6 @@
 """The rule that turns a SplitToSequence, whose parts are taken out at fixed places, into a Split."""
 
-from onnxsim_guard.analysis.dataflow import Node, Value
-from onnxsim_guard.passes.builder import Builder
-from onnxsim_guard.passes.rewriting import Rewritten, rule
+from onnxsim_guard.passes.engine import Builder, Node, Rewritten, Value, rule
 
 
 @rule("SplitToSequence(x, ..., axis=axis)")

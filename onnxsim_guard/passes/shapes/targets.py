@@ -2,11 +2,8 @@
 
 import numpy as np
 
-from onnxsim_guard.analysis.dataflow import Node, Value
-from onnxsim_guard.passes.builder import Builder
+from onnxsim_guard.passes.engine import Builder, Node, Rewritten, Value, folds, rule
 from onnxsim_guard.passes.movement.reshaping import constant_target
-from onnxsim_guard.passes.rewriting import Rewritten, rule
-from onnxsim_guard.passes.shapes.arithmetic import folds
 
 
 def _reshaped(op: Builder, node: Node, source: Value) -> Rewritten:

@@ -7,16 +7,11 @@ from onnx import TensorProto
 
 from onnxsim_guard import logs
 from onnxsim_guard.analysis.consumers import fits_int32, retyped_with
-from onnxsim_guard.analysis.dataflow import Value
 from onnxsim_guard.analysis.result import Analysis
-from onnxsim_guard.gate.verdicts import Evidence
-from onnxsim_guard.passes import gate
-from onnxsim_guard.passes.builder import Builder, Operand
-from onnxsim_guard.passes.context import Context
-from onnxsim_guard.passes.manager import PassResult, as_pass
+from onnxsim_guard.passes.engine import Builder, Context, Evidence, Operand, PassResult, Value, as_pass, commit
 from onnxsim_guard.passes.shrink.rules import ENCODINGS, STRUCTURES, least_remaining, narrower
 from onnxsim_guard.passes.shrink.samples import sample
-from onnxsim_guard.passes.shrink.search import NODE_BYTES, Recipe, Search
+from onnxsim_guard.passes.shrink.search import NODE_BYTES, Recipe, RecipeSearch
 from onnxsim_guard.passes.shrink.twins import Twins, rearrangements
 from onnxsim_guard.policy.fit import weight_reader
 from onnxsim_guard.report import Action, Decision, Reason
@@ -26,7 +21,7 @@ from onnxsim_guard.storage.weights import is_plain, stored_bytes
 @as_pass(lambda options: options.shrink)
 def shrink(context: Context) -> PassResult:
     analysis, options = context.graph, context.options
-    search = Search(context.evaluator.kernels, options.fold_limit(1), options.always_fold, options.next_tool)
+    search = RecipeSearch(context.evaluator.kernels, options.fold_limit(1), options.always_fold, options.next_tool)
     decisions, replacements = [], []
     retyped: set[Value] = set()
     for value, array, candidates in _large_constants(context):
@@ -50,7 +45,7 @@ def shrink(context: Context) -> PassResult:
         how += [f"is rebuilt by {', '.join(best.ops)}"] if isinstance(best, Recipe) else []
         decisions.append(Decision(value.name, "", Action.SHRUNK, Reason.PATTERN, -saved, f"it {' and '.join(how)}"))
     for replacement in replacements:
-        gate.commit(context, replacement, Evidence.EXACT)  # The search has run each node, and compared the bytes.
+        commit(context, replacement, Evidence.EXACT)  # The search has run each node, and compared the bytes.
     return PassResult.counting(len(decisions), "rebuilt", decisions)
 
 
@@ -106,7 +101,7 @@ def _array(analysis: Analysis, value: Value) -> np.ndarray:
     return analysis.evaluator.weights.array(value.tensor, lazily=True)
 
 
-def _as_twin(analysis: Analysis, search: Search, array: np.ndarray, candidates: list[Value]) -> Recipe | None:
+def _as_twin(analysis: Analysis, search: RecipeSearch, array: np.ndarray, candidates: list[Value]) -> Recipe | None:
     for other in candidates:
         for chain in sorted(rearrangements(_array(analysis, other), array), key=len):
             recipe: Recipe | str = other.name

@@ -22,7 +22,7 @@ _CHUNK = 1 << 20
 
 
 @dataclass(frozen=True)
-class Form:
+class Assembly:
     op: str
     operands: list[np.ndarray]
     attributes: dict[str, Any] = field(default_factory=dict)
@@ -32,7 +32,7 @@ class Offer(NamedTuple):
     """The bytes that would remain, judging by a sample, and the full look that settles it."""
 
     remaining: int
-    form: Callable[[], Form | None]
+    form: Callable[[], Assembly | None]
 
 
 def _sizes(sizes: Any) -> np.ndarray:
@@ -50,7 +50,7 @@ def _filled(value: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
 def fill(array: np.ndarray) -> Iterator[Offer]:
     value = np.array(array.flat[:1])
     if seem_equal(array, _filled(value, array.shape)):
-        yield Offer(0, lambda: Form("ConstantOfShape", [_sizes(array.shape)], {"value": from_array(value)}))
+        yield Offer(0, lambda: Assembly("ConstantOfShape", [_sizes(array.shape)], {"value": from_array(value)}))
 
 
 def expand(array: np.ndarray) -> Iterator[Offer]:
@@ -61,9 +61,9 @@ def expand(array: np.ndarray) -> Iterator[Offer]:
                 kept = _head(kept, axis, 1)
         return kept
 
-    def form() -> Form | None:
+    def form() -> Assembly | None:
         kept = core(equal)
-        return Form("Expand", [kept, _sizes(array.shape)]) if kept.size < array.size else None
+        return Assembly("Expand", [kept, _sizes(array.shape)]) if kept.size < array.size else None
 
     if (guess := core(seem_equal)).size < array.size:
         yield Offer(guess.nbytes, form)
@@ -80,9 +80,9 @@ def tile(array: np.ndarray) -> Iterator[Offer]:
                     break
         return kept
 
-    def form() -> Form | None:
+    def form() -> Assembly | None:
         kept = core(equal)
-        return Form("Tile", [kept, _sizes(array.shape) // kept.shape]) if kept.size < array.size else None
+        return Assembly("Tile", [kept, _sizes(array.shape) // kept.shape]) if kept.size < array.size else None
 
     if (guess := core(seem_equal)).size < array.size:
         yield Offer(guess.nbytes, form)
@@ -102,16 +102,16 @@ def arithmetic(array: np.ndarray) -> Iterator[Offer]:
     def terms(places: np.ndarray) -> np.ndarray:
         return np.asarray(start + places.astype(array.dtype) * step)
 
-    def form() -> Form | None:
+    def form() -> Assembly | None:
         # Runtimes either add the step repeatedly or multiply it, so both must give the same floats.
         if not equal(terms(np.arange(array.size)), array.reshape(-1)):
             return None
         if array.ndim > 1:
-            return Form("Reshape", [array.reshape(-1), _sizes(array.shape)])
+            return Assembly("Reshape", [array.reshape(-1), _sizes(array.shape)])
         limit = array.flat[-1:] + step
         if not math.isfinite(limit.item()) or (limit.item() - start.item()) / step.item() != array.size:
             return None
-        return Form("Range", [operand.reshape(()) for operand in (start, limit, step)])
+        return Assembly("Range", [operand.reshape(()) for operand in (start, limit, step)])
 
     if step.item() and np.array_equal(terms(positions(array.size)), sample(array)):
         yield Offer(0, form)
@@ -128,12 +128,12 @@ def triangle(array: np.ndarray) -> Iterator[Offer]:
         return
     diagonal = int((bits(matrix[0]) == low).sum()) or 1 - int((bits(matrix[:, 0]) == high).sum())
 
-    def form() -> Form:
+    def form() -> Assembly:
         if not low:
-            return Form("Trilu", [_filled(above, array.shape), _sizes(diagonal)], {"upper": 1})
+            return Assembly("Trilu", [_filled(above, array.shape), _sizes(diagonal)], {"upper": 1})
         if not high:
-            return Form("Trilu", [_filled(below, array.shape), _sizes(diagonal - 1)], {"upper": 0})
-        return Form("Where", [bits(array) == high, above.reshape(()), below.reshape(())])
+            return Assembly("Trilu", [_filled(below, array.shape), _sizes(diagonal - 1)], {"upper": 0})
+        return Assembly("Where", [bits(array) == high, above.reshape(()), below.reshape(())])
 
     row, column = np.divmod(positions(array.size) % (rows * columns), columns)
     if np.array_equal(seen == high, column - row >= diagonal):
@@ -149,10 +149,10 @@ def narrower(array: np.ndarray) -> Iterator[Offer]:
         # What a Cast does to a NaN's payload depends on the processor.
         if is_candidate and equal(seen.astype(dtype).astype(array.dtype), seen) and not np.isnan(seen).any():
 
-            def form(dtype: np.dtype[Any] = dtype) -> Form | None:
+            def form(dtype: np.dtype[Any] = dtype) -> Assembly | None:
                 narrow = array.astype(dtype)
                 has_nan = dtype.kind == "f" and np.isnan(narrow).any()
-                return None if has_nan else Form("Cast", [narrow], {"to": from_numpy(array.dtype)})
+                return None if has_nan else Assembly("Cast", [narrow], {"to": from_numpy(array.dtype)})
 
             yield Offer(array.size * dtype.itemsize, form)
 
@@ -165,7 +165,7 @@ def few_values(array: np.ndarray) -> Iterator[Offer]:
     if index_bytes >= array.itemsize or seen.size - count < max(seen.size // 200, 1):
         return
 
-    def form() -> Form | None:
+    def form() -> Assembly | None:
         flat, most = bits(array).reshape(-1), 256 if array.itemsize == 2 else 1 << 15
         table = distinct(seen)
         for start in range(0, flat.size, _CHUNK):
@@ -173,7 +173,7 @@ def few_values(array: np.ndarray) -> Iterator[Offer]:
             if len(table) > most:
                 return None
         indices = np.searchsorted(table, flat).astype(np.int32).reshape(array.shape)
-        return Form("Gather", [table.view(array.dtype), indices])
+        return Assembly("Gather", [table.view(array.dtype), indices])
 
     yield Offer(array.size * index_bytes, form)
 
@@ -191,12 +191,12 @@ def few_slices(array: np.ndarray) -> Iterator[Offer]:
         if kinds == len(picked):
             continue
 
-        def form(axis: int = axis, slices: np.ndarray = slices) -> Form | None:
+        def form(axis: int = axis, slices: np.ndarray = slices) -> Assembly | None:
             rows = np.ascontiguousarray(slices).reshape(len(slices), -1)
             _, firsts, indices = np.unique(rows.view(f"V{rows[0].nbytes}").ravel(), True, True)
             if len(firsts) == len(rows):
                 return None
-            return Form("Gather", [array.take(firsts, axis), indices.astype(np.int32)], {"axis": axis})
+            return Assembly("Gather", [array.take(firsts, axis), indices.astype(np.int32)], {"axis": axis})
 
         yield Offer(array.nbytes * kinds // len(picked), form)
 
@@ -207,7 +207,7 @@ def patterned_slices(array: np.ndarray) -> Iterator[Offer]:
             parts = np.split(array, count, axis)
             remaining = sum(least_remaining(part, STRUCTURES) for part in parts)
             if remaining < array.nbytes:
-                yield Offer(remaining, lambda parts=parts, axis=axis: Form("Concat", parts, {"axis": axis}))  # type: ignore[misc]
+                yield Offer(remaining, lambda parts=parts, axis=axis: Assembly("Concat", parts, {"axis": axis}))  # type: ignore[misc]
 
 
 Rule = Callable[[np.ndarray], Iterator[Offer]]

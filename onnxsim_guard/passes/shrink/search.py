@@ -10,7 +10,7 @@ from onnxsim_guard.analysis.runtime import Kernels, RunError
 from onnxsim_guard.ir.builder import make_node
 from onnxsim_guard.ir.types import from_numpy
 from onnxsim_guard.options.targets import Profile
-from onnxsim_guard.passes.shrink.rules import ENCODINGS, STRUCTURES, Form, Rule
+from onnxsim_guard.passes.shrink.rules import ENCODINGS, STRUCTURES, Assembly, Rule
 from onnxsim_guard.passes.shrink.samples import equal
 from onnxsim_guard.policy.fit import takes
 
@@ -37,7 +37,7 @@ class Recipe:
 
 
 @dataclass(frozen=True)
-class Search:
+class RecipeSearch:
     kernels: Kernels
     # The bytes that a node must save to be worth running at every load.
     price: int
@@ -65,7 +65,7 @@ class Search:
                 best = recipe if recipe and self.cost(recipe) < self.cost(best) else best
         return best
 
-    def rebuilds(self, form: Form, array: np.ndarray) -> bool:
+    def rebuilds(self, form: Assembly, array: np.ndarray) -> bool:
         """Run the node under the model's opset in onnxruntime, and compare the bytes."""
         dtypes = from_numpy(form.operands[0].dtype), from_numpy(array.dtype)
         if form.op in self.forbidden_ops or not takes(self.next_tool, form.op, *dtypes):
@@ -77,7 +77,7 @@ class Search:
             return False
         return equal(rebuilt, array)
 
-    def _cook(self, form: Form | None, array: np.ndarray, depth: int, rule: Rule) -> Recipe | None:
+    def _cook(self, form: Assembly | None, array: np.ndarray, depth: int, rule: Rule) -> Recipe | None:
         if form is None or not self.rebuilds(form, array):
             return None
         return Recipe(form.op, [self.cheapest(operand, depth + 1, rule) for operand in form.operands], form.attributes)

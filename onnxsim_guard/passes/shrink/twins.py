@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from onnxsim_guard.analysis.dataflow import Value
-from onnxsim_guard.passes.shrink.rules import Form
+from onnxsim_guard.passes.shrink.rules import Assembly
 from onnxsim_guard.passes.shrink.samples import seem_equal
 
 # Bounds on the search, so that many tensors of one size cost linear time.
@@ -27,7 +27,7 @@ class Twins:
         return found
 
 
-def rearrangements(original: np.ndarray, twin: np.ndarray) -> Iterator[list[tuple[Form, np.ndarray]]]:
+def rearrangements(original: np.ndarray, twin: np.ndarray) -> Iterator[list[tuple[Assembly, np.ndarray]]]:
     """Chains of nodes, each with its result, that seem to turn `original` into `twin`."""
     if original.shape != twin.shape and seem_equal(original, twin):
         yield [(_reshape(original, twin), twin)]
@@ -36,7 +36,7 @@ def rearrangements(original: np.ndarray, twin: np.ndarray) -> Iterator[list[tupl
     for permutation in itertools.islice(itertools.permutations(range(original.ndim)), 1, None):
         moved = original.transpose(permutation)
         if moved.squeeze().shape == twin.squeeze().shape and seem_equal(moved, twin):
-            transpose = Form("Transpose", [original], {"perm": list(permutation)})
+            transpose = Assembly("Transpose", [original], {"perm": list(permutation)})
             yield (
                 [(transpose, twin)]
                 if moved.shape == twin.shape
@@ -44,5 +44,5 @@ def rearrangements(original: np.ndarray, twin: np.ndarray) -> Iterator[list[tupl
             )
 
 
-def _reshape(array: np.ndarray, like: np.ndarray) -> Form:
-    return Form("Reshape", [array, np.array(like.shape, np.int64)])
+def _reshape(array: np.ndarray, like: np.ndarray) -> Assembly:
+    return Assembly("Reshape", [array, np.array(like.shape, np.int64)])

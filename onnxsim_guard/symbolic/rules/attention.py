@@ -2,7 +2,7 @@
 
 from onnxsim_guard.symbolic import expressions as ex
 from onnxsim_guard.symbolic.expressions import Size
-from onnxsim_guard.symbolic.fresh import Reason
+from onnxsim_guard.symbolic.fresh import Unknowable
 from onnxsim_guard.symbolic.rules.call import Call, rule
 from onnxsim_guard.symbolic.tensors import Shape, Tensor
 
@@ -77,5 +77,5 @@ def _grouped_attention(call: Call) -> list[Tensor]:
     # The cache is either a buffer that is filled in place, or grows to the total length that the caller gives.
     kept: tuple[Size, ...] = call.shape(3)[2:] if call.has(3) else (0, head_size)
     total = call.scalar(6)
-    size = call.fresh(2, Reason.DATA, 1) if total is None else ex.maximum(total, kept[0])
+    size = call.fresh(2, Unknowable.DATA, 1) if total is None else ex.maximum(total, kept[0])
     return [output, *[Tensor(cache_dtype, (batch, shared_heads, size, kept[1]))] * 2]

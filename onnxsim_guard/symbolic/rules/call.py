@@ -8,7 +8,7 @@ from onnx import NodeProto, helper
 from onnxsim_guard.symbolic import expressions as ex
 from onnxsim_guard.symbolic.expressions import Size
 from onnxsim_guard.symbolic.facts import Facts
-from onnxsim_guard.symbolic.fresh import Reason
+from onnxsim_guard.symbolic.fresh import Unknowable
 from onnxsim_guard.symbolic.solving import Relation
 from onnxsim_guard.symbolic.tensors import MOST_ELEMENTS, Shape, Tensor
 
@@ -80,8 +80,8 @@ class Call:
         elements = self.input(position).elements
         return elements[0] if elements and len(elements) == 1 else None
 
-    def fresh(self, axis: int, reason: Reason = Reason.DATA, output: int = 0) -> Size:
-        if reason is Reason.DISPUTED:
+    def fresh(self, axis: int, reason: Unknowable = Unknowable.DATA, output: int = 0) -> Size:
+        if reason is Unknowable.DISPUTED:
             self.dispute()
         names = self.node.output
         name = names[output] if output < len(names) and names[output] else next(filter(None, names))
@@ -91,7 +91,7 @@ class Call:
 
     def named(self, likely: Size, axis: int, output: int = 0) -> Size:
         """A short name for a size whose expression has grown too large."""
-        name = self.fresh(axis, Reason.TOO_LARGE, output)
+        name = self.fresh(axis, Unknowable.TOO_LARGE, output)
         self.facts.prefer(name, Relation.EQUAL, likely)
         return name
 
@@ -99,11 +99,11 @@ class Call:
         for name in filter(None, self.node.output):
             self.facts.mark_disputed(name)
 
-    def filled(self, sizes: Iterable[Size | None], reason: Reason = Reason.DATA, output: int = 0) -> Shape:
+    def filled(self, sizes: Iterable[Size | None], reason: Unknowable = Unknowable.DATA, output: int = 0) -> Shape:
         """A shape with a fresh symbol for each unknown size."""
         return tuple(self.fresh(axis, reason, output) if size is None else size for axis, size in enumerate(sizes))
 
-    def result(self, sizes: Iterable[Size | None], reason: Reason = Reason.DATA, dtype: int = 0) -> Tensor:
+    def result(self, sizes: Iterable[Size | None], reason: Unknowable = Unknowable.DATA, dtype: int = 0) -> Tensor:
         return Tensor(dtype, self.filled(sizes, reason))
 
     def nonnegative(self, sizes: Sequence[Size | None]) -> Sequence[Size | None]:

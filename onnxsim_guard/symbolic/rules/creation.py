@@ -7,7 +7,7 @@ from onnx import TensorProto, numpy_helper  # noqa: TID251 (only for the types t
 
 from onnxsim_guard.symbolic import expressions as ex
 from onnxsim_guard.symbolic.expressions import Size
-from onnxsim_guard.symbolic.fresh import Reason
+from onnxsim_guard.symbolic.fresh import Unknowable
 from onnxsim_guard.symbolic.rules import contents
 from onnxsim_guard.symbolic.rules.call import Call, UnknownError, rule
 from onnxsim_guard.symbolic.tensors import INTEGER_RANGES, MOST_ELEMENTS, Tensor
@@ -19,7 +19,7 @@ _CONSTANT_FORMS = {"value_int": np.int64, "value_ints": np.int64, "value_float":
 def _shape(call: Call) -> Tensor:
     shape = call.input(0).shape
     if shape is None:
-        return call.result([None], Reason.NO_RULE, TensorProto.INT64)
+        return call.result([None], Unknowable.NO_RULE, TensorProto.INT64)
     sizes = shape[call.number("start", 0) : call.number("end", len(shape))]
     return Tensor(TensorProto.INT64, (len(sizes),), sizes if len(sizes) <= MOST_ELEMENTS else None)
 
@@ -72,7 +72,7 @@ def _range_length(call: Call, start: Size | None, limit: Size | None, step: Size
     if start is None or limit is None or step is None:
         return None
     if any(isinstance(size, int) and abs(size) >= 2**52 for size in (start, limit, step)):
-        return call.fresh(0, Reason.DISPUTED)  # onnxruntime counts in double precision.
+        return call.fresh(0, Unknowable.DISPUTED)  # onnxruntime counts in double precision.
     if call.facts.at_most(0, step):
         call.facts.require_at_most(1, step)
         return ex.maximum(ex.ceil_divide(limit - start, step), 0)
@@ -92,7 +92,7 @@ def _float_range_length(call: Call) -> Size:
                 (limit - start) / step,
             )
         lengths = {max(math.ceil(count), 0) for count in counts}
-        return lengths.pop() if len(lengths) == 1 else call.fresh(0, Reason.DISPUTED)
+        return lengths.pop() if len(lengths) == 1 else call.fresh(0, Unknowable.DISPUTED)
     ratios = [ratio for operand in operands for ratio in contents.ratios_of(operand) or () if ratio is not None]
     if len(ratios) != 3 or not all(map(contents.is_exact, ratios)):
         return call.fresh(0)

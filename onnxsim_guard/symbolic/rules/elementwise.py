@@ -9,7 +9,7 @@ from onnx import TensorProto
 from onnxsim_guard.symbolic import expressions as ex
 from onnxsim_guard.symbolic.expressions import Size
 from onnxsim_guard.symbolic.facts import Facts
-from onnxsim_guard.symbolic.fresh import Reason
+from onnxsim_guard.symbolic.fresh import Unknowable
 from onnxsim_guard.symbolic.rules import contents
 from onnxsim_guard.symbolic.rules.call import Call, rule
 from onnxsim_guard.symbolic.tensors import INTEGER_RANGES, Ratio, Tensor
@@ -89,7 +89,9 @@ def _prelu(call: Call) -> Tensor:
     if len(shape) > len(call.shape(0)):
         return Tensor()
     pairs = zip(call.shape(0), shape, strict=True)
-    return call.result([None if isinstance(old, int) and old != new else new for old, new in pairs], Reason.DISPUTED)
+    return call.result(
+        [None if isinstance(old, int) and old != new else new for old, new in pairs], Unknowable.DISPUTED
+    )
 
 
 @rule("""Abs Add And BitShift BitwiseAnd BitwiseOr BitwiseXor Ceil Div Equal Floor Greater GreaterOrEqual Less

@@ -6,7 +6,7 @@ from onnx import TensorProto
 from onnxsim_guard.symbolic import expressions as ex
 from onnxsim_guard.symbolic.expressions import Size
 from onnxsim_guard.symbolic.facts import Facts
-from onnxsim_guard.symbolic.fresh import Reason
+from onnxsim_guard.symbolic.fresh import Unknowable
 from onnxsim_guard.symbolic.rules import contents
 from onnxsim_guard.symbolic.rules.call import Call, UnknownError, normalized, replaced, rule
 from onnxsim_guard.symbolic.tensors import Tensor
@@ -84,7 +84,7 @@ def _sliced(call: Call, axis: int, start: Size | None, end: Size | None, step: S
         return None
     # Going backwards, onnxruntime takes the largest integer for "to the front"; the standard gives nothing.
     if step < 0 and end in _OPEN_ENDS and size != 0:
-        return call.fresh(axis, Reason.DISPUTED)
+        return call.fresh(axis, Unknowable.DISPUTED)
     key = "Slice", size, start, end, step
     if key not in facts.memo:
         first, last = _position(facts, start, size), _position(facts, end, size)
@@ -126,7 +126,7 @@ def _one_hot(call: Call) -> Tensor:
 @rule("NonZero", disputable=True)
 def _non_zero(call: Call) -> Tensor:
     """For a scalar, onnxruntime gives one row and the standard none."""
-    return call.result([len(call.shape()) or call.fresh(0, Reason.DISPUTED), None])
+    return call.result([len(call.shape()) or call.fresh(0, Unknowable.DISPUTED), None])
 
 
 @rule("Compress")

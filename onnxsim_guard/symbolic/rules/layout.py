@@ -6,7 +6,7 @@ import numpy as np
 
 from onnxsim_guard.symbolic import expressions as ex
 from onnxsim_guard.symbolic.expressions import Size
-from onnxsim_guard.symbolic.fresh import Reason
+from onnxsim_guard.symbolic.fresh import Unknowable
 from onnxsim_guard.symbolic.rules import contents
 from onnxsim_guard.symbolic.rules.call import Call, UnknownError, normalized, replaced, rule
 from onnxsim_guard.symbolic.rules.reshape import with_shape
@@ -145,7 +145,7 @@ def _split(call: Call) -> list[Tensor]:
     lengths = _split_lengths(call, shape[axis], count)
     if len(lengths) != count:
         raise UnknownError(lengths)
-    shapes = [call.filled(replaced(shape, axis, size), Reason.DATA, output) for output, size in enumerate(lengths)]
+    shapes = [call.filled(replaced(shape, axis, size), Unknowable.DATA, output) for output, size in enumerate(lengths)]
     call.facts.require_equal(sum(each[axis] for each in shapes), shape[axis])
     return parts_of(call.input(0), shapes, axis)
 

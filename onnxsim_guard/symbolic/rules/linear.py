@@ -5,7 +5,7 @@ from collections import Counter
 from onnx import TensorProto
 
 from onnxsim_guard.symbolic.expressions import Size
-from onnxsim_guard.symbolic.fresh import Reason
+from onnxsim_guard.symbolic.fresh import Unknowable
 from onnxsim_guard.symbolic.rules.call import Call, UnknownError, rule
 from onnxsim_guard.symbolic.tensors import Shape, Tensor
 
@@ -97,7 +97,7 @@ def _einsum(call: Call) -> Tensor:
     if stretched:
         call.dispute()
     return call.result(
-        [None if label in stretched and first[label] == 1 else sizes[label] for label in labels], Reason.DISPUTED
+        [None if label in stretched and first[label] == 1 else sizes[label] for label in labels], Unknowable.DISPUTED
     )
 
 

@@ -6,7 +6,7 @@ import numpy as np
 from onnx import TensorProto
 
 from onnxsim_guard.symbolic.expressions import Size
-from onnxsim_guard.symbolic.fresh import Reason
+from onnxsim_guard.symbolic.fresh import Unknowable
 from onnxsim_guard.symbolic.rules import contents
 from onnxsim_guard.symbolic.rules.call import Call, normalized, rule
 from onnxsim_guard.symbolic.tensors import Ratio, Tensor
@@ -29,17 +29,18 @@ def _stated(call: Call, axes: Sequence[int]) -> Sequence[Size | None]:
     if policy == "stretch":
         return call.nonnegative(wanted)
     if min(call.attribute("axes") or [0]) < 0:  # onnxruntime then leaves such an axis as it is.
-        return [call.fresh(axis, Reason.DISPUTED) for axis in axes]
+        return [call.fresh(axis, Unknowable.DISPUTED) for axis in axes]
     given = [call.shape()[axis] for axis in axes]
     if not all(isinstance(size, int) and size > 0 for size in (*given, *wanted)):
-        return [call.fresh(axis, Reason.INEXACT) for axis in axes]
+        return [call.fresh(axis, Unknowable.INEXACT) for axis in axes]
     pick = np.min if policy == "not_larger" else np.max
     single, double = (
         np.floor((pick(np.array(wanted, kind) / np.array(given, kind)) * np.array(given, kind)).astype(float) + 0.5)
         for kind in (np.float32, np.float64)
     )
     return [
-        int(a) if a == b else call.fresh(axis, Reason.DISPUTED) for axis, a, b in zip(axes, single, double, strict=True)
+        int(a) if a == b else call.fresh(axis, Unknowable.DISPUTED)
+        for axis, a, b in zip(axes, single, double, strict=True)
     ]
 
 
@@ -56,17 +57,17 @@ def _scaled(call: Call, axes: Sequence[int]) -> Sequence[Size | None]:
 def _scaled_size(call: Call, axis: int, ratio: Ratio | None, scale: float | None) -> Size | None:
     size = call.shape()[axis]
     if call.attribute("coordinate_transformation_mode") == "tf_crop_and_resize" and not _is_whole(call, axis):
-        return call.fresh(axis, Reason.DISPUTED)  # The standard scales the region, and onnxruntime the whole.
+        return call.fresh(axis, Unknowable.DISPUTED)  # The standard scales the region, and onnxruntime the whole.
     if scale is not None and isinstance(size, int):
         # onnxruntime multiplies in float32, so 10 times 0.7 is 7. In double precision it is 6.
         single = int(np.float32(scale) * np.float32(size))
-        return single if single == int(scale * size) else call.fresh(axis, Reason.DISPUTED)
+        return single if single == int(scale * size) else call.fresh(axis, Unknowable.DISPUTED)
     if ratio is not None and contents.is_exact(ratio):
         # A whole product is itself an axis. Any other may be rounded up to the next whole number.
         product = Ratio(size * ratio.numerator, ratio.denominator)
         if ratio.denominator == 1 or contents.representable(call.facts, product, TensorProto.FLOAT):
             return product.numerator // product.denominator
-    return None if scale is None and ratio is None else call.fresh(axis, Reason.INEXACT)
+    return None if scale is None and ratio is None else call.fresh(axis, Unknowable.INEXACT)
 
 
 def _is_whole(call: Call, axis: int) -> bool:

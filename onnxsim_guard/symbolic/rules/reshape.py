@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from onnxsim_guard.symbolic import expressions as ex
 from onnxsim_guard.symbolic.expressions import Size
 from onnxsim_guard.symbolic.facts import Facts
-from onnxsim_guard.symbolic.fresh import Reason
+from onnxsim_guard.symbolic.fresh import Unknowable
 from onnxsim_guard.symbolic.rules.call import Call, UnknownError, rule
 from onnxsim_guard.symbolic.solving import Relation
 from onnxsim_guard.symbolic.tensors import Shape, Tensor
@@ -20,7 +20,7 @@ def _reshape(call: Call) -> Tensor:
         try:
             shape = _shape(call, source.shape, target, keeps_zeros)
         except OverflowError:
-            shape = call.filled([None] * len(target), Reason.TOO_LARGE)
+            shape = call.filled([None] * len(target), Unknowable.TOO_LARGE)
         if not any(map(call.facts.has_fresh, shape)):
             call.facts.memo[key] = shape
     return with_shape(source, shape)
@@ -45,7 +45,7 @@ def _shape(call: Call, given: Shape | None, target: Sequence[Size | None], keeps
     known = [size if size is not None and facts.at_most(0, size) else None for size in target]
     if given is None:
         return call.filled(
-            [size if keeps_zeros or facts.is_positive(size or 0) else None for size in known], Reason.NO_RULE
+            [size if keeps_zeros or facts.is_positive(size or 0) else None for size in known], Unknowable.NO_RULE
         )
     if open_axis is None and known.count(None) == 1:
         # Whatever stands there, the element count decides it, unless the other sizes multiply to 0.

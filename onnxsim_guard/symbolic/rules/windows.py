@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from onnxsim_guard.symbolic import expressions as ex
 from onnxsim_guard.symbolic.expressions import Size
-from onnxsim_guard.symbolic.fresh import Reason
+from onnxsim_guard.symbolic.fresh import Unknowable
 from onnxsim_guard.symbolic.rules.call import Call, UnknownError, normalized, replaced, rule
 from onnxsim_guard.symbolic.solving import Relation
 from onnxsim_guard.symbolic.tensors import Tensor
@@ -72,7 +72,9 @@ def _pool(call: Call) -> list[Tensor]:
         for size in rest:
             call.facts.require_at_most(1, size)
     sizes = [_pooled(call, window) for window in _windows(call, space, call.attribute("kernel_shape"))]
-    shape = call.filled([batch, *sizes, channels] if is_channels_last else [batch, channels, *sizes], Reason.DISPUTED)
+    shape = call.filled(
+        [batch, *sizes, channels] if is_channels_last else [batch, channels, *sizes], Unknowable.DISPUTED
+    )
     return [Tensor(call.input(0).dtype, shape), Tensor(0, shape)]
 
 
@@ -110,7 +112,7 @@ def _transposed_convolution(call: Call) -> Tensor:
             call.dispute()  # ONNX's inference gives up halfway, and leaves a shape of the wrong rank.
             return Tensor()
         sizes = stated
-    return call.result([batch, filters * call.number("group", 1), *sizes], Reason.DISPUTED)
+    return call.result([batch, filters * call.number("group", 1), *sizes], Unknowable.DISPUTED)
 
 
 def _spread(call: Call, window: _Window, extra: int) -> Size | None:
@@ -151,7 +153,7 @@ def _short_time_fourier(call: Call) -> Tensor:
     frames = (samples - length) // step + 1 if step is not None and call.facts.is_positive(step) else None
     bins = length // 2 + 1 if call.number("onesided", 1) else length
     if call.attribute("onesided") is None and bins != length:
-        bins = call.fresh(2, Reason.DISPUTED)  # The default is 1, which ONNX's inference takes for 0.
+        bins = call.fresh(2, Unknowable.DISPUTED)  # The default is 1, which ONNX's inference takes for 0.
     return call.result([batch, frames, bins, 2])
 
 

@@ -1,9 +1,0 @@
-"""Dead-code elimination. The graph drops what a change leaves unused, so only its loading has work to do."""
-
-from onnxsim_guard.passes.context import Context
-from onnxsim_guard.passes.manager import PassResult, as_pass
-
-
-@as_pass(lambda options: options.optimizes("eliminate_deadend"))
-def remove_dead_code(context: Context) -> PassResult:
-    return PassResult(modified=False, summary=f"{len(context.graph.nodes)} nodes stay")

@@ -1,0 +1,1 @@
+"""The passes on constants: narrow, hold or fold, and merge."""
