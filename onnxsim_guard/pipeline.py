@@ -15,7 +15,7 @@ from onnxsim_guard.passes.finishing.statistics import note_fit, note_planned_fit
 from onnxsim_guard.passes.fitting.choices import fit_target
 from onnxsim_guard.passes.folding.branches import inline_constant_ifs
 from onnxsim_guard.passes.folding.cheapen import cheapen
-from onnxsim_guard.passes.folding.common_subexpressions import merge_constant_nodes
+from onnxsim_guard.passes.folding.common_subexpressions import merge_constant_nodes, merge_equal_nodes
 from onnxsim_guard.passes.folding.dead_code import remove_dead_code
 from onnxsim_guard.passes.folding.duplicates import merge_duplicates, merge_duplicates_across_scopes
 from onnxsim_guard.passes.folding.fold import fold_constants
@@ -29,12 +29,7 @@ from onnxsim_guard.passes.opsets.conversion import keep_within_target, lower_ops
 from onnxsim_guard.passes.opsets.envelope import date_for_target
 from onnxsim_guard.passes.shapes import simplify_shapes
 from onnxsim_guard.passes.shrink.rebuild import shrink
-from onnxsim_guard.upstream.rounds import RunOnnxsim, RunRewriters, explain_held
-
-# Each edit can reveal another. Real models need three or four.
-_MOST_EDITS = 32
-# onnxsim bounds its own rounds, but takes one more run for each batch of weights.
-_MOST_RUNS = 10_000
+from onnxsim_guard.upstream.running import RunOnnxsim, RunRewriters, explain_held
 
 TIDY = Sequence(remove_dead_code, merge_duplicates)
 CANONICALIZE = (inline_constant_ifs, merge_constant_nodes, project_unguarded)
@@ -43,20 +38,17 @@ CANONICALIZE = (inline_constant_ifs, merge_constant_nodes, project_unguarded)
 def pipeline() -> Pass:
     # The policy picks the folds. Oversized nodes are made cheaper and held, which marks them for onnxsim.
     hold_or_fold = (cheapen, fit_target, fold_constants, unroll_loops)
-    edits = (*CANONICALIZE, insert_narrowing_casts, *hold_or_fold, simplify_shapes, fuse_standard_ops, remove_leftovers)
-    own_passes = Fixpoint("simplifying", *edits, tidy=TIDY, most_edits=_MOST_EDITS)
+    tidying = (simplify_shapes, merge_equal_nodes, fuse_standard_ops, remove_leftovers)
+    own_passes = Fixpoint("simplifying", *CANONICALIZE, insert_narrowing_casts, *hold_or_fold, *tidying, tidy=TIDY)
     # These wait for onnxsim, since they would take apart some of the patterns that it fuses.
-    algebra = Fixpoint(
-        "algebra", fold_into_weights, simplify_movement, merge_clips, tidy=own_passes, most_edits=_MOST_EDITS
-    )
-    turns = (RunOnnxsim(), RunRewriters(), algebra)
-    onnxsim_under_budget = Fixpoint("onnxsim", *turns, tidy=own_passes, most_edits=_MOST_RUNS)
+    algebra = Fixpoint("algebra", RunRewriters(), fold_into_weights, simplify_movement, merge_clips, tidy=own_passes)
     return Sequence(
         own_passes,  # Steps 1 and 2: narrow, then hold or fold.
         lower_opset,  # Under --target-opset. A higher one was reached before the pipeline.
         own_passes,
         sink_constants,  # Under --include-subgraph.
-        onnxsim_under_budget,  # Step 3. What it uncovers goes through the first two again.
+        RunOnnxsim(),  # Step 3.
+        algebra,  # What onnxsim has uncovered goes through the first two steps again.
         explain_held,
         shrink,  # Under --shrink.
         keep_within_target,
@@ -72,5 +64,5 @@ def pipeline() -> Pass:
 def dry_run() -> Pass:
     """The same as far as the plan, which is not carried out."""
     edits = (*CANONICALIZE, insert_narrowing_casts, cheapen, fit_target, unroll_loops, simplify_shapes)
-    planning = Fixpoint("planning", *edits, tidy=TIDY, most_edits=_MOST_EDITS)
+    planning = Fixpoint("planning", *edits, tidy=TIDY)
     return Sequence(planning, lower_opset, planning, explain_held, note_statistics, note_planned_fit)

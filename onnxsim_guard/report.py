@@ -146,6 +146,16 @@ class Undone:
 
 
 @dataclass(frozen=True)
+class Unfused:
+    """A formula that ends at this node, and that stays spelled out."""
+
+    node: str
+    op_type: str
+    into: str
+    why: str
+
+
+@dataclass(frozen=True)
 class Rewrites:
     """How the rewrites fared at the gate. The `exact` and the `undone` are among the `checked`."""
 
@@ -276,6 +286,7 @@ class Report:
     dropped_debug_bytes: int = 0
     cut: Cut | None = None
     float16: Float16 | None = None
+    unfused: tuple[Unfused, ...] = ()
 
     @property
     def fails_check(self) -> bool:

@@ -22,7 +22,7 @@ def imports():
     for name, path in paths.items():
         statements = [node for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.ImportFrom)]
         targets = {t for s in statements for alias in s.names for t in (s.module, f"{s.module}.{alias.name}")}
-        found[name] = {target.removeprefix("onnxsim_guard.") for target in targets} & paths.keys()
+        found[name] = {target.removeprefix("onnxsim_guard.") for target in targets} & paths.keys() - {name}
     return found
 
 

@@ -12,8 +12,8 @@ from onnx import IR_VERSION, TensorProto, defs, numpy_helper
 
 from models.cases import parse
 from onnxsim_guard import GuardError, simplify_safe
-from onnxsim_guard.analysis.inference import is_deterministic
 from onnxsim_guard.ir.arrays import from_array, to_array
+from onnxsim_guard.ir.schemas import is_deterministic
 from onnxsim_guard.ir.types import ML_DTYPES, Type, dtype_bits
 from onnxsim_guard.requirements import REQUIREMENTS, Dependency
 from tests.helpers import spawn

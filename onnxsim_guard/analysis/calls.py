@@ -15,7 +15,7 @@ def instantiated(function: FunctionProto, call: NodeProto) -> GraphProto:
         for node in scope.node:
             scopes.rename_in(node.input, omitted)
             scopes.keep_only(node.attribute, lambda entry: _resolve(entry, given))
-        scopes.keep_only(scope.node, lambda node, scope=scope: not _lift(node, scope))  # type: ignore[misc]
+        scopes.lift_constants(scope)
     for name in function.output:
         graph.output.add(name=name)
     return graph
@@ -28,11 +28,3 @@ def _resolve(entry: AttributeProto, given: dict[str, AttributeProto]) -> bool:
         entry.CopyFrom(given[entry.ref_attr_name])
         entry.name = name
     return not entry.ref_attr_name
-
-
-def _lift(node: NodeProto, graph: GraphProto) -> bool:
-    tensor = scopes.constant_tensor(node)
-    if tensor is not None:
-        graph.initializer.append(tensor)
-        graph.initializer[-1].name = node.output[0]
-    return tensor is not None

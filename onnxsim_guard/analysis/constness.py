@@ -8,21 +8,11 @@ from onnxsim_guard.analysis.dataflow import Node, Value
 from onnxsim_guard.analysis.evaluation import PROBE_BYTES, Evaluator, Run, fingerprint, is_small, run_for
 from onnxsim_guard.analysis.inference import Inference
 from onnxsim_guard.analysis.runtime import RunError
-from onnxsim_guard.ir.types import Type, to_numpy
-
-_SHAPE_READERS = frozenset({"Shape", "Size", "Gather", "Slice"})
-
-
-def known_content(value: Value) -> np.ndarray | None:
-    """The elements of a value that is computed from shapes, if each is a number."""
-    elements = value.symbolic.elements if value.symbolic else None
-    if elements is None or value.type.nbytes is None or not all(isinstance(size, int) for size in elements):
-        return None
-    return np.array(elements, to_numpy(value.type.dtype)).reshape(value.type.static or ())
+from onnxsim_guard.ir.types import Type
 
 
 def propagate(node: Node, inference: Inference, evaluator: Evaluator) -> None:
-    if node.op in _SHAPE_READERS and _reads_a_shape(node) and (content := known_content(node.output)) is not None:
+    if _reads_a_shape(node) and (content := node.output.known_sizes) is not None:
         node.constant = node.from_shape = True
         _learn(node.output, content)
         return
@@ -49,8 +39,8 @@ def _reads_a_shape(node: Node) -> bool:
     if len(node.outputs) != 1 or not node.has_input(0):
         return False
     source = node.input(0)
-    return node.op in ("Shape", "Size") or (
-        not source.constant and source.producer is not None and source.producer.op == "Shape"
+    return node.op in ops.MEASURING or (
+        node.op in ("Gather", "Slice") and not source.constant and bool(source.made_by("Shape"))
     )
 
 

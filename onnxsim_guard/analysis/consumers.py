@@ -6,6 +6,7 @@ from onnx import TensorProto
 from onnxsim_guard import ops
 from onnxsim_guard.analysis.dataflow import Node, Value
 from onnxsim_guard.analysis.result import Analysis
+from onnxsim_guard.ir.schemas import formal_at
 from onnxsim_guard.ir.types import Type
 
 _INT32 = np.iinfo(np.int32)
@@ -43,7 +44,7 @@ def is_indifferent(analysis: Analysis, node: Node, value: Value, dtype: int) -> 
     parameters = [formal.type_str for formal in (*schema.inputs, *schema.outputs)]
     wanted = f"tensor({TensorProto.DataType.Name(dtype).lower()})"
     for position, operand in enumerate(node.inputs):
-        parameter = schema.inputs[min(position, len(schema.inputs) - 1)].type_str
+        parameter = formal_at(schema.inputs, position).type_str
         if operand is value and (wanted not in allowed.get(parameter, ()) or parameters.count(parameter) > 1):
             return False
     types = {read.name: Type(read.type.dtype) for read in node.reads}

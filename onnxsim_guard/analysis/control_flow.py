@@ -135,9 +135,9 @@ def _rows_of_no_turn(loop: Node, body: GraphProto, analysis: Analysis) -> list[T
 
 
 def _scan(node: Node, body: GraphProto, given: list[Type], enter: Enter) -> list[Type]:
-    count = scopes.int_attribute(node.proto, "num_scan_inputs")
+    count = scopes.attribute_value(node.proto, "num_scan_inputs", 0)
     states, scanned = given[: len(given) - count], given[len(given) - count :]
-    axes = scopes.ints_attribute(node.proto, "scan_input_axes") or [0] * count
+    axes = scopes.attribute_value(node.proto, "scan_input_axes") or [0] * count
     slices = list(map(_without_axis, scanned, axes))
     lengths = (type_.shape[axis % len(type_.shape)] for type_, axis in zip(scanned, axes, strict=False) if type_.shape)
     turns = next(lengths, None)
@@ -145,7 +145,7 @@ def _scan(node: Node, body: GraphProto, given: list[Type], enter: Enter) -> list
     # onnxruntime needs the ranks that the body declares.
     node.sealed = node.unproved = any(value.type.shape is None for value in results)
     rows = [value.type for value in results[len(states) :]]
-    places = scopes.ints_attribute(node.proto, "scan_output_axes") or [0] * len(rows)
+    places = scopes.attribute_value(node.proto, "scan_output_axes") or [0] * len(rows)
     return states + [_stacked(row, place, turns, node.facts) for row, place in zip(rows, places, strict=False)]
 
 

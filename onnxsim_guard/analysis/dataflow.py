@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import cast
+from typing import TypeVar, cast
 
 import numpy as np
 from onnx import GraphProto, NodeProto, TensorProto
 
-from onnxsim_guard.ir.types import Type
+from onnxsim_guard import ops
+from onnxsim_guard.ir.types import Type, to_numpy
 from onnxsim_guard.symbolic.expressions import Size
 from onnxsim_guard.symbolic.facts import Facts
 from onnxsim_guard.symbolic.tensors import Tensor
 
+T = TypeVar("T")
 # A node's place in the running order. A new node's extends that of the node which it replaces.
 Order = tuple[int, ...]
 
@@ -62,8 +65,26 @@ class Value:
         return held if held and not self.constant and None not in held else None
 
     @property
+    def known_sizes(self) -> np.ndarray | None:
+        """Its elements, if they are computed from shapes and each is a number."""
+        elements = self.symbolic.elements if self.symbolic else None
+        if elements is None or self.type.nbytes is None or not all(isinstance(size, int) for size in elements):
+            return None
+        return np.array(elements, to_numpy(self.type.dtype)).reshape(self.type.static or ())
+
+    @property
     def only_reader(self) -> Node | None:
         return next(iter(self.consumers)) if len(self.consumers) == 1 and not self.exported else None
+
+    def made_by(self, *op_types: str) -> Node | None:
+        """The node of one of these ops whose first result it is."""
+        node = self.producer
+        return node if node and node.op in op_types and self is node.output else None
+
+    @property
+    def sole_producer(self) -> Node | None:
+        """The node that makes it, if that node goes when its one reader does."""
+        return self.producer if self.producer and self.only_reader and len(self.producer.outputs) == 1 else None
 
     @property
     def is_stored_constant(self) -> bool:
@@ -136,5 +157,27 @@ class Node:
             raise IndexError(position)
         return value
 
+    def optional(self, position: int) -> Value | None:
+        return self.inputs[position] if position < len(self.inputs) else None
+
     def has_input(self, position: int) -> bool:
         return position < len(self.inputs) and self.inputs[position] is not None
+
+    def inputs_in(self, role: Mapping[str, slice]) -> list[Value]:
+        """`role` is one of the tables in `ops`."""
+        return list(filter(None, self.inputs[role.get(self.op, slice(0))]))
+
+    @property
+    def data_inputs(self) -> list[Value]:
+        return list(filter(None, self.inputs[ops.DATA_INPUTS.get(self.op, slice(1))]))
+
+
+def reach(starts: Iterable[T], neighbours: Callable[[T], Iterable[T]]) -> dict[T, None]:
+    """The starts and all that they lead to, nearest first."""
+    waiting = list(found := dict.fromkeys(starts))
+    for each in waiting:
+        for other in neighbours(each):
+            if other not in found:
+                found[other] = None
+                waiting.append(other)
+    return found

@@ -71,10 +71,22 @@ class Evaluator:
             value.content = self.weights.array(value.tensor)
         return value.content
 
+    def listed(self, value: Value | None) -> Any:
+        """The elements of a small value that is the same in every run, as plain Python. Otherwise None."""
+        content = None if value is None else self.content(value) if value.constant else value.known_sizes
+        return None if content is None else content.tolist()
+
     def scalar(self, value: Value) -> Any:
         """The one element of a constant, or None if it has another size or is not known."""
         content = self.content(value) if value.constant else None
         return content.item() if content is not None and content.size == 1 else None
+
+    def stored(self, value: Value, *, lazily: bool = False) -> np.ndarray:
+        """The elements of a value that needs no node. `lazily`, they are read only where they are touched."""
+        if value.content is not None:
+            return value.content
+        assert value.tensor is not None
+        return self.weights.array(value.tensor, lazily=lazily)
 
     def symbolic(self, value: Value) -> Tensor:
         """The value as the symbolic rules take it."""
@@ -85,15 +97,17 @@ class Evaluator:
         return value.symbolic
 
     def probe(self, value: Value) -> np.ndarray | None:
-        """The elements of a constant, unless that takes much memory or cannot be done."""
-        if not value.constant or value.peak is None or value.peak > PROBE_BYTES:
+        """The elements of a value that is the same in every run, unless that takes much memory or cannot be done."""
+        if not value.constant:
+            return value.known_sizes
+        if value.peak is None or value.peak > PROBE_BYTES:
             return None
         return next((array for _, array in self.evaluate([value])), None)
 
     def evaluate(self, wanted: Iterable[Value]) -> Iterator[tuple[Value, np.ndarray]]:
         """Yield each value that can be computed. A node that fails goes into `unrunnable`."""
         targets = dict.fromkeys(wanted)
-        yield from ((value, self._at_hand(value)) for value in targets if not _needs_node(value))
+        yield from ((value, self.stored(value)) for value in targets if not _needs_node(value))
         runs = _runs_toward(targets)
         uses = Counter(value for run in runs.values() for value in run.feeds)
         arrays: dict[Value, np.ndarray] = {}
@@ -110,19 +124,13 @@ class Evaluator:
 
     def _perform(self, run: Run, arrays: dict[Value, np.ndarray]) -> dict[Value, np.ndarray]:
         last = run.nodes[-1]
-        feeds = {value.name: arrays[value] if value in arrays else self._at_hand(value) for value in run.feeds}
+        feeds = {value.name: arrays[value] if value in arrays else self.stored(value) for value in run.feeds}
         try:
             results = self.kernels.run_together([node.proto for node in run.nodes], feeds)
         except RunError as error:
             self.unrunnable[last.output.name] = str(error)
             return {}
         return dict(zip(last.outputs, results, strict=True))
-
-    def _at_hand(self, value: Value) -> np.ndarray:
-        if value.content is not None:
-            return value.content
-        assert value.tensor is not None
-        return self.weights.array(value.tensor)
 
 
 def _is_unrounded(value: Value) -> bool:

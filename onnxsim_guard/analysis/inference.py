@@ -1,6 +1,5 @@
 """The types of one node's outputs, by ONNX's own rules."""
 
-import math
 from collections.abc import Mapping
 from functools import cached_property
 
@@ -10,21 +9,11 @@ from onnx import FunctionProto, ModelProto, NodeProto, checker, defs, helper, sh
 from onnxsim_guard.ir import scopes
 from onnxsim_guard.ir.arrays import from_array
 from onnxsim_guard.ir.extract import extract_node
+from onnxsim_guard.ir.schemas import is_deterministic, schema_at
 from onnxsim_guard.ir.types import UNKNOWN, Type
 from onnxsim_guard.symbolic.expressions import Expr
 
 _INFERENCE_ERRORS = (shape_inference.InferenceError, checker.ValidationError, RuntimeError, ValueError, IndexError)
-# The ops whose schemas do not promise determinism, each from this opset on. Older versions of onnx do not say.
-_UNPROMISED_FROM = {
-    **dict.fromkeys("Bernoulli Dropout Multinomial".split(), 1),
-    **dict.fromkeys("RandomNormal RandomNormalLike RandomUniform RandomUniformLike".split(), 1),
-    **dict.fromkeys("AffineGrid If Loop Scan SequenceMap".split(), 1),
-    **dict.fromkeys("CausalConvWithState LinearAttention LogCumSumExp Pack Unpack".split(), 1),
-    "DepthToSpace": 28,
-    "SpaceToDepth": 28,
-    "Gemm": 29,
-}
-_NEWEST_OPSET_LISTED = 29
 
 
 class Inference:
@@ -47,10 +36,8 @@ class Inference:
     def schema(self, node: NodeProto, op: str) -> defs.OpSchema | None:
         if op not in self._schemas:
             domain = scopes.domain_of(node)
-            try:
-                self._schemas[op] = defs.get_schema(node.op_type, self._opsets.get(domain, 0), domain)
-            except (defs.SchemaError, TypeError):
-                self._schemas[op] = None
+            is_text = isinstance(node.op_type, str) and isinstance(domain, str)  # Not so if it is no UTF-8.
+            self._schemas[op] = schema_at(node.op_type, self._opsets.get(domain, 0), domain) if is_text else None
         return self._schemas[op]
 
     def is_standard(self, node: NodeProto, op: str) -> bool:
@@ -92,13 +79,6 @@ class Inference:
         model.graph.initializer.extend(from_array(array, name) for name, array in contents.items())
         outputs = shape_inference.infer_shapes(model, data_prop=True).graph.output
         return {value.name: Type.from_proto(value.type) for value in outputs}
-
-
-def is_deterministic(schema: defs.OpSchema) -> bool:
-    """An op that is newer than our list may be random, so there onnx is asked."""
-    if schema.since_version > _NEWEST_OPSET_LISTED:
-        return bool(schema.node_determinism.name == "Deterministic")  # type: ignore[attr-defined]
-    return schema.since_version < _UNPROMISED_FROM.get(schema.name, math.inf)
 
 
 def _in_terms_of(given: Mapping[str, Expr], type_: Type) -> Type:

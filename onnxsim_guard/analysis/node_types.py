@@ -15,7 +15,6 @@ from onnxsim_guard.symbolic.tensors import MOST_ELEMENTS, Tensor
 _LONGEST_FLOAT_SETTING = 16  # Resize's scales and roi.
 # Their rules say more than a static shape, or know better than inference does.
 _ALWAYS_BY_RULE = dispatch.DISPUTABLE_OPS | {"Shape", "Size", "SequenceConstruct", "SequenceEmpty", "SplitToSequence"}
-_NEEDS_BOTH_OPERANDS = frozenset({"Add", "Div", "Mul", "Sub"})
 
 
 class NodeTypes:
@@ -24,7 +23,7 @@ class NodeTypes:
 
     def assign(self, node: Node) -> None:
         """Set the type of each output. A dimension that is still None is for the caller to name."""
-        if node.op in _NEEDS_BOTH_OPERANDS and _pairs_data_with_weight(node):
+        if node.op in ops.ARITHMETIC and _pairs_data_with_weight(node):
             key: tuple[object, ...] = (node.signature, *[(v.type, v.constant) for v in node.reads], "by type")
         elif node.op in ops.SPREADING and _spreads_weight(node):
             key = (node.signature, node.input(0).type, self._key(node.input(1)), "by type")

@@ -1,6 +1,7 @@
 """What the analysis is given, and what it finds."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 from onnx import GraphProto, ModelProto
 
@@ -10,6 +11,8 @@ from onnxsim_guard.analysis.inference import Inference
 from onnxsim_guard.analysis.saved_shapes import Hints
 from onnxsim_guard.analysis.staleness import Discardable
 from onnxsim_guard.analysis.symbols import Symbols
+from onnxsim_guard.ir import scopes
+from onnxsim_guard.ir.schemas import defaults_of, input_places
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,19 @@ class Analysis(Discardable):
         if self.hinted:
             self.hinted.discard()
         super().discard()
+
+    def input_called(self, node: Node, name: str) -> Value | None:
+        schema = self.inference.schema(node.proto, node.op)
+        return node.optional(places[name]) if schema and name in (places := input_places(schema)) else None
+
+    def setting(self, node: Node, name: str) -> Any:
+        """An attribute, its default, or the constant input of that name, as plain Python. None if there is none."""
+        if (entry := scopes.attribute(node.proto, name)) is not None:
+            return scopes.plain(entry)
+        if value := self.input_called(node, name):
+            return self.evaluator.listed(value)
+        schema = self.inference.schema(node.proto, node.op)
+        return defaults_of(schema).get(name) if schema else None
 
     def condition(self, node: Node) -> bool | None:
         """Which branch an If takes, where that is known."""

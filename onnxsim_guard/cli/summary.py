@@ -109,6 +109,8 @@ def explanation(report: Report) -> Iterator[Line]:
         yield f"undid {undone.pass_name} at {', '.join(undone.nodes)}: {undone.difference}", ""
     for declined in report.rewrites.declined:
         yield f"declined {declined.pass_name} at {', '.join(declined.nodes)}: {declined.difference}", ""
+    for formula in report.unfused:
+        yield f"{formula.node} [{formula.op_type}] is not fused into {formula.into}: {formula.why}", ""
     for entry in report.float16.kept if report.float16 else ():
         yield f"kept {entry.node} [{entry.op_type}] in float32: {_FLOAT32_BECAUSE[entry.reason]}", ""
     for start in report.blank_starts:

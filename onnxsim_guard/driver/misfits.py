@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 from onnx import ModelProto
 
+from onnxsim_guard import ops
 from onnxsim_guard.analysis.dataflow import Node
 from onnxsim_guard.analysis.graph import Graph
 from onnxsim_guard.analysis.hints import hinted
@@ -20,11 +21,7 @@ from onnxsim_guard.symbolic import dispatch
 
 _OPERANDS_SHOWN = 3
 # Their shape rules do not say all that they need, and no element of an input can make them fail.
-_TRIED = frozenset(
-    """
-    BatchNormalization ConvTranspose Einsum GRU GatherElements GroupNormalization InstanceNormalization LSTM
-    LayerNormalization RMSNormalization RNN RotaryEmbedding""".split()
-)
+_TRIED = ops.NORMS | ops.RECURRENT | ops.named("BatchNormalization ConvTranspose Einsum GatherElements RotaryEmbedding")
 _LARGEST_TRIED = 16 * MIB
 
 

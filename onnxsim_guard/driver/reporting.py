@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from onnx import ModelProto, TensorProto, ValueInfoProto
+from onnx import GraphProto, ModelProto, TensorProto, ValueInfoProto
 
 from onnxsim_guard.analysis.runtime import fails_to_load
 from onnxsim_guard.errors import GuardError, nearest
@@ -14,7 +14,7 @@ from onnxsim_guard.options.targets import unwanted_fusions
 from onnxsim_guard.passes.engine.context import Context
 from onnxsim_guard.pipeline import pipeline
 from onnxsim_guard.policy.accounts import measured_snapshot, plus
-from onnxsim_guard.report import GRAPH, Action, Cut, Decision, Declaration, Reason, Report, Snapshot
+from onnxsim_guard.report import GRAPH, Action, Cut, Decision, Declaration, Reason, Report, Snapshot, Unfused
 from onnxsim_guard.storage.reading import Source
 from onnxsim_guard.verify import contract
 
@@ -34,7 +34,8 @@ def describe(source: Source, context: Context, after: Snapshot, warnings: list[s
         skipped_steps=tuple(map(label_of, context.switches.left_out)),
         unknown_shapes=tuple(findings.unknown_shapes),
         blank_starts=tuple(findings.blank_starts),
-        rewrites=findings.rewrites,
+        rewrites=findings.tally.summary(),
+        unfused=_still_there(findings.unfused, graph),
         free_dimensions=_free_dimensions(context),
         shrinkable_bytes=findings.shrinkable_bytes,
         max_size=options.max_size,
@@ -137,3 +138,8 @@ def _foreign_ops(model: ModelProto) -> set[str]:
 def _free_dimensions(context: Context) -> tuple[str, ...]:
     dims = (dim for value in context.model.graph.input for dim in value.type.tensor_type.shape.dim)
     return tuple(dict.fromkeys(dim.dim_param for dim in dims if dim.dim_param))
+
+
+def _still_there(unfused: dict[str, Unfused], graph: GraphProto) -> tuple[Unfused, ...]:
+    nodes = scopes.nodes(graph) if unfused else ()
+    return tuple(entry for node in nodes if (entry := unfused.get(node.name)) and entry.op_type == node.op_type)

@@ -9,6 +9,7 @@ from onnxsim_guard.ir import scopes
 from onnxsim_guard.ir.arrays import from_array, to_array
 from onnxsim_guard.ir.builder import make_node
 from onnxsim_guard.ir.extract import extract_node
+from onnxsim_guard.ir.schemas import formal_at
 from onnxsim_guard.ir.types import Type, to_numpy
 
 
@@ -24,8 +25,7 @@ def with_kernels(model: ModelProto, loads: Callable[[ModelProto], bool]) -> Mode
         types = {name: Type(dtypes.get(name, 0)) for name in filter(None, node.input)}
         is_fine = scopes.bodies(node) or not defs.has(node.op_type) or loads(extract_node(model, node, types))
         nodes += [node] if is_fine else _in_float32(node, dtypes, scopes.opsets(model)[""])
-    model.graph.ClearField("node")
-    model.graph.node.extend(nodes)
+    scopes.set_list(model.graph, "node", nodes)
     return model
 
 
@@ -34,7 +34,7 @@ def _in_float32(node: NodeProto, dtypes: dict[str, int], opset: int) -> list[Nod
     takers = {entry.type_param_str for entry in schema.type_constraints if "tensor(float)" in entry.allowed_type_strs}
     for names, formals in ((node.input, schema.inputs), (node.output, schema.outputs)):
         for place, name in enumerate(names[:]):
-            if dtypes.get(name) and formals[min(place, len(formals) - 1)].type_str in takers:
+            if dtypes.get(name) and formal_at(formals, place).type_str in takers:
                 names[place] = f"{name} as float32 for {node.name} {place}"
                 if names is node.input:
                     before.append(make_node("Cast", [name], [names[place]], to=TensorProto.FLOAT))
@@ -59,9 +59,8 @@ def in_float64(model: ModelProto) -> ModelProto:
             tensor.CopyFrom(from_array(array.astype("float64"), tensor.name))
     for node in graph.node:
         scopes.rename_in(node.input, widened)
-        nodes.append(NodeProto.FromString(node.SerializeToString()))
+        nodes.append(node)
         if node.op_type == "Cast":
-            widen(node.output[0], scopes.int_attribute(node, "to"))
-    graph.ClearField("node")
-    graph.node.extend(nodes)
+            widen(node.output[0], scopes.attribute_value(node, "to", 0))
+    scopes.set_list(graph, "node", nodes)
     return model

@@ -18,11 +18,10 @@ from onnxsim_guard.ir import scopes
 # A free dimension is less than this, so a bound from here on takes everything.
 ENDLESS = 2**31 - 1
 _MOST_EDGES = 12
-_MOVING = (ops.COPYING - {"Gather", "GatherElements", "GatherND"}) | {"Concat", "Pad", "Shape", "Size"}
-_LINEAR = _MOVING | frozenset("Add BatchNormalization Conv ConvTranspose Gemm MatMul Mul Neg Sub Sum".split())
-_COMPARING = frozenset("Equal Greater GreaterOrEqual IsInf IsNaN Less LessOrEqual".split())
+_MOVING = (ops.COPYING - ops.GATHERING) | ops.MEASURING | {"Concat", "Pad"}
+_LINEAR = _MOVING | ops.PRODUCTS | {*ops.ADDENDS, "Mul", "Neg"}
+_COMPARING = ops.COMPARING | {"IsInf", "IsNaN"}
 _BOUNDING = _COMPARING | {"Max", "Min", "Mod"}
-_WITHOUT_DATA = frozenset("BlackmanWindow ConstantOfShape HammingWindow HannWindow MelWeightMatrix Range".split())
 # Rows that are wholly masked, in each of the usual ways, and rows that are so in part.
 _LEAST = float(np.finfo(np.float32).min)
 _MASKS = ((_LEAST,), (-math.inf,), (_LEAST, -math.inf), (_LEAST, -math.inf, 0))
@@ -33,14 +32,6 @@ _SIGNED, _LARGE = range(-9, 10), range(-(2**40), 2**40)
 _TAME = range(2)
 
 
-# These round whatever they are fed, but for a few numbers such as 0.
-IRRATIONAL = frozenset(
-    """
-    Acos Acosh Asin Asinh Atan Atanh Attention Celu Cos Cosh DFT Elu Erf Exp GRU Gelu GlobalLpPool GroupNormalization
-    InstanceNormalization LRN LSTM LayerNormalization Log LogSoftmax LpNormalization LpPool MeanVarianceNormalization
-    Mish Pow RMSNormalization RNN ReduceL2 ReduceLogSum ReduceLogSumExp STFT Selu Sigmoid Sin Sinh Softmax Softplus
-    Sqrt Swish Tan Tanh""".split()
-)
 _WHOLE = (Fill(is_signed=False, is_whole=True), Fill(4, is_whole=True), Fill(255, is_signed=False, is_whole=True))
 _FLAT_WHOLE, _FLAT_FRACTIONS = (0, -0.0, 1, 7, 100, 253), (0.1, 3.07, -77.7, 1000.3)
 # A timestamp is larger still, but float32 has no whole steps there.
@@ -75,19 +66,16 @@ class Probes:
     has_floats: bool
 
     @cached_property
-    def ops(self) -> set[str]:
+    def op_types(self) -> set[str]:
         return {node.op_type for node in scopes.with_nested(self.nodes)}
 
     @cached_property
     def counts(self) -> set[str]:
         """The values that may say how large a result is, or how often a loop turns, and so must stay small."""
         found = {name for node in self.nodes if node.op_type == "Loop" for name in scopes.reads(node)}
-        for node in reversed(self.nodes):
-            if node.op_type in ops.SIZED_BY_VALUES:
-                found.update(node.input[node.op_type not in _WITHOUT_DATA :])
-            if node.op_type != "Shape" and not found.isdisjoint(node.output):
-                found.update(node.input)
-        return found
+        sized = (node for node in self.nodes if node.op_type in ops.SIZED_BY_VALUES)
+        found.update(name for node in sized for name in node.input[node.op_type not in ops.GENERATING :])
+        return scopes.needed_for(self.nodes, found, but=["Shape"])
 
     @cached_property
     def _attentions(self) -> list[NodeProto]:
@@ -96,17 +84,15 @@ class Probes:
     @cached_property
     def masks(self) -> set[str]:
         """The values from which an Attention's mask is made."""
-        found = {name for node in self._attentions for name in node.input[3:4] if name}
-        for node in reversed(self.nodes) if found else ():
-            if node.op_type != "Shape" and not found.isdisjoint(node.output):
-                found.update(node.input)
-        return found
+        return scopes.needed_for(
+            self.nodes, (name for node in self._attentions for name in node.input[3:4] if name), but=["Shape"]
+        )
 
     def kinds(self, strictness: Strictness, *, is_trained: bool) -> Iterator[list[Probe]]:
         """Each list has one kind of input, with a tamer form for a region that does not run on it."""
-        divides = not self.ops.isdisjoint(("Div", "Mod"))  # An integer division by 0 ends the process.
+        divides = not self.op_types.isdisjoint(("Div", "Mod"))  # An integer division by 0 ends the process.
         probes = [*map(Probe, self._fills(Strictness.OVERFLOW in strictness))]
-        if self.has_floats and not self.ops <= _MOVING:
+        if self.has_floats and not self.op_types <= _MOVING:
             is_seen = Strictness.EXACTNESS in strictness
             probes += [*self._offsets(), *self._at_shifts(is_seen), *(self._exact() if is_seen > is_trained else ())]
         for fill, demand in probes:
@@ -114,7 +100,7 @@ class Probes:
 
     def _offsets(self) -> Iterator[Probe]:
         """Flat areas, and small differences between large numbers."""
-        is_rational = self.ops.isdisjoint(IRRATIONAL)
+        is_rational = self.op_types.isdisjoint(ops.IRRATIONAL)
         yield Probe(Fill(4, is_whole=True, offset=_LARGE_OFFSET if is_rational else _LARGE_OFFSET_OF_A_CURVE))
         yield Probe(Fill(0, offset=_FLAT_WHOLE[-1]))
         yield from (Probe(Fill(0, offset=level), Demand.A_NUMBER) for level in _FLAT_FRACTIONS if not is_rational)
@@ -126,10 +112,10 @@ class Probes:
             yield from (Probe(Fill(abs(shift) * share, offset=shift), Demand.DIGITS) for share in (2**-10, 2**-20))
 
     def _exact(self) -> Iterator[Probe]:
-        is_rational = self.ops.isdisjoint(IRRATIONAL)
+        is_rational = self.op_types.isdisjoint(ops.IRRATIONAL)
         flat = [Fill(0, offset=level) for level in _FLAT_WHOLE]
         # Products of large numbers round, and an Einsum does not say in which order it sums them.
-        large = [] if "Einsum" in self.ops else [Fill(4 * _LARGE_OFFSET, is_signed=False, is_whole=True)]
+        large = [] if "Einsum" in self.op_types else [Fill(4 * _LARGE_OFFSET, is_signed=False, is_whole=True)]
         for fill in (*_WHOLE, *large, *flat) if is_rational else flat:
             yield Probe(fill, Demand.EQUALITY if is_rational else Demand.EQUALITY_IF_SHORT)
 
@@ -149,15 +135,15 @@ class Probes:
     def _fills(self, must_overflow_alike: bool) -> list[Fill]:
         edges = tuple(dict.fromkeys(near for edge in self._edges for near in _around(edge)))
         kinds = [Fill(integers=_SIGNED)]
-        if not self.ops <= _MOVING:
+        if not self.op_types <= _MOVING:
             kinds += [Fill(100, integers=_LARGE), Fill(0, integers=range(1))]
-        if must_overflow_alike and self.ops <= _LINEAR and not self.ops <= _MOVING:
+        if must_overflow_alike and self.op_types <= _LINEAR and not self.op_types <= _MOVING:
             kinds.append(Fill(1e4))
-        if not self.ops <= _LINEAR:
+        if not self.op_types <= _LINEAR:
             epsilons = [math.sqrt(edge) for edge in self._edges if 0 < edge < 1e-7]
             kinds += [Fill(scale, integers=range(-999, 1000)) for scale in (1e-3, 1e4, *sorted(set(epsilons))[:2])]
             kinds += [Fill(is_signed=False, integers=range(1, 3)), Fill(values=edges)]
-        if self.ops & _COMPARING or (must_overflow_alike and not self.ops <= _MOVING):
+        if self.op_types & _COMPARING or (must_overflow_alike and not self.op_types <= _MOVING):
             kinds.append(Fill(values=(math.nan, math.inf, -math.inf, 0, 1, -1)))
         if self._attentions:
             kinds += [Fill(values=_SELDOM_NAN), *(Fill(masks=masks) for masks in _MASKS if self.masks)]

@@ -27,7 +27,7 @@ class Side:
     @cached_property
     def data_inputs(self) -> list[str]:
         """Without those of which it reads only the shape."""
-        read = {name for node in self.nodes if node.op_type not in ("Shape", "Size") for name in scopes.reads(node)}
+        read = {name for node in self.nodes if node.op_type not in ops.MEASURING for name in scopes.reads(node)}
         return [name for name in self.inputs if name in read or name in self.outputs]
 
 

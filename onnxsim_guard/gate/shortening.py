@@ -25,7 +25,6 @@ _SHORTEST = 3
 _WITHOUT_WINDOWS = (
     ops.ELEMENTWISE | ops.RESHAPING | frozenset("Concat Gemm MatMul Shape Slice Softmax Split Transpose".split())
 )
-_INDEXING = frozenset("Compress Gather GatherElements Scatter ScatterElements TopK".split())
 
 
 class Tie(NamedTuple):
@@ -121,10 +120,10 @@ def _named_places(node: NodeProto, given: list[Shape], made: Shape, settings: Ma
     data, op = given[0], node.op_type
     if op == "Slice" and len(made) == len(data):
         return tuple(length for pair in zip(data, made, strict=True) if pair[0] != pair[1] for length in pair)
-    if op in _INDEXING and data:
-        return (data[scopes.int_attribute(node, "axis", -(op == "TopK")) % len(data)],)
+    if op in ops.INDEXING and data:
+        return (data[scopes.attribute_value(node, "axis", -(op == "TopK")) % len(data)],)
     if op in ("GatherND", "ScatterND") and given[1]:
-        return data[: scopes.int_attribute(node, "batch_dims") + given[1][-1]]
+        return data[: scopes.attribute_value(node, "batch_dims", 0) + given[1][-1]]
     if op in ops.ELEMENTWISE or shape_operand(node) is not None:
         return ()
     numbers = [number for entry in node.attribute[:] for number in entry.ints]
@@ -134,7 +133,7 @@ def _named_places(node: NodeProto, given: list[Shape], made: Shape, settings: Ma
         if name in settings and settings[name].dtype.kind == "i"
         for n in settings[name].flat
     ]
-    numbers += given[1][2:] if op in ("Conv", "ConvTranspose") else ()
+    numbers += given[1][2:] if op in ops.CONVOLUTIONS else ()
     reaches_far = any(_PERIOD // 2 < abs(int(number)) < ENDLESS for number in numbers)
     return (*data, *made) if reaches_far else ()
 
@@ -149,9 +148,9 @@ def _ties(node: NodeProto, given: list[Shape], made: list[Shape]) -> Iterator[Ti
     elif op in ("Concat", "Split"):
         whole, parts = (result, given) if op == "Concat" else (data, made)
         if whole and all(len(part) == len(whole) for part in parts):
-            axis = scopes.int_attribute(node, "axis") % len(whole)
+            axis = scopes.attribute_value(node, "axis", 0) % len(whole)
             yield Tie(whole[axis], tuple(part[axis] for part in parts), is_product=False)
-    elif op in ("Conv", "ConvTranspose") and (groups := scopes.int_attribute(node, "group", 1)) > 1:
+    elif op in ops.CONVOLUTIONS and (groups := scopes.attribute_value(node, "group", 1)) > 1:
         yield from (Tie(channels, (groups, channels // groups)) for channels in (*data[1:2], *result[1:2]))
 
 

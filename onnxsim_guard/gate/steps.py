@@ -9,7 +9,7 @@ import numpy as np
 from onnx import TensorProto
 
 from onnxsim_guard import ops
-from onnxsim_guard.analysis.dataflow import Node, Value
+from onnxsim_guard.analysis.dataflow import Node, Value, reach
 from onnxsim_guard.analysis.graph import Graph
 from onnxsim_guard.analysis.replacement import Replacement
 from onnxsim_guard.ir import scopes
@@ -36,20 +36,8 @@ _STRICTNESS_BEFORE = {
     "IsInf": Strictness.OVERFLOW,
     "IsNaN": Strictness.OVERFLOW,
 }
-_STEPS = frozenset(
-    """
-    Acos Acosh ArgMax ArgMin Asin Atanh BitCast Ceil Equal Floor Greater GreaterOrEqual GroupNormalization Hardmax
-    InstanceNormalization LayerNormalization Less LessOrEqual Log LpNormalization MeanVarianceNormalization Mod
-    NonMaxSuppression NonZero OneHot QuantizeLinear RMSNormalization Range Reciprocal ReduceLogSum Round Shrink Sign
-    Sqrt Tan ThresholdedRelu TopK Unique""".split()
-)
 # The operands that are a divisor, or that become a size or a place.
-_STEP_OPERANDS = {"Div": slice(1, 2), **dict.fromkeys(("MaxRoiPool", "Resize", "Upsample"), slice(1, 3))}
-_PRODUCTS = frozenset("Conv ConvTranspose DeformConv Einsum GRU Gemm LSTM MatMul RNN".split())
-_ADDENDS = {
-    **dict.fromkeys(("Add", "Sub", "Sum"), slice(None)),
-    **dict.fromkeys(("BatchNormalization", "Conv", "ConvTranspose", "Gemm"), slice(2, 4)),
-}
+_STEP_OPERANDS = {"Div": slice(1, 2), **dict.fromkeys(ops.SCALING | {"MaxRoiPool"}, slice(1, 3))}
 # Adding a constant drops the bits below its last. From here on, that is coarse enough to be the purpose.
 _ROUNDS_FROM: dict[int, float] = {TensorProto.FLOAT: 2**11, TensorProto.DOUBLE: 2**30}
 _HALF_ROUNDS_FROM = 2**4
@@ -94,7 +82,9 @@ class Steps:
 
 def is_trained_layer(graph: Graph, node: Node) -> bool:
     """Its weight holds many different long numbers, so its sums are rounded whatever it is fed."""
-    return node.op in _PRODUCTS and any(_is_trained(graph, value) for value in node.inputs[:2] if value)
+    return node.op in ops.BLENDING - {"Attention"} and any(
+        _is_trained(graph, value) for value in node.inputs[:2] if value
+    )
 
 
 def _is_trained(graph: Graph, weight: Value) -> bool:
@@ -106,7 +96,7 @@ def _is_trained(graph: Graph, weight: Value) -> bool:
         weight = weight.producer.input(0)
     if not weight.constant or weight.tensor is None or weight.type.dtype not in FLOATS:
         return False
-    sample = graph.evaluator.weights.array(weight.tensor, lazily=True).reshape(-1)[:_SAMPLE].astype(np.float64)
+    sample = graph.evaluator.stored(weight, lazily=True).reshape(-1)[:_SAMPLE].astype(np.float64)
     sample = sample[np.isfinite(sample) & (sample != 0)]
     if not (np.ldexp(sample, _MOST_BITS_BY_HAND - np.frexp(np.abs(sample).sum())[1]) % 1).any():
         return False
@@ -133,11 +123,11 @@ def _seen_values(graph: Graph) -> Iterator[tuple[list[Value], Strictness]]:
 
 def _step_operands(graph: Graph, node: Node) -> Iterator[Value]:
     """Any operand of a function or a custom op may be one."""
-    if node.op in _STEPS or node.proto.domain or _is_step_by_setting(graph, node):
-        operands: Iterable[Value | None] = node.reads
+    if node.op in ops.STEPPING or node.proto.domain or _is_step_by_setting(graph, node):
+        operands = node.reads
     else:
-        operands = node.inputs[_STEP_OPERANDS.get(node.op, slice(0))]
-    return (value for value in operands if value and not value.constant and _may_be_float(value))
+        operands = node.inputs_in(_STEP_OPERANDS)
+    return (value for value in operands if not value.constant and _may_be_float(value))
 
 
 def _is_step_by_setting(graph: Graph, node: Node) -> bool:
@@ -147,7 +137,7 @@ def _is_step_by_setting(graph: Graph, node: Node) -> bool:
         exponent = graph.evaluator.scalar(node.input(1))
         return exponent is None or exponent < 0 or exponent % 1 != 0
     if node.op == "GridSample":
-        return (mode := scopes.attribute(node.proto, "mode")) is not None and mode.s == b"nearest"
+        return bool(graph.setting(node, "mode") == "nearest")
     return node.op == "MaxPool" and len(node.outputs) > 1
 
 
@@ -164,10 +154,10 @@ def _rounds(graph: Graph, node: Node) -> bool:
 
 
 def _shifts_far(graph: Graph, node: Node) -> bool:
-    if node.op not in _ADDENDS or node.constant or node.output.type.dtype not in FLOATS:
+    if node.op not in ops.ADDENDS or node.constant or node.output.type.dtype not in FLOATS:
         return False
     least = _ROUNDS_FROM.get(node.output.type.dtype, _HALF_ROUNDS_FROM)
-    shifts = (graph.evaluator.content(value) for value in node.inputs[_ADDENDS[node.op]] if value and value.constant)
+    shifts = (graph.evaluator.content(value) for value in node.inputs_in(ops.ADDENDS) if value.constant)
     return any(shift is not None and shift.size and np.abs(shift).min() >= least for shift in shifts)
 
 
@@ -180,10 +170,11 @@ def _upstream(graph: Graph, operands: list[tuple[Node, Value]], ends_at: Callabl
     if any(node.depth for node, _ in operands):  # A loop hands any of its results to its next turn.
         waiting += [graph.values[output.name] for body in graph.graphs[1:] for output in body.output]
         waiting += [value for node in graph.nodes if node.has_bodies for value in node.reads]
-    found: dict[Value, None] = {}
-    for value in waiting:
-        node, is_new, found[value] = value.producer, value not in found, None
-        if is_new and node and node.op not in ("Shape", "Size") and not ends_at(node):
-            bodies = scopes.bodies(node.proto) if node.has_bodies else ()
-            waiting += node.reads + [graph.values[output.name] for body in bodies for output in body.output]
-    return list(found)
+
+    def before(value: Value) -> list[Value]:
+        if (node := value.producer) is None or node.op in ops.MEASURING or ends_at(node):
+            return []
+        bodies = scopes.bodies(node.proto) if node.has_bodies else ()
+        return node.reads + [graph.values[output.name] for body in bodies for output in body.output]
+
+    return list(reach(waiting, before))

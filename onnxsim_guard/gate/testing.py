@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from onnx import TensorProto
 
+from onnxsim_guard import ops
 from onnxsim_guard.analysis.dataflow import Node, Value
 from onnxsim_guard.analysis.graph import Graph
 from onnxsim_guard.analysis.runtime import Kernels, RunError
@@ -34,8 +35,6 @@ _ELEMENTS_WANTED, _MOST_SEEDS = 64, 16
 _HIGHEST_GUESSED_RANK, _MOST_UNRANKED = 6, 2
 _GUESSED_DTYPES = (TensorProto.FLOAT, TensorProto.INT32, TensorProto.INT64)
 _TOO_LARGE = untested("it is too large to run, even when shortened")
-_RECURRENT = frozenset(("GRU", "LSTM", "RNN"))
-_SUMMING = frozenset("Conv ConvTranspose Einsum Gemm MatMul".split())
 
 
 class Case(NamedTuple):
@@ -148,7 +147,7 @@ class RegionTest:
         )
         lengths = sorted({*self._probes.lengths(), *filter(None, map(_factor, self._region.inside))}, reverse=True)
         chosen = picker.for_region(axes, lengths, self._facts)
-        if self._probes.ops & _RECURRENT:  # On an empty input, onnxruntime ends the process.
+        if self._probes.op_types & ops.RECURRENT:  # On an empty input, onnxruntime ends the process.
             chosen = [sizes for sizes in chosen if 0 not in sizes.values()]
         chosen = [sizes for sizes in chosen if not _has_zero(self._region.replacement.nonzero, sizes)]
         unranked = [value for value in self._inputs if value.sizes is None]
@@ -180,7 +179,9 @@ class RegionTest:
         if verdict.is_wrong:
             return verdict
         # Whether two ways of summing round alike depends on the length of the sum.
-        may_shorten = Strictness.BITS not in self._strictness or not is_thorough or not self._probes.ops & _SUMMING
+        may_shorten = (
+            Strictness.BITS not in self._strictness or not is_thorough or not self._probes.op_types & ops.BLENDING
+        )
         for kept in ((self._stored_lengths, ()) if is_thorough else ((),)) if may_shorten else ():
             shortening = Shortening(layout, kept)
             if self._bytes(case, shortening) <= LARGEST_RUN:

@@ -2,6 +2,7 @@
 
 from onnx import ModelProto
 
+from onnxsim_guard.analysis.dataflow import reach
 from onnxsim_guard.analysis.graph import Graph
 from onnxsim_guard.analysis.replacement import Replacement
 from onnxsim_guard.analysis.runtime import Kernels
@@ -70,12 +71,6 @@ def _would_read_itself(graph: Graph, replacement: Replacement) -> bool:
     """Only a value that comes later than an old one can depend on it."""
     first = min((node.order for node in replacement.producers), default=())
     names = [*replacement.values.values(), *(name for node, _ in replacement.nodes for name in scopes.reads(node))]
-    waiting = list(dict.fromkeys(graph.values[name] for name in names if name in graph.values))
-    seen = set(waiting)
-    for value in waiting:
-        if value in replacement.values:
-            return True
-        if value.producer and value.producer.order > first:
-            waiting += [read for read in value.producer.reads if read not in seen]
-            seen.update(value.producer.reads)
-    return False
+    starts = (graph.values[name] for name in names if name in graph.values)
+    later = reach(starts, lambda value: value.producer.reads if value.producer and value.producer.order > first else ())
+    return not later.keys().isdisjoint(replacement.values)

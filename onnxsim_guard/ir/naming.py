@@ -4,11 +4,12 @@ from collections.abc import Mapping
 
 from onnx import GraphProto, NodeProto
 
+from onnxsim_guard import ops
 from onnxsim_guard.ir import scopes
 from onnxsim_guard.ir.builder import make_node
 
 # These pass values to their bodies by position. Any other op may look for them by name.
-_POSITIONAL = frozenset({"If", "Loop", "Scan", "SequenceMap"})
+_POSITIONAL = ops.CONTROL_FLOW | {"SequenceMap"}
 
 # The names of the inputs and outputs of each body of such an op, by the op's node and the body's place.
 BodyNames = Mapping[tuple[str, int], tuple[list[str], list[str]]]

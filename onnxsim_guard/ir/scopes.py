@@ -1,6 +1,6 @@
 """Walking and editing a graph together with the graphs nested in it."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -52,14 +52,14 @@ def attribute(node: NodeProto, name: str) -> AttributeProto | None:
     return next((entry for entry in node.attribute if entry.name == name), None)
 
 
-def int_attribute(node: NodeProto, name: str, default: int = 0) -> int:
-    entry = attribute(node, name)
-    return default if entry is None else entry.i
+def plain(entry: AttributeProto) -> Any:
+    found = helper.get_attribute_value(entry) if entry.type != AttributeProto.UNDEFINED else None
+    return found.decode(errors="replace") if isinstance(found, bytes) else found
 
 
-def ints_attribute(node: NodeProto, name: str) -> list[int]:
-    entry = attribute(node, name)
-    return [] if entry is None else entry.ints[:]
+def attribute_value(node: NodeProto, name: str, default: Any = None) -> Any:
+    """For a bare node. `Analysis.setting` also knows defaults, and settings that are inputs."""
+    return default if (entry := attribute(node, name)) is None else plain(entry)
 
 
 def constant_tensor(node: NodeProto) -> TensorProto | None:
@@ -70,6 +70,21 @@ def constant_tensor(node: NodeProto) -> TensorProto | None:
         if dtype := _LITERALS.get(entry.name.removeprefix("value_").removesuffix("s")):
             return from_array(np.array(helper.get_attribute_value(entry), dtype))
     return None
+
+
+def lift_constants(graph: GraphProto) -> list[TensorProto]:
+    """Constant nodes become initializers. Returns those that were lists of numbers, not tensors."""
+    listed = []
+
+    def stays(node: NodeProto) -> bool:
+        if (tensor := constant_tensor(node)) is not None:
+            graph.initializer.append(tensor)
+            graph.initializer[-1].name = node.output[0]
+            listed.extend(graph.initializer[-1:] * (not node.attribute[0].HasField("t")))
+        return tensor is None
+
+    keep_only(graph.node, stays)
+    return listed
 
 
 def sharding_specs(node: NodeProto) -> list[Any]:
@@ -215,6 +230,22 @@ def keep_only(items: Any, keep: Callable[[Any], object]) -> int:
         items.sort(key=lambda item: id(item) in dropped)
         del items[len(listed) - len(dropped) :]
     return len(dropped)
+
+
+def set_list(owner: Message, field: str, items: Iterable[Any]) -> None:
+    """The items may be the field's own."""
+    copies = getattr(type(owner)(**{field: items}), field)
+    owner.ClearField(field)
+    getattr(owner, field).extend(copies)
+
+
+def needed_for(nodes: Sequence[NodeProto], names: Iterable[str], *, but: Container[str] = ()) -> set[str]:
+    """These values, and all that the nodes make them from, `but` for what is only read by those ops."""
+    found = set(names)
+    for node in reversed(nodes) if found else ():
+        if node.op_type not in but and not found.isdisjoint(node.output):
+            found.update(filter(None, reads(node)))
+    return found
 
 
 def sort_nodes(graph: GraphProto) -> None:

@@ -1,14 +1,13 @@
 """Writing a Loop out as one copy of its body for each turn."""
 
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 from onnx import GraphProto, NodeProto
 
 from onnxsim_guard.ir import scopes
 from onnxsim_guard.ir.arrays import from_array
-from onnxsim_guard.ir.builder import make_node
+from onnxsim_guard.ir.builder import NodeWriter, make_node
 from onnxsim_guard.ir.types import Type
 
 _FIRST_OPSET_WITH_AXES_INPUT = 13
@@ -73,16 +72,15 @@ def _add_turn(result: Unrolled, body: GraphProto, turn: int, inputs: list[str], 
 
 
 def _stack(graph: GraphProto, rows: list[str], names: scopes.Names, opset: int) -> str:
-    def add(op: str, inputs: list[str], **attributes: Any) -> str:
-        output = names.fresh(f"{inputs[0]}_{op.lower()}")
-        graph.node.append(make_node(op, inputs, [output], names.fresh(f"{output}/{op}"), **attributes))
-        return output
-
+    write = NodeWriter(names, rows[0])
     if opset < _FIRST_OPSET_WITH_AXES_INPUT:
-        return add("Concat", [add("Unsqueeze", [row], axes=[0]) for row in rows], axis=0)
-    axes = names.fresh(f"{rows[0]}_axes")
-    graph.initializer.append(from_array(np.zeros(1, np.int64), axes))
-    return add("Concat", [add("Unsqueeze", [row, axes]) for row in rows], axis=0)
+        parts = [write("Unsqueeze", row, axes=[0]) for row in rows]
+    else:
+        graph.initializer.append(from_array(np.zeros(1, np.int64), axes := names.fresh(f"{rows[0]}_axes")))
+        parts = [write("Unsqueeze", row, axes) for row in rows]
+    stacked = write("Concat", *parts, axis=0)
+    graph.node.extend(write.nodes)
+    return stacked
 
 
 def _name_results(graph: GraphProto, finals: list[str], wanted: list[str], names: scopes.Names) -> None:

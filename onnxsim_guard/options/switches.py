@@ -15,6 +15,8 @@ ONNXSIM_INFERENCE = "onnxsim's shape inference"
 ONNXSIM_FOLDING = "onnxsim's constant folding"
 ONNXSIM_UNROLLING = "eliminate_loop_with_const_trip_count"
 
+# onnxsim runs it by default, but does not list it with the default passes.
+ONNXSIM_BATCHED_GEMM = "fuse_matmul_add_bias_into_gemm_batched"
 _LABELS = {FOLDING: "constant folding", SHRINKING: "--shrink"}
 
 # onnxsim's optional passes that mean to keep what a model computes. The rest quantize, prune, change the signature,

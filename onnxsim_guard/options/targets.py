@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from functools import cache
 from typing import TypeVar
 
+from onnxsim_guard import ops
+
 _Member = TypeVar("_Member")
 
 
@@ -64,12 +66,8 @@ class Profile:
         return onnx_bytes * self.bool_bytes if dtype == "bool" else onnx_bytes
 
 
-def _ops(names: str) -> frozenset[str]:
-    return frozenset(names.split())
-
-
-def _each(ops: str, dtypes: str) -> frozenset[tuple[str, str]]:
-    return frozenset((op, dtype) for op in ops.split() for dtype in dtypes.split())
+def _each(names: str, dtypes: str) -> frozenset[tuple[str, str]]:
+    return frozenset((op, dtype) for op in names.split() for dtype in dtypes.split())
 
 
 _NUMBERS = "float int32 int64"
@@ -84,43 +82,41 @@ _TRIED = (
     | _each("And Not Or", "bool")
     | _each("Cast", f"{_NUMBERS} float16 bool int8 uint8 int16")
 )
-_BROADCASTING = _ops(f"{_ARITHMETIC} Where")
-_SEQUENCES = _ops("""
-    ConcatFromSequence SequenceAt SequenceConstruct SequenceEmpty SequenceErase SequenceInsert SequenceLength
-    SequenceMap SplitToSequence""")
+_BROADCASTING = ops.named(f"{_ARITHMETIC} Where")
 
 PROFILES = {
     "onnxruntime": Profile(),
     "openvino": Profile(
-        lacks=_ops("ConcatFromSequence SequenceMap"), held=_TRIED, gather_index_rank=2, broadcasting=_BROADCASTING
+        lacks=ops.named("ConcatFromSequence SequenceMap"), held=_TRIED, gather_index_rank=2, broadcasting=_BROADCASTING
     ),
     "mnn": Profile(
-        lacks=_ops("Attention GroupNormalization Mish RMSNormalization RotaryEmbedding Scan SequenceMap"),
+        lacks=ops.named("Attention GroupNormalization Mish RMSNormalization RotaryEmbedding Scan SequenceMap"),
         copies_kernels=True,
         held=_TRIED - _each("Where", f"{_NUMBERS} float16") - _each("ConstantOfShape Trilu", "float16"),
         refolds_up_to=math.inf,
         gather_index_rank=2,
         # After a Conv, it mistakes an added constant with as many elements as there are channels for a bias.
-        broadcasting=_BROADCASTING - _ops("Add Where"),
+        broadcasting=_BROADCASTING - ops.named("Add Where"),
         broadcasts_lone_first=False,
         int64_bytes=4,
         bool_bytes=4,
     ),
     "ncnn": Profile(
-        lacks=_SEQUENCES | _ops("Attention If Loop LpNormalization RotaryEmbedding Scan Trilu"),
+        lacks=ops.SEQUENCES | ops.named("Attention If Loop LpNormalization RotaryEmbedding Scan Trilu"),
         held=_TRIED,
-        plain_weights=_ops("Gemm"),
+        plain_weights=ops.named("Gemm"),
         refolds_up_to=math.inf,
         narrows=False,
         gather_index_rank=0,  # Such a Gather converts without complaint, and gives wrong results.
-        broadcasting=_ops(_ARITHMETIC),
+        broadcasting=ops.named(_ARITHMETIC),
         int64_bytes=4,
     ),
     "tract": Profile(
-        lacks=_SEQUENCES | _ops("Attention Gelu If Loop"),  # It reads Attention, Gelu and If, but cannot save them.
+        lacks=ops.SEQUENCES
+        | ops.named("Attention Gelu If Loop"),  # It reads Attention, Gelu and If, but cannot save them.
         held=_TRIED - _each("Pad", "bool"),
         refolds_up_to=4 << 20,
-        always_refolds=_ops("ConstantOfShape Range"),  # Also an Expand of one element.
+        always_refolds=ops.named("ConstantOfShape Range"),  # Also an Expand of one element.
         narrows=False,  # Halving an index can bring it under the size that tract folds.
         gather_index_rank=2,
         broadcasting=_BROADCASTING,
@@ -128,11 +124,11 @@ PROFILES = {
     # It guesses each constant's layout from its sizes, so other ops work in one model and fail in the next.
     "onnx2tf": Profile(
         # Its Loop and SequenceLength need TensorFlow's own kernels, which plain TFLite does not have.
-        lacks=_ops("""
+        lacks=ops.named("""
             Attention ConcatFromSequence Loop RMSNormalization RotaryEmbedding Scan SequenceEmpty SequenceInsert
             SequenceLength SequenceMap SplitToSequence Trilu"""),
         held=_each("ConstantOfShape", f"{_NUMBERS} float16"),
-        plain_weights=_ops("Conv ConvTranspose"),
+        plain_weights=ops.named("Conv ConvTranspose"),
         refolds_up_to=math.inf,
         narrows=False,
         gather_index_rank=2,
@@ -142,21 +138,21 @@ PROFILES = {
     # Not run, but read from NVIDIA's table of operators for 10.15. That has the 8-bit types only as quantized
     # values, inputs or outputs, and does not say what is folded. The table for 8.4 wants plain kernels.
     "tensorrt": Profile(
-        lacks=_SEQUENCES
-        | _ops("""
+        lacks=ops.SEQUENCES
+        | ops.named("""
             AffineGrid Bernoulli BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor CenterCropPad Col2Im Compress
             ConvInteger DFT Det DynamicQuantizeLinear ImageDecoder MatMulInteger MaxRoiPool MaxUnpool MelWeightMatrix
             Multinomial NegativeLogLikelihoodLoss Optional OptionalGetElement OptionalHasElement QLinearConv
             QLinearMatMul RegexFullMatch SoftmaxCrossEntropyLoss StringConcat StringNormalizer StringSplit
             TfIdfVectorizer Unique"""),
         held=_TRIED - _each("Cast", "int8 uint8 int16") - _each("Pad", "bool"),
-        plain_weights=_ops("Conv ConvTranspose"),
+        plain_weights=ops.named("Conv ConvTranspose"),
     ),
     # A quantizer passes over the ops that it does not know, and onnxruntime runs its result.
-    "quantize": Profile(refused=_each("Gather", "float16"), plain_weights=_ops("Conv Gather Gemm MatMul")),
+    "quantize": Profile(refused=_each("Gather", "float16"), plain_weights=ops.named("Conv Gather Gemm MatMul")),
 }
 # These passes of onnxsim's make ops of onnxruntime's own, which converters lack and the 4-bit quantizer passes over.
-ONNXRUNTIME_FUSIONS = _ops("fuse_attention fuse_gqa")
+ONNXRUNTIME_FUSIONS = ops.named("fuse_attention fuse_gqa")
 # These make one standard op out of several simpler ones.
 _OP_OF_FUSION = {
     "fuse_gelu": "Gelu",

@@ -4,13 +4,11 @@ from collections.abc import Collection, Iterable
 
 from onnx import TensorProto
 
+from onnxsim_guard import ops
 from onnxsim_guard.analysis.dataflow import Node, Value
 from onnxsim_guard.analysis.result import Analysis
 from onnxsim_guard.ir.types import FLOATS
 from onnxsim_guard.options.targets import PROFILES, Profile
-
-_COMPARISONS = frozenset({"Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"})
-_WEIGHT_POSITIONS = {"Conv": (1, 2), "ConvTranspose": (1, 2), "Gather": (0,), "Gemm": (0, 1), "MatMul": (0, 1)}
 
 
 def dtype_name(dtype: int) -> str:
@@ -19,17 +17,14 @@ def dtype_name(dtype: int) -> str:
 
 def takes(tool: Profile, op: str, first_input: int, result: int) -> bool:
     """Whether the tool takes a constant node, given the dtypes of its first input and its result."""
-    dtypes = (first_input, result) if op == "Cast" else (first_input,) if op in _COMPARISONS else (result,)
+    dtypes = (first_input, result) if op == "Cast" else (first_input,) if op in ops.COMPARING else (result,)
     return tool.takes(op, *map(dtype_name, dtypes))
 
 
-def weight_reader(value: Value, ops: Collection[str]) -> Node | None:
+def weight_reader(value: Value, op_types: Collection[str]) -> Node | None:
     """A node of one of these ops that applies the constant to an activation, as its weight."""
-    for node in value.consumers if value.type.dtype in FLOATS else ():
-        positions = _WEIGHT_POSITIONS[node.op] if node.op in ops and not node.constant else ()
-        if any(node.has_input(position) and node.input(position) is value for position in positions):
-            return node
-    return None
+    readers = (node for node in value.consumers if node.op in op_types and not node.constant)
+    return next((node for node in readers if value.type.dtype in FLOATS and value in node.inputs_in(ops.WEIGHTS)), None)
 
 
 def misfit(targets: Iterable[str], node: Node) -> str | None:
@@ -66,4 +61,4 @@ def stored_bytes_without(tool: Profile, analysis: Analysis, gone: Collection[Nod
 
 def _copies(tool: Profile, value: Value) -> int:
     readers = value.consumers if tool.copies_kernels else ()
-    return max(sum(node.op in ("Conv", "ConvTranspose") and node.input(1) is value for node in readers), 1)
+    return max(sum(node.op in ops.CONVOLUTIONS and node.input(1) is value for node in readers), 1)

@@ -55,7 +55,7 @@ def nodes_at_fault(context: Context, attempt: Attempt, error: WorkError) -> tupl
 
 def pass_behind(context: Context, replacement: Replacement) -> str:
     """The pass that turns the old nodes, on their own, into the ops that onnxsim made of them."""
-    values, tally, spell = context.graph.values, context.findings.rewrites, speller(context.symbols)
+    values, tally, spell = context.graph.values, context.findings.tally, speller(context.symbols)
     # A later rewrite may have renamed or removed a value that it is about.
     needed = {*replacement.values.values(), *(name for node, _ in replacement.nodes for name in scopes.reads(node))}
     needed |= {value.name for value in replacement.values}

@@ -1,15 +1,30 @@
 """Turning onnxsim's result into replacements, one for each rewrite, and offering each to the gate.
 
 Values are paired by where they are used, since a fused node may keep a name and change its meaning. Where a node
-that onnxsim left alone reads another value than before, onnxsim claims that the two are equal.
+that onnxsim left alone reads another value than before, onnxsim claims that the two are equal. For example:
+
+    ours                          the result
+    a = Conv(x, w)                a = Conv(x, w2, b2)
+    b = BatchNormalization(a)
+    c = Relu(b)                   c = Relu(a)
+
+1. The Convs are no twins, since one has a bias. So the result's `a` has no equal of ours, though we have that name.
+2. The Relus are twins. One reads `b` and the other `a`: that is the claim.
+3. The replacement is all that lies behind the result's `a` and has no equal: the new Conv, with w2 and b2. It stands
+   for our `b`, and so for the Conv and the BatchNormalization.
+4. Whether or not the gate takes it, the two `c` are paired, and the walk goes on from there.
+
+A claim can be false and its rewrite right, as when the first of two Relus is dropped. Then the reader is judged along
+with it. Failing that, the values after it are doubted for a while, and a later claim may reach back through them.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto
 
 from onnxsim_guard import ops
+from onnxsim_guard.analysis.dataflow import reach
 from onnxsim_guard.gate.verdicts import EXACT, Ruling, untested
 from onnxsim_guard.ir import scopes
 from onnxsim_guard.ir.outlines import outline_of
@@ -18,8 +33,6 @@ from onnxsim_guard.passes.engine import Context, Node, Replacement, Value, annot
 
 # So many nodes on, a difference can still cancel, as when two Reshapes are dropped from around a Gelu.
 _LONGEST_DOUBT = 16
-_IDEMPOTENT = frozenset("Abs Ceil Floor Relu Round Sign".split())
-_MONOTONE = frozenset("Exp Log LogSoftmax Softmax Sqrt".split())
 
 
 class Declined(NamedTuple):
@@ -95,30 +108,29 @@ class Differences:
 
     def _follow(self, twin: Node, proto: NodeProto) -> None:
         """Pair the twins' outputs, unless the result's node has to be judged along with its readers."""
-        names, outputs = proto.input[:], list(filter(None, proto.output[:]))
-        changed = [
-            (old, name)
-            for old, name in zip(twin.inputs, names, strict=True)
+        changed = {
+            (old, name): None
+            for old, name in zip(twin.inputs, proto.input, strict=True)
             if old and self._equal.get(name) is not old and not self._holds(old, self._tensor(name))
-        ]
-        if any(old.producer is None or old in self._paired for old, _ in changed):
+        }
+        if any(old.producer is None or old in self._paired for old, _ in changed):  # It reads other things now.
             self._guesses |= {name: old for old, name in changed if old.producer and old not in self._paired}
             return
-        declined = {old: found for old, name in dict(changed).items() if (found := self._claim(old, name))}
-        doubt = (
-            max((self._doubts[name] + 1 for name in names if name in self._doubts), default=0) if self._doubts else 0
-        )
-        may_heal = not doubt and all(_may_absorb(twin, old, found.replacement) for old, found in declined.items())
-        if declined and may_heal and not any(map(self._claim, twin.outputs, outputs)):
-            return
-        self._declined |= declined
+        declined = {old: found for old, name in dict(list(changed)).items() if (found := self._claim(old, name))}
+        doubt = max((self._doubts[name] + 1 for name in proto.input[:] if name in self._doubts), default=0)
+        may_heal = declined and not doubt and all(_may_absorb(twin, old, d.replacement) for old, d in declined.items())
+        if not may_heal or any(map(self._claim, twin.outputs, filter(None, proto.output))):
+            self._declined |= declined
+            self._pair_results(twin, proto, 1 if declined else doubt)
+
+    def _pair_results(self, twin: Node, proto: NodeProto, doubt: int) -> None:
         # Past a comparison or a quantizer, samples no longer show a difference that is there.
-        is_doubted = (declined or 0 < doubt <= _LONGEST_DOUBT) and all(v.type.dtype in FLOATS for v in twin.outputs)
-        for name, value in zip(outputs, twin.outputs, strict=True):
+        is_doubted = 0 < doubt <= _LONGEST_DOUBT and all(value.type.dtype in FLOATS for value in twin.outputs)
+        for name, value in zip(filter(None, proto.output[:]), twin.outputs, strict=True):
             if name not in self._equal:
                 self._pair(name, value)
             if is_doubted:
-                self._doubts[name] = 1 if declined else doubt
+                self._doubts[name] = doubt
         for bodies in zip(scopes.bodies(twin.proto), scopes.bodies(proto), strict=True) if twin.has_bodies else ():
             self._visit(*bodies)
 
@@ -180,23 +192,22 @@ class Differences:
 
     def _behind(self, name: str, unsure: Collection[str]) -> list[_Made]:
         """The result's nodes that make the value and that have no equal yet, in running order."""
-        found, waiting = dict[int, _Made](), [name]
-        for each in waiting:
-            is_open = each and (each not in self._equal or each in unsure)
-            if is_open and (made := self._made.get(each)) and made.place not in found:
-                found[made.place] = made
-                waiting += scopes.reads(made.node)
+
+        def maker(each: str) -> _Made | None:
+            return self._made.get(each) if each and (each not in self._equal or each in unsure) else None
+
+        names = reach([name], lambda each: scopes.reads(made.node) if (made := maker(each)) else ())
+        found = {made.place: made for made in filter(None, map(maker, names))}
         return [found[place] for place in sorted(found)]
 
     def _gone_behind(self, old: Value, stops: set[Value], doubted: set[Value]) -> set[Node]:
         """Our nodes that make the value, and that the result does not have."""
-        found, waiting = set[Node](), [old]
-        for value in waiting:
-            is_gone = value is old or (value not in stops and (value not in self._paired or value in doubted))
-            if is_gone and value.producer and value.producer not in found:
-                found.add(value.producer)
-                waiting += value.producer.reads
-        return found
+
+        def gone(node: Node) -> Iterator[Node]:
+            values = (v for v in node.reads if v not in stops and (v not in self._paired or v in doubted))
+            return (value.producer for value in values if value.producer)
+
+        return set(reach(filter(None, [old.producer]), gone))
 
     def _pair(self, name: str, value: Value) -> None:
         if self._doubts.pop(name, None):
@@ -217,13 +228,13 @@ class Differences:
 
 def _may_absorb(reader: Node, old: Value, replacement: Replacement) -> bool:
     """Whether the node can give the same result from another value, as a Relu does without the Relu before it."""
-    if reader.op in ops.RESHAPING or reader.op in ("Shape", "Size"):
+    if reader.op in ops.RESHAPING or reader.op in ops.MEASURING:
         return old.rank is not None
     if replacement.nodes or old.producer is None:
         return False
     if reader.op == "ArgMax":
-        return all(node.op in _MONOTONE for node in replacement.matched)
-    return reader.op == old.producer.op and reader.op in _IDEMPOTENT
+        return all(node.op in ops.MONOTONE for node in replacement.matched)
+    return reader.op == old.producer.op and reader.op in ops.IDEMPOTENT
 
 
 def _frame(node: NodeProto) -> tuple[object, ...]:

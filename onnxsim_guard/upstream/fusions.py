@@ -1,12 +1,13 @@
 """What onnxsim's fusions need of the stored constants, and what they would add."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from onnx import GraphProto, TensorProto
+from onnx import TensorProto
 
+from onnxsim_guard import ops
 from onnxsim_guard.analysis.dataflow import Node, Value
 from onnxsim_guard.analysis.result import Analysis
 from onnxsim_guard.ir.types import Type
@@ -51,7 +52,7 @@ def shields(plan: Plan) -> dict[str, Decision]:
 
 def scaling_of(conv: Node) -> Node | None:
     """The BatchNormalization or constant Mul that would be multiplied into this convolution's weight."""
-    if conv.op not in ("Conv", "ConvTranspose") or not conv.has_input(1) or not conv.outputs:
+    if conv.op not in ops.CONVOLUTIONS or not conv.has_input(1) or not conv.outputs:
         return None
     after = _only_reader(conv.output)
     if after and after.op == "Add" and _stored_operand(after):  # It becomes the bias first.
@@ -85,34 +86,10 @@ def attention_weights(analysis: Analysis) -> Iterator[list[Value]]:
             yield from (weights for weights in by_input.values() if len(weights) == 3)
 
 
-def has_shape_beside_products(graph: GraphProto) -> bool:
-    """Whether a Shape node reads a value that three matrix products read."""
-    firsts: dict[str, list[str]] = {"MatMul": [], "Shape": []}
-    for proto in graph.node:
-        if proto.op_type in firsts:
-            firsts[proto.op_type] += proto.input[:1]
-    products = Counter(firsts["MatMul"])
-    return any(products[name] == 3 for name in firsts["Shape"])
-
-
-def has_three_products(analysis: Analysis) -> bool:
-    """Whether a value is read by three matrix products alone, which onnxsim joins into one."""
-    return any([node.op for node in value.consumers] == ["MatMul"] * 3 for value in analysis.values.values())
-
-
 def has_free_batched_product(analysis: Analysis) -> bool:
     """To make a Gemm of such a product, onnxsim adds nodes that compute shapes, and that fail on an empty axis."""
     products = (node for node in analysis.nodes if node.op == "MatMul" and node.has_input(1) and node.input(1).constant)
     return any(node.input(0).type.static is None and len(node.input(0).sizes or ()) > 2 for node in products)
-
-
-def has_three_biased_products(analysis: Analysis) -> bool:
-    """onnxsim makes Gemms of these, and joins them only where that fusion is off."""
-    trios = (value.consumers for value in analysis.values.values() if len(value.consumers) == 3)
-    return any(
-        all(node.op == "MatMul" and (after := _only_reader(node.output)) and after.op == "Add" for node in trio)
-        for trio in trios
-    )
 
 
 def is_scale_in_chain(value: Value) -> bool:

@@ -6,10 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NoReturn
 
+from onnxsim_guard.options.switches import ONNXSIM_BATCHED_GEMM
 from onnxsim_guard.upstream.loading import module, package
-
-# onnxsim runs it by default, but does not list it with the default passes.
-BATCHED_GEMM = "fuse_matmul_add_bias_into_gemm_batched"
 
 
 def optional_passes() -> list[str]:
@@ -18,7 +16,7 @@ def optional_passes() -> list[str]:
 
 def default_passes() -> list[str]:
     optional_passes()  # This call is what registers onnxsim's own additions to the defaults.
-    return [*module("onnxsim_cpp2py_export")._list_optimizers(), BATCHED_GEMM]
+    return [*module("onnxsim_cpp2py_export")._list_optimizers(), ONNXSIM_BATCHED_GEMM]
 
 
 def validate_providers(providers: Sequence[Any] | None) -> None:

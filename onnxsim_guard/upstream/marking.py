@@ -1,5 +1,6 @@
 """Which nodes are marked for onnxsim."""
 
+from onnxsim_guard import ops
 from onnxsim_guard.analysis.result import Analysis
 from onnxsim_guard.passes.engine import Context, Node, Value
 from onnxsim_guard.report import Action
@@ -15,7 +16,7 @@ def nodes_to_mark(context: Context) -> list[Node]:
     marked, long_sums = [], _long_sums(analysis)
     for node in analysis.nodes:
         # onnxsim works out symbolic shapes, and may find a constant where the analysis found none.
-        may_fold = node.op in ("Shape", "Size") or all(v.constant or v in from_shapes for v in node.reads)
+        may_fold = node.op in ops.MEASURING or all(v.constant or v in from_shapes for v in node.reads)
         if may_fold:
             from_shapes.update(node.outputs)
         # What reads a held node cannot be folded anyway.

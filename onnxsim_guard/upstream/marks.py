@@ -74,6 +74,6 @@ def _mark(proto: NodeProto, number: int) -> None:
 def _number_of(proto: NodeProto) -> int:
     """Negative for a node with no mark."""
     if proto.domain == DOMAIN:
-        return scopes.int_attribute(proto, "number")
+        return int(scopes.attribute_value(proto, "number"))
     seed = scopes.attribute(proto, "seed") if _takes_seed(proto) else None
     return int(seed.i or seed.f) - _FIRST_SEED if seed else -1

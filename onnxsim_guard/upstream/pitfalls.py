@@ -3,6 +3,7 @@
 import numpy as np
 from onnx import AttributeProto, defs
 
+from onnxsim_guard import ops
 from onnxsim_guard.analysis.dataflow import Node, Value
 from onnxsim_guard.analysis.result import Analysis
 from onnxsim_guard.ir import scopes
@@ -14,7 +15,6 @@ _LOST_ATTRIBUTES = (
     AttributeProto.TYPE_PROTO,
     AttributeProto.TYPE_PROTOS,
 )
-_POOLS = ("AveragePool", "MaxPool")
 _LONG_VECTOR = 1 << 16
 # Up to this length, onnxsim gets a stored vector's values, and so makes up no symbols for it.
 LONGEST_STORED_VECTOR = 1 << 18
@@ -28,7 +28,7 @@ def misleads_onnxsim(analysis: Analysis, node: Node) -> bool:
         or would_be_damaged(analysis, node)
         or _is_deprecated(analysis, node)
         or (node.op == "Mul" and _scales_overflow(analysis, node))
-        or (node.op in _POOLS and _rounds_up_after_a_pad(node))
+        or (node.op in ops.POOLING and _rounds_up_after_a_pad(node))
         or (any(map(_is_long_vector, node.reads)) and _propagates_data(analysis, node))
     )
 
@@ -70,8 +70,7 @@ def _scales_overflow(analysis: Analysis, node: Node) -> bool:
 
 def _rounds_up_after_a_pad(pool: Node) -> bool:
     """With the Pad fused, runtimes drop a window that starts in the padding. An old onnxruntime does not show that."""
-    producer, ceil_mode = pool.input(0).producer, scopes.attribute(pool.proto, "ceil_mode")
-    return bool(producer and producer.op == "Pad" and ceil_mode and ceil_mode.i)
+    return bool(pool.input(0).made_by("Pad") and scopes.attribute_value(pool.proto, "ceil_mode"))
 
 
 def _is_long_vector(value: Value) -> bool:

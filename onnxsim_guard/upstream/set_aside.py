@@ -121,7 +121,7 @@ def _may_be_neutral_or_mask(analysis: Analysis, value: Value) -> bool:
     """onnxsim drops an operand of all zeros or all ones, and recognises a causal mask."""
     if value.tensor is None or not is_plain(value.type.dtype):
         return False
-    elements = analysis.evaluator.weights.array(value.tensor, lazily=True).reshape(-1)
+    elements = analysis.evaluator.stored(value, lazily=True).reshape(-1)
     sample = elements[np.linspace(0, elements.size - 1, 16, dtype=np.int64)]
     shape = value.type.static or ()
     is_mask = len(shape) == 4 and shape[:2] == (1, 1) and shape[2] == shape[3] and sample[0] == 0

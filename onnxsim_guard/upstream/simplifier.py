@@ -16,6 +16,8 @@ from onnxsim_guard.upstream.loading import package
 # The arguments under which onnxsim only does the one extra thing that it is asked.
 IDLE: dict[str, Any] = {"perform_optimization": False, "skip_constant_folding": True, "skip_shape_inference": True}
 PROFILES = ("profile", "ort_profile", "merge_ort_profile")
+# The first takes every Loop or none. The second would come before the better fusion into Gemm.
+_DONE_BY_US = (ONNXSIM_UNROLLING, "fuse_qkv")
 _TIDYING = ("eliminate_deadend", "eliminate_unused_initializer")
 _GEMM_BACKENDS = ("ort_cpu", "unrestricted", "webgpu", "webnn")
 _schemas_imported = threading.Event()
@@ -47,16 +49,14 @@ def known_passes() -> list[str]:
 
 def active_passes(switches: Switches) -> list[str]:
     wanted = dict.fromkeys([*internals.default_passes(), *switches.options.extra_optimizers])
-    return [name for name in wanted if switches.runs(name) and name != ONNXSIM_UNROLLING]
+    return [name for name in wanted if switches.runs(name) and name not in _DONE_BY_US]
 
 
 def arguments_for(switches: Switches, also_skipped: Iterable[str], profiled: bool) -> dict[str, Any]:
     options = switches.options
     arguments = {
         "perform_optimization": options.perform_optimization,
-        "skipped_optimizers": sorted(
-            {*options.skipped_optimizers, *switches.left_out, *also_skipped, ONNXSIM_UNROLLING}
-        ),
+        "skipped_optimizers": sorted({*options.skipped_optimizers, *switches.left_out, *also_skipped, *_DONE_BY_US}),
         "extra_optimizers": switches.extra_passes(lossless=True) or None,
         "skip_constant_folding": not switches.folds or ONNXSIM_FOLDING in switches.left_out,
         "skip_shape_inference": options.skip_shape_inference or ONNXSIM_INFERENCE in switches.left_out,

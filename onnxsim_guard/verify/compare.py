@@ -9,12 +9,11 @@ from pathlib import Path
 
 from onnx import ModelProto
 
-from onnxsim_guard import logs
+from onnxsim_guard import logs, ops
 from onnxsim_guard.analysis.dataflow import Value
 from onnxsim_guard.analysis.result import Analysis
 from onnxsim_guard.errors import CrashError, WorkError
 from onnxsim_guard.gate.difference import Difference
-from onnxsim_guard.gate.probes import IRRATIONAL
 from onnxsim_guard.ir import naming
 from onnxsim_guard.ir.scopes import copy_of
 from onnxsim_guard.options import Options
@@ -36,7 +35,7 @@ from onnxsim_guard.workers.calls import run_native
 
 # To see how far rounding moves the input model, it is run with so many bits less in the results that round anyway.
 _BITS_LOST = (2, 3, 4)
-_ROUNDING_OPS = IRRATIONAL | {"Conv", "Einsum", "Gemm", "MatMul", "ReduceMean"}
+_ROUNDING_OPS = ops.IRRATIONAL | ops.BLENDING | {"ReduceMean"}
 # Another rounding may move it so many times as far as the ones that were tried.
 _SWAY_MARGIN = 2
 

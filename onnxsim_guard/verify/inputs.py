@@ -12,7 +12,6 @@ from onnxsim_guard import ops
 from onnxsim_guard.analysis.result import Analysis
 from onnxsim_guard.analysis.runtime import RunError, Session
 from onnxsim_guard.gate.samples import Fill, draw
-from onnxsim_guard.ir import scopes
 from onnxsim_guard.ir.types import Type, to_numpy
 from onnxsim_guard.options import Options
 from onnxsim_guard.passes.preparing.pinning import check_dim_names
@@ -197,7 +196,7 @@ def _table_rows(analysis: Analysis) -> dict[str, int]:
     found: dict[str, int] = {}
     for node in analysis.nodes:
         if node.op == "Gather" and node.input(0).constant and (shape := node.input(0).type.static):
-            ids, rows = node.input(1), shape[scopes.int_attribute(node.proto, "axis") % len(shape)]
+            ids, rows = node.input(1), shape[analysis.setting(node, "axis") % len(shape)]
             for _ in range(_MOST_STEPS_TO_AN_INPUT):
                 if ids.producer and (ids.producer.op in ops.COPYING or ids.producer.op == "Cast"):
                     ids = ids.producer.input(0)

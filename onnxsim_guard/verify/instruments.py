@@ -9,38 +9,18 @@ from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper
 from onnxsim_guard import ops
 from onnxsim_guard.analysis.result import Analysis
 from onnxsim_guard.ir import scopes
-from onnxsim_guard.ir.arrays import from_array
-from onnxsim_guard.ir.builder import make_node
+from onnxsim_guard.ir.builder import NodeWriter, make_node
 
 FLOAT, FLOAT16 = TensorProto.FLOAT, TensorProto.FLOAT16
 # What these do depends on the type that they are given, or they only pass it on.
-_KEEP_THEIR_TYPES = frozenset(("BitCast", "Cast", "Identity", "Shape", "Size"))
+_KEEP_THEIR_TYPES = ops.MEASURING | {"BitCast", "Cast", "Identity"}
 _FIRST_OPSET_WITH_SCAN_AXES = 9
 # The peak of a value in a body that did not run.
 NOT_RUN = -1
 
 
-class _Writer:
-    """Lists a scope's nodes anew."""
-
-    def __init__(self, names: scopes.Names) -> None:
-        self.names, self.nodes = names, list[NodeProto]()
-
-    def __call__(self, op_type: str, *inputs: str, **attributes: object) -> str:
-        self.nodes.append(make_node(op_type, inputs, [name := self.names.fresh("probe")], "", "", **attributes))
-        return name
-
-    def constant(self, array: np.ndarray) -> str:
-        return self("Constant", value=from_array(array))
-
-    def replace_nodes_of(self, graph: GraphProto) -> None:
-        listed = GraphProto(node=self.nodes)
-        graph.ClearField("node")
-        graph.node.extend(listed.node)
-
-
 # Adds the nodes that a value goes through, and returns their result.
-_Detour = Callable[[_Writer, str], str]
+_Detour = Callable[[NodeWriter, str], str]
 
 
 def _with_detours(
@@ -54,7 +34,7 @@ def _with_detours(
     model = scopes.copy_of(model)
     names = scopes.Names.of(model.graph)
     for graph in reversed(scopes.graphs(model.graph)):
-        write = _Writer(names)
+        write = NodeWriter(names, "probe")
         for node in graph.node:
             for place in operands.get(next(filter(None, node.output), ""), ()):
                 node.input[place] = before(write, node.input[place])
@@ -64,15 +44,15 @@ def _with_detours(
                     node.output[place] = names.fresh("probe")
                     after(write, node.output[place])
                     write.nodes[-1].output[0] = name
-        write.replace_nodes_of(graph)
+        scopes.set_list(graph, "node", write.nodes)
     return model
 
 
-def _halved(write: _Writer, name: str) -> str:
+def _halved(write: NodeWriter, name: str) -> str:
     return write("Cast", name, to=FLOAT16)
 
 
-def _widened(write: _Writer, name: str) -> str:
+def _widened(write: NodeWriter, name: str) -> str:
     return write("Cast", name, to=FLOAT)
 
 
@@ -81,7 +61,7 @@ def rounded_to_float16(
 ) -> ModelProto:
     """A float32 model that computes what it would with these values in float16."""
 
-    def there_and_back(write: _Writer, name: str) -> str:
+    def there_and_back(write: NodeWriter, name: str) -> str:
         return _widened(write, _halved(write, name))
 
     return _with_detours(model, results, there_and_back, operands, there_and_back)
@@ -103,7 +83,7 @@ def as_on_a_device(analysis: Analysis) -> ModelProto:
 def with_fewer_bits(model: ModelProto, results: Collection[str], lost: int) -> ModelProto:
     """These float32 results lose their last bits, by Veltkamp's splitting."""
 
-    def split(write: _Writer, name: str) -> str:
+    def split(write: NodeWriter, name: str) -> str:
         spread = write("Mul", name, write.constant(np.array(2**lost + 1, np.float32)))
         return write("Sub", spread, write("Sub", spread, name))
 
@@ -139,14 +119,13 @@ def seed_random_ops(model: ModelProto) -> None:
 def with_outputs(model: ModelProto, names: Collection[str], op_type: str = "Identity") -> ModelProto:
     """Its outputs are what this op makes of each of these values."""
     model = scopes.copy_of(model)
-    write = _Writer(scopes.Names.of(model.graph))
+    write = NodeWriter(scopes.Names.of(model.graph), "probe")
     outputs: dict[str, str] = {}
     for node in model.graph.node:
         write.nodes.append(node)
         outputs |= {name: write(op_type, name) for name in node.output[:] if name in names}
-    write.replace_nodes_of(model.graph)
-    model.graph.ClearField("output")
-    model.graph.output.extend(helper.make_empty_tensor_value_info(outputs[name]) for name in names)
+    scopes.set_list(model.graph, "node", write.nodes)
+    scopes.set_list(model.graph, "output", [helper.make_empty_tensor_value_info(outputs[name]) for name in names])
     return model
 
 
@@ -162,7 +141,7 @@ def with_peaks(model: ModelProto, names: Collection[str]) -> tuple[ModelProto, l
 
 def _add_peaks(graph: GraphProto, wanted: Collection[str], names: scopes.Names, opset: int) -> list[str]:
     """The list starts with a 0 that has no name, so that it is never empty."""
-    write = _Writer(names)
+    write = NodeWriter(names, "probe")
     one = write("Shape", write.constant(np.zeros(1, np.float32)))
     parts, measured = [write.constant(np.zeros(1, np.float32))], [""]
     for node in graph.node:
@@ -170,23 +149,23 @@ def _add_peaks(graph: GraphProto, wanted: Collection[str], names: scopes.Names, 
         for name in (name for name in node.output[:] if name in wanted):
             parts.append(write("Reshape", write("ReduceMax", write("Abs", name), keepdims=0), one))
             measured.append(name)
-        if scopes.op_of(node) in ("If", "Loop", "Scan") and opset >= _FIRST_OPSET_WITH_SCAN_AXES:
+        if scopes.op_of(node) in ops.CONTROL_FLOW and opset >= _FIRST_OPSET_WITH_SCAN_AXES:
             inner = [_add_peaks(body, wanted, names, opset) for body in scopes.bodies(node)]
             parts.append(_peaks_of_bodies(write, node, list(map(len, inner)), opset))
             measured += [name for each in inner for name in each]
     graph.output.append(helper.make_tensor_value_info(write("Concat", *parts, axis=0), FLOAT, [len(measured)]))
-    write.replace_nodes_of(graph)
+    scopes.set_list(graph, "node", write.nodes)
     return measured
 
 
-def _peaks_of_bodies(write: _Writer, owner: NodeProto, counts: list[int], opset: int) -> str:
+def _peaks_of_bodies(write: NodeWriter, owner: NodeProto, counts: list[int], opset: int) -> str:
     """Each body has just got its list as a last output."""
     bodies, total = scopes.bodies(owner), sum(counts)
     owner.output.extend([""] * (len(bodies[0].output) - 1 - (owner.op_type == "Loop") - len(owner.output)))
     owner.output.append(peaks := write.names.fresh("probe"))
     if owner.op_type == "If":  # Each branch says that the other did not run.
         for place, body in enumerate(bodies):
-            inner = _Writer(write.names)
+            inner = NodeWriter(write.names, "probe")
             lists = [body.output[-1].name, inner.constant(np.full(total - counts[place], NOT_RUN, np.float32))]
             body.output[-1].CopyFrom(
                 helper.make_tensor_value_info(inner("Concat", *lists[:: 1 - 2 * place], axis=0), FLOAT, [total])

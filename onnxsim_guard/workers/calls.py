@@ -119,7 +119,7 @@ class _Order:
 
 
 @dataclass(frozen=True)
-class _Outcome:
+class _Answer:
     value: Any = None
     error: Exception | None = None
 
@@ -134,7 +134,7 @@ class RemoteCall(Generic[T]):
         self._order, self._name = _Order(work, is_job, level), name
         self._forks = may_fork and can_fork() and not (on_standby and _this.spare)
         self._takes_spare = not is_job and not self._forks and bool(_this.spare and (may_fork or _this.spare.is_fresh))
-        self._outcome: _Outcome | None = None
+        self._outcome: _Answer | None = None
         self._child: Child | None = None
 
     def __enter__(self) -> Self:
@@ -173,7 +173,7 @@ class RemoteCall(Generic[T]):
         except EOFError:
             self._mourn(self._reap())
             return self._child is None
-        if not isinstance(message, _Outcome):
+        if not isinstance(message, _Answer):
             self._send(message())
             return False
         self._outcome = message
@@ -209,12 +209,12 @@ class RemoteCall(Generic[T]):
     def _mourn(self, exit_code: int) -> None:
         death = _describe_death(self._name, exit_code)
         if exit_code == _KILLED or self._order.follows_a_crash:
-            self._outcome = _Outcome(error=CrashError(death))
+            self._outcome = _Answer(error=CrashError(death))
         elif self._order.is_job:
             self._order = replace(self._order, follows_a_crash=True)
             self._start()
         else:
-            self._outcome = _Outcome(error=WorkError(death, crashed=True))
+            self._outcome = _Answer(error=WorkError(death, crashed=True))
 
 
 def first_to_speak(calls: Sequence[RemoteCall[T]]) -> RemoteCall[T]:
@@ -258,11 +258,11 @@ def _carry_out(order: _Order, parent: Channel) -> None:
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     logs.divert(_ToParent(order.log_level))
     try:
-        outcome = _Outcome(order.work())
+        outcome = _Answer(order.work())
     except GuardError as error:
-        outcome = _Outcome(error=error)
+        outcome = _Answer(error=error)
     except Exception as error:
-        outcome = _Outcome(error=_portable(error) if order.is_job else WorkError(first_line(error)))
+        outcome = _Answer(error=_portable(error) if order.is_job else WorkError(first_line(error)))
     finally:
         dismiss_standby()
         for child in _this.dismissed:  # Windows cannot remove a folder while a process is still in it.

@@ -160,7 +160,7 @@ def test_identities_need_no_run():
 
     verdicts, context = offered(model, merge)
 
-    assert (verdicts, ops(context.model), context.findings.rewrites.exact) == ([], ["Op", "Neg", "Op"], 1)
+    assert (verdicts, ops(context.model), context.findings.tally.summary().exact) == ([], ["Op", "Neg", "Op"], 1)
 
 
 @pytest.mark.parametrize(("op", "is_wrong"), [("Abs", []), ("Sigmoid", [True])])
@@ -237,7 +237,7 @@ def test_only_the_gate_calls_what_changes_the_graph():
                     yield path.name
 
     assert callable(Graph.replace)
-    assert set(callers("replace")) == {"gate.py"}
+    assert set(callers("replace")) == {"commits.py"}
 
 
 def test_no_pass_changes_the_model_past_the_gate(monkeypatch):

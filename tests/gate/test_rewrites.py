@@ -10,7 +10,7 @@ from onnx import numpy_helper
 
 from models.cases import parse, random
 from onnxsim_guard import pipeline, simplify_safe
-from onnxsim_guard.passes.engine.rewriting import Rule
+from onnxsim_guard.passes.engine.rules import Rule
 from onnxsim_guard.upstream import simplifier
 from tests.helpers import all_ops, assert_right_at_every_size, assert_same_outputs, guard, ops, saved
 from tests.platforms import NEEDS_FORK, ON_WINDOWS, posix_only

@@ -16,7 +16,7 @@ def rewritten(rules, model, feeds=None, **options):
     manager.run(rules, context)
     context.prune()
     context.weights.load_into(context.model)
-    tally = context.findings.rewrites
+    tally = context.findings.tally.summary()
     assert (*tally.undone, *tally.declined) == ()
     onnx.shape_inference.infer_shapes(context.model, check_type=True, strict_mode=True)
     assert_same_outputs(model, context.model, **feeds or {})

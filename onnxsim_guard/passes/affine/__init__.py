@@ -3,10 +3,9 @@
 Each lowers the number of nodes, or keeps it and lowers that of layers. So they end.
 """
 
-from onnxsim_guard.passes.affine import folding, merging
-from onnxsim_guard.passes.engine import RuleSet
-from onnxsim_guard.passes.engine.rewriting import may_be_rearranged
+from onnxsim_guard.passes.affine import folding, merging, products
+from onnxsim_guard.passes.engine import RuleSet, may_be_rearranged
 
 fold_into_weights = RuleSet(
-    "fold_into_weights", [*folding.RULES, merging.merge_linear_layers], admits=may_be_rearranged
+    "fold_into_weights", [*folding.RULES, merging.merge_linear_layers, *products.RULES], admits=may_be_rearranged
 )

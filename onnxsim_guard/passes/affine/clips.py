@@ -8,10 +8,17 @@ import numpy as np
 from onnx import TensorProto
 
 from onnxsim_guard.ir.types import to_numpy
-from onnxsim_guard.passes.engine import NODES, Bindings, Builder, Graph, Node, Rewritten, RuleSet, Search, Value, rule
-from onnxsim_guard.passes.engine.patterns import setting
-from onnxsim_guard.passes.engine.rewriting import may_be_rearranged
-from onnxsim_guard.passes.engine.searches import sole_producer
+from onnxsim_guard.passes.engine import (
+    Builder,
+    Graph,
+    Node,
+    Rewritten,
+    RuleSet,
+    Search,
+    Value,
+    may_be_rearranged,
+    rule,
+)
 
 _BOUNDING = frozenset({"Clip", "Max", "Min", "Relu"})
 
@@ -29,7 +36,7 @@ def _bounded(graph: Graph, node: Node) -> Bounded | None:
     if node.op == "Relu":
         return Bounded(node.input(0), 0, math.inf)
     if node.op == "Clip":
-        low, high = (setting(graph, node, name) for name in ("min", "max"))
+        low, high = (graph.setting(node, name) for name in ("min", "max"))
         if not all(isinstance(bound, float) for place, bound in enumerate((low, high), 1) if node.has_input(place)):
             return None
         largest = float(np.finfo(to_numpy(dtype)).max)  # What a bound that is left out stands for.
@@ -42,9 +49,9 @@ def _bounded(graph: Graph, node: Node) -> Bounded | None:
     return Bounded(x, bound, math.inf) if node.op == "Max" else Bounded(x, -math.inf, bound)
 
 
-def _pairs(graph: Graph, node: Node) -> Iterator[Bindings]:
-    if (outer := _bounded(graph, node)) and (before := sole_producer(outer.x)) and (inner := _bounded(graph, before)):
-        yield {NODES: (node, before), "inner": inner, "outer": outer}
+def _pairs(graph: Graph, node: Node) -> Iterator[tuple[list[Node], Bounded, Bounded]]:
+    if (outer := _bounded(graph, node)) and (before := outer.x.sole_producer) and (inner := _bounded(graph, before)):
+        yield [node, before], inner, outer
 
 
 @rule(Search(_BOUNDING, _pairs, after=_BOUNDING), since_opset=8)

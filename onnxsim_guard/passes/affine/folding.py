@@ -5,23 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 from onnx import TensorProto
 
-from onnxsim_guard.passes.affine.layers import LAYERS, PRODUCTS, Layer, layer_at, layer_behind
-from onnxsim_guard.passes.affine.maps import ARITHMETIC, Affine, affine_of
+from onnxsim_guard import ops
+from onnxsim_guard.passes.affine.layers import LAYERS, Layer, layer_at, layer_behind
+from onnxsim_guard.passes.affine.maps import Affine, affine_of
 from onnxsim_guard.passes.affine.precision import as_weight, widened
-from onnxsim_guard.passes.engine import (
-    NODES,
-    Bindings,
-    Builder,
-    Graph,
-    Node,
-    Rewritten,
-    Rule,
-    Search,
-    rule,
-    unless_skipped,
-)
-from onnxsim_guard.passes.engine.searches import sole_producer
-from onnxsim_guard.passes.movement.chains import MOVING
+from onnxsim_guard.passes.engine import Builder, Graph, Node, Rewritten, Rule, Search, rule, unless_skipped
 
 _LONGEST_PATH = 8
 # The scales that may move ahead of a float16 product, whose operands could otherwise overflow or underflow.
@@ -32,21 +20,21 @@ _LARGEST_INPUT_SHIFT = 256
 _FIRST_OPSET = 7
 
 
-def _paths(graph: Graph, root: Node) -> Iterator[Bindings]:
-    if any(map(sole_producer, root.reads)) and (affine := affine_of(graph, root)):
+def _paths(graph: Graph, root: Node) -> Iterator[tuple[list[Node], Layer, Affine, list[Node]]]:
+    if any(value.sole_producer for value in root.reads) and (affine := affine_of(graph, root)):
         for layer, reached, path in _ways_back(graph, affine, []):
-            yield {NODES: [root, *path, *layer.nodes], "layer": layer, "affine": reached, "path": path}
+            yield [root, *path, *layer.nodes], layer, reached, path
 
 
 def _ways_back(graph: Graph, affine: Affine, path: list[Node]) -> Iterator[tuple[Layer, Affine, list[Node]]]:
     """Each layer that the map can be moved back to, the map as it is there, and the nodes that it passes."""
-    node = sole_producer(affine.x)
+    node = affine.x.sole_producer
     if node is None or len(path) == _LONGEST_PATH:
         return
     if layer := layer_behind(graph, affine.x):
         if affine.axis in (None, layer.axis) and {len(affine.scale), len(affine.shift)} <= {1, layer.channels}:
             yield layer, affine, path
-    elif node.op in MOVING and (earlier := affine.before(node)):
+    elif node.op in ops.MOVING and (earlier := affine.before(node)):
         yield from _ways_back(graph, earlier, [*path, node])
     elif node.op == "MatMul" and len(node.reads) == 2 and affine.axis is None and not affine.shifts:
         low, high = _MILD_SCALES
@@ -70,14 +58,14 @@ def _fold(op: Builder, node: Node, layer: Layer, affine: Affine, path: list[Node
     return result
 
 
-def _scalars_before(graph: Graph, root: Node) -> Iterator[Bindings]:
-    step = sole_producer(root.input(0))
+def _scalars_before(graph: Graph, root: Node) -> Iterator[tuple[list[Node], Layer, Affine, Node]]:
+    step = root.input(0).sole_producer
     if step and (layer := layer_at(graph, root)) and (affine := affine_of(graph, step)) and affine.axis is None:
-        yield {NODES: [root, step], "layer": layer, "affine": affine, "step": step}
+        yield [root, step], layer, affine, step
 
 
 @rule(
-    Search(PRODUCTS, _scalars_before, after=ARITHMETIC | {"Neg"}),
+    Search(ops.PRODUCTS, _scalars_before, after=ops.ARITHMETIC | {"Neg"}),
     wanted=unless_skipped("fuse_preceding_mul_into_conv"),
     since_opset=_FIRST_OPSET,
 )
@@ -100,7 +88,7 @@ def fold_input_scale(op: Builder, node: Node, layer: Layer, affine: Affine, step
 
 
 def _folding(name: str, roots: set[str], onnxsim_pass: str) -> Rule:
-    search = Search(roots, _paths, after=LAYERS | MOVING | {"Add"})
+    search = Search(roots, _paths, after=LAYERS | ops.MOVING | {"Add"})
     return Rule(name, search, _fold, unless_skipped(onnxsim_pass), _FIRST_OPSET)
 
 

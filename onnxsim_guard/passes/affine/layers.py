@@ -7,16 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from onnxsim_guard import ops
 from onnxsim_guard.ir.types import to_numpy
-from onnxsim_guard.passes.affine.maps import FLOATS, affine_of, along, elements, is_frozen_batch_norm
+from onnxsim_guard.passes.affine.maps import FLOATS, affine_of, along, is_frozen_batch_norm
 from onnxsim_guard.passes.affine.precision import as_bias, widened
 from onnxsim_guard.passes.engine import Builder, Graph, Node, Operand, Value
 from onnxsim_guard.passes.engine.growth import affords
-from onnxsim_guard.passes.engine.patterns import setting
-from onnxsim_guard.passes.engine.searches import sole_producer
 
-PRODUCTS = frozenset({"Conv", "ConvTranspose", "Gemm", "MatMul"})
-LAYERS = PRODUCTS | {"BatchNormalization", "InstanceNormalization", "LayerNormalization"}
+LAYERS = ops.PRODUCTS | {"BatchNormalization", "InstanceNormalization", "LayerNormalization"}
 
 
 @dataclass(frozen=True)
@@ -65,16 +63,16 @@ class Layer:
         return any(self.setting("pads") or ()) or self.setting("auto_pad") in ("SAME_LOWER", "SAME_UPPER")
 
     def setting(self, name: str) -> Any:
-        return setting(self.graph, self.node, name)
+        return self.graph.setting(self.node, name)
 
     def weights(self) -> np.ndarray:
-        return elements(self.graph, self.weight)
+        return self.graph.evaluator.stored(self.weight)
 
     def offsets(self) -> np.ndarray:
         """What is added to the product: one number, or one for each channel."""
         if self.bias is None:
             return np.zeros(1)
-        return elements(self.graph, self.bias).astype(np.float64).ravel() * self._bias_gain
+        return self.graph.evaluator.stored(self.bias).astype(np.float64).ravel() * self._bias_gain
 
     def scaled(self, weight: np.ndarray, scale: np.ndarray) -> np.ndarray:
         """The weight that gives each channel times its scale."""
@@ -124,10 +122,10 @@ def layer_at(graph: Graph, node: Node) -> Layer | None:
     rank = weight.rank or 0
     if not weight.is_stored_constant or weight.type.dtype not in FLOATS or not weight.nbytes or not rank:
         return None
-    if node.op in ("Conv", "ConvTranspose"):
+    if node.op in ops.CONVOLUTIONS:
         axes = 1 - rank, (node.op == "ConvTranspose") - rank
-    elif node.op == "Gemm" and setting(graph, node, "beta"):
-        axes = -1, -1 - bool(setting(graph, node, "transB"))
+    elif node.op == "Gemm" and graph.setting(node, "beta"):
+        axes = -1, -1 - bool(graph.setting(node, "transB"))
     elif node.op == "MatMul" and rank > 1 and (not is_left or (node.input(1).rank or 0) > 1):
         axes = -1 - is_left, -1 - is_left
     elif node.op == "LayerNormalization" and rank == 1:
@@ -146,10 +144,10 @@ def layer_at(graph: Graph, node: Node) -> Layer | None:
 
 def layer_behind(graph: Graph, value: Value) -> Layer | None:
     """The layer that makes the value, if nothing else needs it."""
-    node = sole_producer(value)
+    node = value.sole_producer
     if node is None or node.op != "Add":
         return layer_at(graph, node) if node else None
-    product = next((p for read in node.reads if (p := sole_producer(read)) and p.op == "MatMul"), None)
+    product = next((p for read in node.reads if (p := read.sole_producer) and p.op == "MatMul"), None)
     if not (layer := product and layer_at(graph, product)) or not (added := affine_of(graph, node)):
         return None
     bias = next(read for read in node.reads if read is not added.x)

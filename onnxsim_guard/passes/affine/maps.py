@@ -5,13 +5,12 @@ from typing import NamedTuple
 import numpy as np
 from onnx import TensorProto
 
+from onnxsim_guard import ops
 from onnxsim_guard.passes.engine import Graph, Node, Value
-from onnxsim_guard.passes.engine.patterns import setting
 from onnxsim_guard.passes.movement.views import permutation
 from onnxsim_guard.symbolic.expressions import product
 
 FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.DOUBLE)
-ARITHMETIC = frozenset({"Add", "Div", "Mul", "Sub"})
 _ONE, _ZERO = np.ones(1), np.zeros(1)
 
 
@@ -55,17 +54,12 @@ def affine_of(graph: Graph, node: Node) -> Affine | None:
             return _of_batch_norm(graph, node)
         if node.op == "Neg":
             return Affine(node.input(0), -_ONE)
-        return _of_arithmetic(graph, node) if node.op in ARITHMETIC else None
+        return _of_arithmetic(graph, node) if node.op in ops.ARITHMETIC else None
 
 
 def is_frozen_batch_norm(graph: Graph, node: Node) -> bool:
-    is_training = len(node.outputs) > 1 or setting(graph, node, "training_mode")
+    is_training = len(node.outputs) > 1 or graph.setting(node, "training_mode")
     return not is_training and all(value and value.is_stored_constant and value.rank == 1 for value in node.inputs[1:])
-
-
-def elements(graph: Graph, constant: Value) -> np.ndarray:
-    assert constant.tensor is not None
-    return graph.evaluator.weights.array(constant.tensor)
 
 
 def along(vector: np.ndarray, axis: int) -> np.ndarray:
@@ -77,10 +71,10 @@ def _of_batch_norm(graph: Graph, node: Node) -> Affine | None:
     x = node.input(0)
     if (x.rank or 0) < 2 or len(node.inputs) != 5 or not is_frozen_batch_norm(graph, node):
         return None
-    gain, bias, mean, variance = (elements(graph, node.input(place)).astype(np.float64) for place in range(1, 5))
+    gain, bias, mean, variance = (graph.evaluator.stored(node.input(place)).astype(np.float64) for place in range(1, 5))
     if not len(gain) == len(bias) == len(mean) == len(variance):
         return None
-    scale = gain / np.sqrt(variance + setting(graph, node, "epsilon"))
+    scale = gain / np.sqrt(variance + graph.setting(node, "epsilon"))
     return Affine(x, scale, bias - mean * scale, 1 - (x.rank or 0))
 
 
@@ -95,7 +89,7 @@ def _of_arithmetic(graph: Graph, node: Node) -> Affine | None:
         return None
     if axes and (sizes[axes[0]] != shape[axes[0]] or 0 in shape):
         return None
-    c, axis = elements(graph, constant).astype(np.float64).ravel(), axes[0] if axes else None
+    c, axis = graph.evaluator.stored(constant).astype(np.float64).ravel(), axes[0] if axes else None
     if node.op in ("Mul", "Div"):
         return Affine(x, c if node.op == "Mul" else 1 / c, _ZERO, axis)
     if node.op == "Add":

@@ -5,31 +5,31 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from onnxsim_guard.passes.affine.layers import PRODUCTS, Layer, layer_at, layer_behind
+from onnxsim_guard import ops
+from onnxsim_guard.passes.affine.layers import Layer, layer_at, layer_behind
 from onnxsim_guard.passes.affine.precision import as_weight, widened
-from onnxsim_guard.passes.engine import NODES, Bindings, Builder, Graph, Node, Rewritten, Search, rule
-from onnxsim_guard.passes.engine.searches import sole_producer
+from onnxsim_guard.passes.engine import Builder, Graph, Node, Rewritten, Search, rule
 from onnxsim_guard.passes.movement.reshaping import moved, reshaping
 
 # About a second's work.
 _MOST_MULTIPLICATIONS = 2**34
 
 
-def _pairs(graph: Graph, root: Node) -> Iterator[Bindings]:
+def _pairs(graph: Graph, root: Node) -> Iterator[tuple[list[Node], Layer, Layer]]:
     """onnxsim puts a Reshape before each Gemm that it makes of a batched MatMul."""
-    before = sole_producer(root.input(0))
+    before = root.input(0).sole_producer
     between = [before] if before and before.op == "Reshape" and root.op != "Conv" else []
     first = layer_behind(graph, (between or [root])[0].input(0))
     if not (first and _is_dense(first) and (second := layer_at(graph, root)) and _mixes_channels(second)):
         return
     if first.axis == second.axis and first.channels * second.channels == math.prod(second.shape):
-        yield {NODES: [root, *between, *first.nodes], "first": first, "second": second}
+        yield [root, *between, *first.nodes], first, second
 
 
 def _is_dense(layer: Layer) -> bool:
     """Each channel reads all of the input's."""
     is_matrix = layer.node.op != "MatMul" or (len(layer.shape) == 2 and layer.axis == -1)
-    return layer.node.op in PRODUCTS and layer.groups == 1 and is_matrix
+    return layer.node.op in ops.PRODUCTS and layer.groups == 1 and is_matrix
 
 
 def _mixes_channels(layer: Layer) -> bool:
@@ -38,7 +38,7 @@ def _mixes_channels(layer: Layer) -> bool:
     return _is_dense(layer) and is_pointwise and not layer.setting("transA")
 
 
-@rule(Search({"Conv", "Gemm", "MatMul"}, _pairs, after=PRODUCTS | {"Add", "Reshape"}), since_opset=7)
+@rule(Search({"Conv", "Gemm", "MatMul"}, _pairs, after=ops.PRODUCTS | {"Add", "Reshape"}), since_opset=7)
 def merge_linear_layers(op: Builder, node: Node, first: Layer, second: Layer) -> Rewritten:
     """(x W + b) V + c = x (W V) + (b V + c), where W V is smaller than the two, and so takes less work too."""
     size, given, wanted = math.prod(first.shape), first.node.output.sizes, node.output.sizes

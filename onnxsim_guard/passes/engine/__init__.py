@@ -8,6 +8,6 @@ from onnxsim_guard.passes.engine.builder import Builder, Operand
 from onnxsim_guard.passes.engine.commits import commit
 from onnxsim_guard.passes.engine.context import Context
 from onnxsim_guard.passes.engine.manager import UNCHANGED, PassResult, as_pass, bookkeeping
-from onnxsim_guard.passes.engine.patterns import NODES, Bindings, Pattern
-from onnxsim_guard.passes.engine.rewriting import Rewritten, Rule, RuleSet, folds, rule, unless_skipped
-from onnxsim_guard.passes.engine.searches import Search
+from onnxsim_guard.passes.engine.patterns import NODES, Pattern, Search
+from onnxsim_guard.passes.engine.rewriting import RuleSet, computes_at_run_time, may_be_rearranged
+from onnxsim_guard.passes.engine.rules import Refused, Rewritten, Rule, folds, rule, unless_skipped

@@ -5,12 +5,13 @@ from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
-from onnx import GraphProto, NodeProto, TensorProto, defs, helper
+from onnx import GraphProto, NodeProto, TensorProto
 
 from onnxsim_guard.analysis.dataflow import Node, Value
 from onnxsim_guard.analysis.replacement import Replacement
 from onnxsim_guard.ir import scopes
 from onnxsim_guard.ir.builder import make_node
+from onnxsim_guard.ir.schemas import input_places, schema_at
 from onnxsim_guard.passes.engine import annotations
 from onnxsim_guard.passes.engine.context import Context
 from onnxsim_guard.report import Decision
@@ -47,32 +48,38 @@ class Builder:
 
     def node_with(self, outputs: int, op_type: str, *operands: Operand, name: str = "", **settings: Any) -> list[str]:
         """A node with several outputs."""
-        inputs = list(map(self.name_of, operands))
-        for place, formal in enumerate(defs.get_schema(op_type, self.opset).inputs if settings else ()):
-            if formal.name in settings:
-                inputs += [""] * (place + 1 - len(inputs))
-                given = np.asarray(setting := settings.pop(formal.name))
-                # On Windows, numpy 1 makes int32 of Python's integers.
-                is_plain = given.dtype.kind == "i" and not isinstance(setting, np.ndarray | np.generic)
-                inputs[place] = self.name_of(given.astype(np.int64) if is_plain else given)
+        inputs = self._inputs(op_type, operands, settings)
         results = [self.graph.names.fresh(f"{self._stem}_{op_type.lower()}") for _ in range(outputs)]
         self._draft.nodes.append((make_node(op_type, inputs, results, name, **settings), self._scope))
         return results
 
-    def copy(self, node: Node, *operands: Operand, **attributes: Any) -> list[str]:
-        """The same node, under its own name, on other operands and with other attributes, of which None drops one.
+    def copy(self, node: Node, *operands: Operand, **settings: Any) -> list[str]:
+        """The same node, under its own name, on other operands and with other settings, of which None drops one.
 
         Its results take the old ones' names if those go.
         """
         proto = NodeProto.FromString(node.proto.SerializeToString())
-        scopes.keep_only(proto.attribute, lambda entry: entry.name not in attributes)
-        proto.attribute.extend(helper.make_attribute(*entry) for entry in attributes.items() if entry[1] is not None)
-        proto.input[:] = list(map(self.name_of, operands))
+        scopes.keep_only(proto.attribute, lambda entry: entry.name not in settings)
+        settings = {name: setting for name, setting in settings.items() if setting is not None}
+        proto.input[:] = self._inputs(node.op, operands, settings)
+        proto.attribute.extend(make_node(node.op, [], [], **settings).attribute if settings else ())
         renames = {value.name: self.graph.names.fresh(f"{value.name}_new") for value in node.outputs}
         scopes.rename_in(proto.output, renames)
         self._draft.nodes.append((proto, self._scope))
         self._draft.namesakes |= {new: old for old, new in renames.items()}
         return list(renames.values())
+
+    def _inputs(self, op_type: str, operands: Sequence[Operand], settings: dict[str, Any]) -> list[str]:
+        """The settings that are inputs in this opset are taken out."""
+        inputs, schema = list(map(self.name_of, operands)), schema_at(op_type, self.opset)
+        for name, place in input_places(schema).items() if settings and schema else ():
+            if name in settings:
+                inputs += [""] * (place + 1 - len(inputs))
+                given = np.asarray(setting := settings.pop(name))
+                # On Windows, numpy 1 makes int32 of Python's integers.
+                is_plain = given.dtype.kind == "i" and not isinstance(setting, np.ndarray | np.generic)
+                inputs[place] = self.name_of(given.astype(np.int64) if is_plain else given)
+        return inputs
 
     def stored(self, tensor: TensorProto, *, like: Value) -> str:
         """A constant that is made already. It takes the other's name if that goes."""

@@ -1,19 +1,15 @@
 """The one function that rewrites the graph, and only with evidence that the model still computes the same."""
 
-from collections.abc import Iterable
-from dataclasses import replace
 from typing import NamedTuple
 
 from onnx import ModelProto
 
-from onnxsim_guard.analysis.dataflow import Node
 from onnxsim_guard.analysis.replacement import Replacement
 from onnxsim_guard.analysis.symbols import Symbols
 from onnxsim_guard.gate.verdicts import Evidence, Ruling
 from onnxsim_guard.ir import naming, scopes
 from onnxsim_guard.passes.engine import annotations
 from onnxsim_guard.passes.engine.context import Context
-from onnxsim_guard.report import Undone
 
 
 class Overhaul(NamedTuple):
@@ -43,26 +39,7 @@ def commit(context: Context, change: Replacement | Overhaul, evidence: Evidence 
 def judge(context: Context, replacement: Replacement) -> Ruling:
     if not context.options.check_rewrites:
         return Ruling(Evidence.WAIVED)
-    verdict, tally = context.verifier.verdict(context.graph, replacement), context.findings.rewrites
-    if verdict.evidence:
-        exact = tally.exact + (verdict.evidence is Evidence.EXACT)
-        context.findings.rewrites = replace(tally, checked=tally.checked + 1, exact=exact)
-    return verdict
-
-
-def note_declined(context: Context, nodes: Iterable[Node], verdict: Ruling, author: str) -> None:
-    """Tell the user of a rewrite that was not made."""
-    names = tuple(node.name for node in sorted(nodes, key=lambda node: node.order))
-    entry, tally = Undone(names, verdict.why, author), context.findings.rewrites
-    if verdict.is_wrong:
-        note_undone(context, entry)
-    else:
-        context.findings.rewrites = replace(tally, not_run=tally.not_run + 1, declined=(*tally.declined, entry))
-
-
-def note_undone(context: Context, entry: Undone) -> None:
-    tally = context.findings.rewrites
-    context.findings.rewrites = replace(tally, checked=tally.checked + 1, undone=(*tally.undone, entry))
+    return context.findings.tally.count(context.verifier.verdict(context.graph, replacement))
 
 
 def _adopt(context: Context, overhaul: Overhaul) -> None:
@@ -80,8 +57,7 @@ def _adopt(context: Context, overhaul: Overhaul) -> None:
         context.symbols = Symbols(main)
     scopes.set_opsets(model, scopes.opsets(result))
     if context.options.custom_rewriter:
-        model.ClearField("functions")
-        model.functions.extend(result.functions)
+        scopes.set_list(model, "functions", result.functions)
     naming.make_names_unique(main)
     context.prune()
     context.symbols.names_have_moved = True

@@ -1,6 +1,7 @@
 """The model under work, and all that the passes share about it."""
 
 from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeVar
@@ -15,6 +16,7 @@ from onnxsim_guard.analysis.result import Premises
 from onnxsim_guard.analysis.runtime import Kernels
 from onnxsim_guard.analysis.sweep import analyse
 from onnxsim_guard.analysis.symbols import Symbols
+from onnxsim_guard.gate.tally import Tally
 from onnxsim_guard.gate.verifier import Verifier
 from onnxsim_guard.ir.dead_code import prune
 from onnxsim_guard.ir.debug_info import Origin
@@ -26,7 +28,7 @@ from onnxsim_guard.policy.budget import Budget
 from onnxsim_guard.policy.explanation import explain_kept
 from onnxsim_guard.policy.overrides import Overrides
 from onnxsim_guard.policy.plan import Plan, make_plan
-from onnxsim_guard.report import BlankStart, Conversion, Decision, Float16, Rewrites, Snapshot
+from onnxsim_guard.report import BlankStart, Conversion, Decision, Float16, Snapshot, Unfused
 from onnxsim_guard.storage.weights import Weights
 
 T = TypeVar("T")
@@ -57,7 +59,9 @@ class Findings:
     unknown_shapes: list[str] = field(default_factory=list)
     blank_starts: list[BlankStart] = field(default_factory=list)
     shrinkable_bytes: int = 0
-    rewrites: Rewrites = field(default_factory=Rewrites)
+    tally: Tally = field(default_factory=Tally)
+    # By the name of the last node of each formula.
+    unfused: dict[str, Unfused] = field(default_factory=dict)
     conversions: list[Conversion] = field(default_factory=list)
     # Weights of MatMul, Gemm and Conv that a held or shrunk node computes, and that quantizers therefore pass over.
     computed_weights: list[str] = field(default_factory=list)
@@ -179,8 +183,7 @@ class Context:
 
     def fork(self, switches: Switches, budget: Budget) -> "Context":
         """A copy for one attempt, which shares only what is known of constants and what the user has answered."""
-        findings = Findings(warnings=list(self.findings.warnings))
-        findings.rewrites = self.findings.rewrites
+        findings = Findings(warnings=list(self.findings.warnings), tally=copy(self.findings.tally))
         fork = replace(self, model=copy_of(self.model), switches=switches, budget=budget, findings=findings)
         fork.frozen, fork.declined = set(), set()
         fork.evaluator.memo = self.evaluator.memo

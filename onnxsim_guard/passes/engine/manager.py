@@ -10,6 +10,9 @@ from onnxsim_guard.options import Options
 from onnxsim_guard.passes.engine.context import Context
 from onnxsim_guard.report import Decision
 
+# Each edit can reveal another. Real models need three or four.
+_MOST_EDITS = 32
+
 
 @dataclass(frozen=True)
 class PassResult:
@@ -108,7 +111,7 @@ class Fixpoint(Sequence):
     `tidy` runs first and after each edit, and its own edits start no new turn.
     """
 
-    def __init__(self, name: str, *passes: Pass, tidy: Pass, most_edits: int) -> None:
+    def __init__(self, name: str, *passes: Pass, tidy: Pass, most_edits: int = _MOST_EDITS) -> None:
         super().__init__(tidy, *passes)
         self.name = name
         self._tidy, self._turn, self._most_edits = tidy, passes, most_edits

@@ -1,80 +1,26 @@
 """The rule engine: it matches patterns, keeps the worklist, and takes each rule's replacement to the gate."""
 
 import heapq
-import inspect
 import itertools
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
 
-from onnxsim_guard.analysis.dataflow import Node, Value
+from onnxsim_guard.analysis.dataflow import Node
 from onnxsim_guard.analysis.replacement import Replacement
 from onnxsim_guard.gate.verdicts import Evidence
 from onnxsim_guard.options import Options
-from onnxsim_guard.options.switches import Switches
-from onnxsim_guard.passes.engine.builder import Builder, Operand
-from onnxsim_guard.passes.engine.commits import commit, note_declined
+from onnxsim_guard.passes.engine.builder import Builder
+from onnxsim_guard.passes.engine.commits import commit
 from onnxsim_guard.passes.engine.context import Context
 from onnxsim_guard.passes.engine.manager import PassResult, Step
-from onnxsim_guard.passes.engine.patterns import NODES, Bindings, Pattern
-from onnxsim_guard.report import Decision
-
-# What equals the root's first output, or what equals each of several values. None leaves the match alone.
-Rewritten = Operand | Mapping[Value, Operand]
+from onnxsim_guard.passes.engine.rules import Refused, Rule
+from onnxsim_guard.report import Decision, Unfused
 
 # One rewrite may lead to a few more of the same node, and never to an endless series.
 _MOST_REWRITES_OF_A_NODE = 8
 # Even a model of one node may become so many, when an op is replaced with its definition.
 _LONGEST_BODY = 128
-
-
-@dataclass(frozen=True)
-class Rule:
-    """`rewrite` takes a builder and then, by name, any of the pattern's names, and `node` for its root."""
-
-    name: str
-    # A pattern, or the ops of a single node. None for any node.
-    pattern: Pattern | Collection[str] | None
-    rewrite: Callable[..., Rewritten]
-    wanted: Callable[[Options], bool] = lambda options: True
-    since_opset: int = 0
-    # Whether the values inside the pattern may have other readers, which then keep their nodes alive.
-    shares: bool = False
-    # The user asked for the loss, so the gate waives it, and the rule is never blamed for a difference.
-    lossy: bool = False
-    # A quick test of the root, for a rule that is tried on many nodes.
-    when: Callable[[Node], object] | None = None
-
-    @cached_property
-    def glance(self) -> Callable[[Node], object] | None:
-        return self.when or (self.pattern.may_match if isinstance(self.pattern, Pattern) else None)
-
-    @cached_property
-    def parameters(self) -> list[str]:
-        return list(inspect.signature(self.rewrite).parameters)[1:]
-
-    def is_for(self, op: str) -> bool:
-        return self.pattern is None or op in (self.pattern.ops if isinstance(self.pattern, Pattern) else self.pattern)
-
-
-def rule(
-    pattern: str | Pattern | Collection[str] | None, **settings: Any
-) -> Callable[[Callable[..., Rewritten]], Rule]:
-    """Make a rule of a function, under the function's name."""
-    parsed = Pattern(pattern) if isinstance(pattern, str) else pattern
-    return lambda rewrite: Rule(rewrite.__name__, parsed, rewrite, **settings)
-
-
-def unless_skipped(*onnxsim_passes: str) -> Callable[[Options], bool]:
-    """For a rule that does the same work as these."""
-    return lambda options: options.optimizes(*onnxsim_passes)
-
-
-def folds(options: Options) -> bool:
-    """For a rule that stores what was computed."""
-    return Switches(options).folds
 
 
 def computes_at_run_time(context: Context, node: Node) -> bool:
@@ -158,7 +104,9 @@ class _Walk:
     def _rules_for(self, op: str) -> list[Rule]:
         if op not in self._by_op:
             opset = self._context.graph.inference.opset
-            self._by_op[op] = [rule for rule in self._rules if rule.is_for(op) and opset >= rule.since_opset]
+            self._by_op[op] = [
+                rule for rule in self._rules if (rule.ops is None or op in rule.ops) and opset >= rule.since_opset
+            ]
         return self._by_op[op]
 
     def _rewrite(self, node: Node) -> list[Node] | None:
@@ -166,13 +114,13 @@ class _Walk:
         context, graph = self._context, self._context.graph
         rules = [rule for rule in self._rules_for(node.op) if rule.glance is None or rule.glance(node)]
         is_live = rules and any(value.consumers or value.exported for value in node.outputs)
-        for rule in rules if is_live and self._admits(node) else ():
+        for rule in rules if is_live and self._table.admits(context, node) else ():
             for replacement, op in () if (rule.name, node.name) in context.declined else self._proposals(rule, node):
                 readers, first = [reader for old in replacement.values for reader in old.consumers], len(graph.nodes)
                 verdict = commit(context, replacement, Evidence.WAIVED if rule.lossy else None)
                 if not verdict.evidence:
                     context.declined.add((rule.name, node.name))
-                    note_declined(context, replacement.matched, verdict, rule.name)
+                    context.findings.tally.decline(replacement.matched, verdict, rule.name)
                     break
                 self.counts[rule.name] += 1
                 self.decisions |= {decision.node: decision for decision in op.decisions}
@@ -181,24 +129,21 @@ class _Walk:
         return None
 
     def _proposals(self, rule: Rule, node: Node) -> Iterator[tuple[Replacement, Builder]]:
-        graph, pattern = self._context.graph, rule.pattern
-        matches: Iterable[Bindings] = (
-            pattern.matches(graph, node) if isinstance(pattern, Pattern) else [{NODES: (node,)}]
-        )
-        for match in matches:
-            inner, match["node"] = match[NODES][1:], node
-            if inner and not (all(map(self._admits, inner)) and (rule.shares or _is_closed(match[NODES]))):
+        context, refusal = self._context, None
+        for nodes, arguments in rule.matches(context.graph, node):
+            admitted = all(self._table.admits(context, inner) for inner in nodes[1:])
+            if not admitted or not (rule.shares or _is_closed(nodes)):
                 continue
-            op = Builder(self._context, node.scope, node.output.name)
-            if (result := rule.rewrite(op, *[match[name] for name in rule.parameters])) is not None:
-                replacement = op.replacing(
-                    result if isinstance(result, Mapping) else {node.output: result}, match[NODES]
-                )
-                if not graph.changes_nothing(replacement):
+            op = Builder(context, node.scope, node.output.name)
+            if isinstance(result := rule.rewrite(op, *arguments), Refused):
+                refusal = refusal or Unfused(node.name, node.op, rule.makes, result.why)
+            elif result is not None:
+                if not isinstance(result, Mapping):
+                    result = dict(zip(node.outputs, result if isinstance(result, list) else [result], strict=False))
+                if not context.graph.changes_nothing(replacement := op.replacing(result, nodes)):
                     yield replacement, op
-
-    def _admits(self, node: Node) -> bool:
-        return self._table.admits(self._context, node)
+        if refusal and rule.makes:
+            context.findings.unfused[node.name] = refusal
 
 
 def _is_closed(nodes: Sequence[Node]) -> bool:

@@ -7,7 +7,7 @@ plans with the wrong branch's. A Reshape to the value's own shape changes nothin
 from onnx import GraphProto, TensorProto, ValueInfoProto
 
 from onnxsim_guard.ir import scopes
-from onnxsim_guard.ir.builder import make_node
+from onnxsim_guard.ir.builder import NodeWriter
 from onnxsim_guard.passes.engine import Context, Node, Value
 
 
@@ -37,15 +37,10 @@ def _shows_numbers(value: Value) -> bool:
 
 def _reshape(names: scopes.Names, node: Node, branch: GraphProto, output: ValueInfoProto, *, is_then: bool) -> None:
     """The target is made to depend on the condition, which is known in each branch, so that no optimizer folds it."""
-    name, condition = output.name, node.input(0)
-
-    def add(op: str, *inputs: str, **attributes: int) -> str:
-        result = names.fresh(f"{name}_{op.lower()}")
-        branch.node.append(make_node(op, inputs, [result], names.fresh(f"{result}/{op}"), "", **attributes))
-        return result
-
+    name, condition, write = output.name, node.input(0), NodeWriter(names, output.name)
     if name in scopes.defined_names(branch):
         branch.value_info.append(output)
-    flag = condition.name if condition.type.shape in ((), (1,)) else add("Squeeze", condition.name)
-    target = add("Mul" if is_then else "Add", add("Shape", name), add("Cast", flag, to=TensorProto.INT64))
-    output.name = add("Reshape", name, target)
+    flag = condition.name if condition.type.shape in ((), (1,)) else write("Squeeze", condition.name)
+    target = write("Mul" if is_then else "Add", write("Shape", name), write("Cast", flag, to=TensorProto.INT64))
+    output.name = write("Reshape", name, target)
+    branch.node.extend(write.nodes)

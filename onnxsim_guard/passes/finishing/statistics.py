@@ -6,7 +6,6 @@ from onnx import defs
 
 from onnxsim_guard.analysis.blanks import find_blanks
 from onnxsim_guard.analysis.evaluation import is_small
-from onnxsim_guard.analysis.hints import hinted
 from onnxsim_guard.ir import debug_info
 from onnxsim_guard.options.targets import CONVERTERS, PROFILES, Profile
 from onnxsim_guard.passes.engine import UNCHANGED, Context, Node, PassResult, bookkeeping
@@ -47,11 +46,9 @@ def note_statistics(context: Context) -> PassResult:
     return UNCHANGED
 
 
-def work_ahead(context: Context, *, may_be_final: bool) -> None:
+def work_ahead(context: Context) -> None:
     """The slow parts of `note_statistics`, for a time when this process would only wait."""
-    if may_be_final:
-        hinted(context.graph)
-    elif not context.options.shrink:
+    if not context.options.shrink:
         shrinkable_bytes(context)
 
 

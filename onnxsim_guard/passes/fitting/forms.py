@@ -14,7 +14,7 @@ from onnxsim_guard.options.targets import Profile
 from onnxsim_guard.passes.fitting.repeats import period_of, two_terms, with_rank
 from onnxsim_guard.passes.folding.cheapen import Spread
 
-ARITHMETIC = frozenset({"Add", "Div", "Max", "Min", "Mul", "Sub"})
+ARITHMETIC = ops.ARITHMETIC | {"Max", "Min"}
 # Past this, converters' own layouts and kernels give out.
 _HIGHEST_NEW_RANK = 4
 
@@ -86,7 +86,7 @@ def gather_core(use: Use) -> Chain | None:
     node, large, shape = use.node, use.large, use.node.input(0).type.static
     if use.value is not node.inputs[1] or not shape or 0 in shape or not use.tool.gather_index_rank:
         return None
-    axis = scopes.int_attribute(node.proto, "axis") % len(shape)
+    axis = scopes.attribute_value(node.proto, "axis", 0) % len(shape)
     if len(shape) != len(large) or any(shape[place] != large[place] for place in range(len(shape)) if place != axis):
         return None
     varying = [place for place, size in enumerate(use.core.shape) if size > 1 or place == axis]

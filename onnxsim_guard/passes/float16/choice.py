@@ -1,16 +1,17 @@
 """Which operands and results of each node become float16, and which stored constants."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-from onnx import NodeProto, TensorProto, defs
+from onnx import NodeProto, TensorProto
 
 from onnxsim_guard import ops
 from onnxsim_guard.analysis.evaluation import is_small
 from onnxsim_guard.ir import scopes
 from onnxsim_guard.ir.arrays import from_array, to_array
 from onnxsim_guard.ir.builder import make_node
+from onnxsim_guard.ir.schemas import formal_at
 from onnxsim_guard.passes.engine import Context, Node, Value
 from onnxsim_guard.passes.float16.hazards import Hazards
 from onnxsim_guard.report import Float16, Float32Node, Float32Reason
@@ -81,10 +82,12 @@ class Choice:
         inputs = {
             place: kind
             for place, value in enumerate(node.inputs[: 1 if node.op in ops.SCALING else None])
-            if value and value.type.dtype == FLOAT and (kind := _kind(schema.inputs, place)) in allowed
+            if value and value.type.dtype == FLOAT and (kind := formal_at(schema.inputs, place).type_str) in allowed
         }
         results = ((self._analysis.values[name], place) for place, name in enumerate(node.proto.output) if name)
-        outputs = {value: _kind(schema.outputs, place) for value, place in results if value.type.dtype == FLOAT}
+        outputs = {
+            value: formal_at(schema.outputs, place).type_str for value, place in results if value.type.dtype == FLOAT
+        }
         following = allowed if node.op in _TYPED_BY_ATTRIBUTE else set(inputs.values())
         halved = Halved(frozenset(inputs), frozenset(value for value, kind in outputs.items() if kind in following))
         # Where no input gives a result its type, the op has a rule of its own for that.
@@ -135,8 +138,3 @@ def retyping(node: NodeProto) -> dict[str, Any]:
         fill = next((to_array(entry.t) for entry in node.attribute), np.zeros(1))
         return {"value": from_array(fill.astype(np.float16))}
     return {"to": FLOAT16} if node.op_type == "Cast" else {}
-
-
-def _kind(formals: Sequence[defs.OpSchema.FormalParameter], place: int) -> str:
-    """The last one may be variadic."""
-    return formals[min(place, len(formals) - 1)].type_str if formals else ""

@@ -7,7 +7,7 @@ import numpy as np
 from onnx import AttributeProto, TensorProto
 
 from onnxsim_guard import ops
-from onnxsim_guard.analysis.dataflow import Node, Value
+from onnxsim_guard.analysis.dataflow import Node, Value, reach
 from onnxsim_guard.analysis.result import Analysis
 from onnxsim_guard.ir import scopes
 from onnxsim_guard.ir.arrays import to_array
@@ -25,37 +25,11 @@ _LARGE_OFFSET = 32
 _FLOATS = (TensorProto.UNDEFINED, TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.BFLOAT16)
 
 
-def _ops(names: str) -> frozenset[str]:
-    return frozenset(names.split())
-
-
-# The result is of an ordinary size, whatever goes in.
-_BOUNDED = _ops("""
-    Cos Erf GroupNormalization HardSigmoid Hardmax InstanceNormalization LayerNormalization LpNormalization
-    RMSNormalization Sigmoid Sign Sin Softmax Softsign Tanh Attention GRU LSTM""")
-# Each element of the result blends many, so it is neither a size nor a position.
-_BLENDING = _ops("Attention Conv ConvTranspose DeformConv Gemm GRU LSTM MatMul RNN")
-# The result may leave float16's range although the input is well within it.
-_AMPLIFYING = _ops("CumSum Exp Pow Range ReduceL1 ReduceL2 ReduceProd ReduceSum ReduceSumSquare")
-# The result comes as near to 0 or 1 as one likes.
-_SATURATING = _ops("Erf Sigmoid Softmax Softplus Softsign Tanh")
 # The operands in which a small error moves the result by a step, or shifts what is sampled.
-_EXACT_OPERANDS = {
-    **dict.fromkeys(_ops("Ceil Cos Equal Floor Mod NonMaxSuppression Range Round Sin Tan"), slice(None)),
-    **dict.fromkeys(_ops("DequantizeLinear DynamicQuantizeLinear QuantizeLinear"), slice(None)),
-    **dict.fromkeys(_ops("GridSample MaxRoiPool Resize RoiAlign Upsample"), slice(1, None)),
-    "AffineGrid": slice(1),
-    "OneHot": slice(2),
-}
-# The operands at whose 0 the result has no bound, or no slope.
-_SINGULAR = {
-    **dict.fromkeys(_ops("Acos Acosh Asin Atanh Log Pow Reciprocal ReduceLogSum Sqrt"), slice(1)),
-    "BatchNormalization": slice(4, 5),
-    "Div": slice(1, 2),
-}
-# Each element of the result is one of an operand's.
-_JOINING = ops.COPYING | _ops("Compress Concat Pad ScatterElements ScatterND TopK Where")
-_MASKED = {"Softmax": slice(1), "LogSoftmax": slice(1), "Attention": slice(3, 4)}
+_EXACT_OPERANDS = ops.POSITIONS | dict.fromkeys(
+    ops.QUANTIZING | ops.named("Ceil Cos DynamicQuantizeLinear Equal Floor Mod NonMaxSuppression Range Round Sin Tan"),
+    slice(None),
+)
 
 
 class Hazards:
@@ -112,8 +86,7 @@ class Hazards:
     def _exact_operands(self, node: Node) -> list[Value]:
         if node.op in ("Cast", "CastLike") and (dtype := node.output.type.dtype) and "int" in to_numpy(dtype).name:
             return [node.input(0)]
-        places = slice(None) if node in self._centring else _EXACT_OPERANDS.get(node.op, slice(0))
-        return list(filter(None, node.inputs[places]))
+        return node.reads if node in self._centring else node.inputs_in(_EXACT_OPERANDS)
 
     def _rescaled(self, value: Value) -> list[Value]:
         scalings = (node for node in value.consumers if node.op in ("Cast", "Clip", "Div", "Mul", "Relu"))
@@ -149,16 +122,16 @@ class Hazards:
     def _singular(self, node: Node) -> list[Value]:
         exponent = self._analysis.evaluator.scalar(node.input(1)) if node.op == "Pow" else None
         is_plain_power = exponent is not None and exponent >= 1
-        return [] if is_plain_power else list(filter(None, node.inputs[_SINGULAR.get(node.op, slice(0))]))
+        return [] if is_plain_power else node.inputs_in(ops.POLES)
 
     def _before_a_pole(self, value: Value) -> list[Value]:
         node = value.producer
-        if node and node.op in _BLENDING:  # An epsilon may have been folded into its bias.
+        if node and node.op in ops.BLENDING - {"Einsum"}:  # An epsilon may have been folded into its bias.
             return [bias for bias in node.inputs[2:3] if bias and bias.constant]
-        return [] if node and (_amplifies(node) or node.op in _BOUNDED) else self._before(value)
+        return [] if node and (_amplifies(node) or node.op in ops.BOUNDED) else self._before(value)
 
     def _joined(self, value: Value) -> list[Value]:
-        readers = (node for node in value.consumers if node.op in _JOINING)
+        readers = (node for node in value.consumers if node.op in ops.JOINING)
         return [*self._onward.get(value, ()), *(result for node in readers for result in node.outputs)]
 
     def _handed_over(self, node: Node) -> Iterator[tuple[Value, Value]]:
@@ -166,7 +139,7 @@ class Hazards:
         values = self._analysis.values
         for body in scopes.bodies(node.proto):
             given, returned = ([entry.name for entry in entries] for entries in (body.input, body.output))
-            states = given[: len(given) - scopes.int_attribute(node.proto, "num_scan_inputs", len(given))]
+            states = given[: len(given) - scopes.attribute_value(node.proto, "num_scan_inputs", len(given))]
             pairs = [
                 *zip(node.proto.input[:][::-1], given[::-1], strict=False),
                 *zip(returned[::-1], node.proto.output[:][::-1], strict=False),
@@ -177,19 +150,19 @@ class Hazards:
     def _possible_masks(self) -> Iterator[Value]:
         """What reaches a Softmax from an input, or from another type, may hold any number."""
         inputs = {value.name for value in self._analysis.model.graph.input}
-        scores = (value for node in self._analysis.nodes for value in node.inputs[_MASKED.get(node.op, slice(0))])
+        scores = (value for node in self._analysis.nodes for value in node.inputs_in(ops.MASKED))
 
         def unbounded_before(value: Value) -> list[Value]:
-            return [] if value.producer and value.producer.op in _BOUNDED else self._before(value)
+            return [] if value.producer and value.producer.op in ops.BOUNDED else self._before(value)
 
-        for value in _reach(filter(None, scores), unbounded_before):
+        for value in _reach(scores, unbounded_before):
             if value.name in inputs or value in self._delicate or value.type.dtype != TensorProto.FLOAT:
                 yield value
 
     def _huge_after(self, value: Value) -> Iterator[Value]:
         yield from self._onward.get(value, ())
         for node in value.consumers:
-            if not node.has_bodies and node.op not in _BOUNDED and not self._only_limits(node, value):
+            if not node.has_bodies and node.op not in ops.BOUNDED and not self._only_limits(node, value):
                 yield from node.outputs
 
     def _only_limits(self, node: Node, value: Value) -> bool:
@@ -201,9 +174,11 @@ class Hazards:
     def _is_delicate(self, node: Node) -> bool:
         floats = list(filter(_is_float, node.reads))
         is_touched = not self._delicate.isdisjoint(floats)
-        if _amplifies(node) or ((is_touched or node.op in _SATURATING) and not self._guarding.isdisjoint(node.outputs)):
+        if _amplifies(node) or (
+            (is_touched or node.op in ops.SATURATING) and not self._guarding.isdisjoint(node.outputs)
+        ):
             return True
-        if node.op in _BOUNDED or not _passes_on(node):
+        if node.op in ops.BOUNDED or not _passes_on(node):
             return False
         is_undiluted = is_touched and all(value in self._delicate or value.constant for value in floats)
         return is_undiluted or not self._fine.isdisjoint(floats)
@@ -214,14 +189,7 @@ class Hazards:
 
 
 def _reach(seeds: Iterable[Value], neighbours: Callable[[Value], Iterable[Value]]) -> set[Value]:
-    waiting = list(filter(_is_float, seeds))
-    found = set(waiting)
-    for value in waiting:
-        for other in filter(_is_float, neighbours(value)):
-            if other not in found:
-                found.add(other)
-                waiting.append(other)
-    return found
+    return set(reach(filter(_is_float, seeds), lambda value: filter(_is_float, neighbours(value))))
 
 
 def _is_float(value: Value) -> bool:
@@ -233,11 +201,15 @@ def _passes_on(node: Node) -> bool:
     """Whether sizes and positions come out of it as such. A rotary embedding's angles are an outer product."""
     if node.op == "MatMul":
         return (node.input(0).sizes or ())[-1:] == (1,)
-    return node.op not in _BLENDING and not node.has_bodies and not scopes.domain_of(node.proto)
+    return (
+        (node.op not in ops.BLENDING or node.op == "Einsum")
+        and not node.has_bodies
+        and not scopes.domain_of(node.proto)
+    )
 
 
 def _amplifies(node: Node) -> bool:
-    return node.op in _AMPLIFYING or (node.op == "Mul" and len(node.reads) == 1)
+    return node.op in ops.AMPLIFYING or (node.op == "Mul" and len(node.reads) == 1)
 
 
 def _makes_counts(node: Node) -> bool:

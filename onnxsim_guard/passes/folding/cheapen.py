@@ -8,7 +8,6 @@ import numpy as np
 from onnx import TensorProto
 
 from onnxsim_guard import ops
-from onnxsim_guard.ir import scopes
 from onnxsim_guard.ir.builder import make_node
 from onnxsim_guard.ir.types import Shape, to_numpy
 from onnxsim_guard.options import PRICE_PER_NODE
@@ -159,7 +158,7 @@ def use_gather(op: Builder, node: Node, data: Value, indices: Value) -> Rewritte
     shape = data.type.static
     if index is None or shape is None or not index.is_broadcast or len(shape) != len(index.large):
         return None
-    axis = scopes.int_attribute(node.proto, "axis") % len(shape)
+    axis = op.graph.setting(node, "axis") % len(shape)
     varying = [axis, *(place for place, size in enumerate(index.aligned) if size > 1)]
     first, last = min(varying), max(varying) + 1
     if (

@@ -69,7 +69,7 @@ def _reading_narrow(op: Builder, node: Node, wide: int, narrow: int, reason: Rea
         return None
     op.decisions += [_decision(choice.origins[value], reason, detail) for value in chosen]
     twins: dict[Value | None, str] = {value: _twin(op, choice, value, narrow) for value in chosen}
-    return dict(zip(node.outputs, op.copy(node, *(twins.get(value, value) for value in node.inputs)), strict=True))
+    return op.copy(node, *(twins.get(value, value) for value in node.inputs))
 
 
 def _twin(op: Builder, choice: _Narrowing, value: Value, dtype: int) -> str:

@@ -1,7 +1,6 @@
 """Turning the formulas that exporters spell out into the standard ops of the model's opset."""
 
-from onnxsim_guard.passes.engine import RuleSet
-from onnxsim_guard.passes.engine.rewriting import computes_at_run_time
+from onnxsim_guard.passes.engine import RuleSet, computes_at_run_time
 from onnxsim_guard.passes.fusions import activations, attention, heads, normalizations, rotary
 
 fuse_standard_ops = RuleSet(

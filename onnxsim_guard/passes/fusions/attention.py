@@ -5,20 +5,9 @@ import math
 import numpy as np
 from onnx import TensorProto
 
-from onnxsim_guard.passes.engine import NODES, Builder, Node, Operand, Pattern, Rewritten, Value
-from onnxsim_guard.passes.engine.alternatives import Forms
-from onnxsim_guard.passes.engine.patterns import setting
+from onnxsim_guard.passes.engine import NODES, Builder, Node, Operand, Pattern, Refused, Rewritten, Value
 from onnxsim_guard.passes.fusions.heads import guarded, without_repeats
-from onnxsim_guard.passes.fusions.operands import (
-    are_same,
-    fusion,
-    made_by,
-    may_need_elements,
-    number,
-    ones,
-    ratio,
-    size_of,
-)
+from onnxsim_guard.passes.fusions.operands import are_same, fusion, may_need_elements, ones, ratio, size_of
 
 _JUST_UNDER_ONE = np.array(np.nextafter(np.float32(1), np.float32(0)))
 # PyTorch swaps the last two axes with the others merged.
@@ -26,19 +15,14 @@ _SWAP_IN_THREE_AXES = Pattern("Reshape(Transpose(merged := Reshape(k, _), perm=[
 _CHOICE = Pattern("Where(condition, first, second)")
 
 
-@fusion(
-    Forms(
-        "MatMul(weights, v)",
-        weights=["Where(guard := IsNaN(softmax), 0, softmax)", "softmax"],
-        softmax=["Softmax(masked, axis=axis)"],
-        masked=["Add(scaled, mask)", "scaled"],
-        scaled=["Mul(scores, factor)", "Div(scores, divisor)", "scores"],
-        scores=["MatMul(queries, keys)"],
-        queries=["Mul(q, q_factor)", "Div(q, q_divisor)", "q"],
-        keys=["Mul(columns, k_factor)", "columns"],
-    ),
-    "Attention",
-)
+@fusion("Attention", """
+    queries = Mul(q, q_factor) | Div(q, q_divisor) | q
+    scores  = MatMul(queries, Mul(columns, k_factor) | columns)  # The columns are the keys.
+    scaled  = Mul(scores, factor) | Div(scores, divisor) | scores
+    masked  = Add(scaled, mask) | scaled
+    shares  = Softmax(masked, axis=axis)
+    y       = MatMul(Where(guard := IsNaN(shares), 0, shares) | shares, v)
+""")  # fmt: skip
 def fuse_softmax_attention(
     op: Builder,
     node: Node,
@@ -49,23 +33,23 @@ def fuse_softmax_attention(
     masked: Value,
     axis: int,
     guard: Value | None,
-    factor: Value | None,
-    divisor: Value | None,
-    q_factor: Value | None,
-    q_divisor: Value | None,
-    k_factor: Value | None,
+    factor: float = 1,
+    divisor: float = 1,
+    q_factor: float = 1,
+    q_divisor: float = 1,
+    k_factor: float = 1,
 ) -> Rewritten:
-    """softmax(scale * q @ columns + mask) @ v, where the columns are the keys."""
-    scale = ratio(op, factor, divisor) * ratio(op, q_factor, q_divisor) * number(op, k_factor, 1)
-    rank = node.output.rank
+    scale, rank = ratio(factor, divisor) * ratio(q_factor, q_divisor) * k_factor, node.output.rank
     if not (scale > 0 and rank in (3, 4) and axis in (-1, rank - 1) and q.type.dtype == TensorProto.FLOAT):
-        return None
-    if not q.rank == columns.rank == v.rank == masked.rank == rank or not _agree(node, q, columns, v, masked):
-        return None
+        return Refused("it needs float32, 3 or 4 axes, a positive scale, and a Softmax over the last axis")
+    is_alike = q.rank == columns.rank == v.rank == masked.rank == rank and _agree(node, q, columns, v, masked)
+    if not is_alike or not (whole_batch := _whole_batch(op, node, q, v, mask)):
+        return Refused("the shapes of its queries, keys, values and mask are not proved to agree")
     (batch, *heads, length, _), total = node.output.sizes or (), (v.sizes or ())[-2]
-    whole_batch = _whole_batch(op, node, q, v, mask)
-    if not whole_batch or not may_need_elements(op, node, (batch, length, total), "Attention"):
-        return None
+    if not may_need_elements(op, node, (batch, length, total), "Attention"):
+        return Refused(
+            "its batch or sequence may be empty, which onnxruntime's op refuses; --target-opset gives that up"
+        )
     keys, values, shared = without_repeats(op, node, _keys(op, node, columns), v)
     # MatMul and Add broadcast each size of 1. Attention does not, so Expands do where a size is not proved.
     queries = q if are_same(node, (q.sizes or ())[1:-2], heads) else op.Expand(q, np.array([*heads, 1, 1], np.int64))
@@ -101,14 +85,14 @@ def _whole_batch(op: Builder, node: Node, q: Value, v: Value, mask: Value | None
 
 def _keys(op: Builder, node: Node, columns: Value) -> Value | str:
     """The columns as rows, which they mostly were before."""
-    sizes, maker = columns.sizes or (), columns.producer
+    sizes = columns.sizes or ()
     swap = [*range(len(sizes) - 2), len(sizes) - 1, len(sizes) - 2]
-    if transpose := made_by(columns, "Transpose"):
-        order = setting(op.graph, transpose, "perm") or range(len(sizes))[::-1]
+    if transpose := columns.made_by("Transpose"):
+        order = op.graph.setting(transpose, "perm") or range(len(sizes))[::-1]
         rows = transpose.input(0)
         op.rely_on(transpose)
         return rows if list(order) == swap else op.Transpose(rows, perm=[order[axis] for axis in swap])
-    for match in _SWAP_IN_THREE_AXES.matches(op.graph, maker) if maker else ():
+    for match in _SWAP_IN_THREE_AXES.matches(op.graph, columns):
         given, wanted = (*(match["k"].sizes or ()), *(match["merged"].sizes or ())[1:]), [*swap, *swap[-2:]]
         if are_same(node, given, [sizes[axis] for axis in wanted]):
             op.rely_on(*match[NODES])
@@ -122,7 +106,7 @@ def _as_before(op: Builder, mask: Value, *, has_guard: bool) -> Operand:
 
     Softmax spreads such a row evenly, as it does for the next float up. For -inf alone it gives NaN.
     """
-    for match in _CHOICE.matches(op.graph, mask.producer) if mask.producer else ():
+    for match in _CHOICE.matches(op.graph, mask):
         choices = [op.graph.evaluator.content(v) if v.constant else None for v in (match["first"], match["second"])]
         if all(each is not None and (has_guard or not np.isneginf(each).any()) for each in choices):
             op.rely_on(*match[NODES])

@@ -1,17 +1,13 @@
 """Rules that hand an Attention the work around it: repeating heads, keeping a cache, and splitting into heads."""
 
-from typing import Any
-
 import numpy as np
 
+from onnxsim_guard.ir import scopes
 from onnxsim_guard.passes.engine import NODES, Builder, Node, Operand, Pattern, Rewritten, Value
-from onnxsim_guard.passes.engine.alternatives import Forms
-from onnxsim_guard.passes.engine.patterns import setting
 from onnxsim_guard.passes.fusions.operands import are_same, fusion, may_need_elements
 from onnxsim_guard.symbolic.expressions import Size
 
 _REPEATED = Pattern("Reshape(copies := Expand(apart := (Reshape | Unsqueeze)(shared, _), target), _)")
-_SPLIT = "Transpose(Reshape({}, _), perm=[0, 2, 1, 3])"
 
 
 def without_repeats(op: Builder, node: Node, k: Value | str, v: Value) -> tuple[Operand, Operand, int | None]:
@@ -21,7 +17,7 @@ def without_repeats(op: Builder, node: Node, k: Value | str, v: Value) -> tuple[
 
 
 def _shared_heads(op: Builder, node: Node, repeated: Value) -> tuple[Operand, int] | None:
-    match = next(_REPEATED.matches(op.graph, repeated.producer), None) if repeated.producer else None
+    match = next(_REPEATED.matches(op.graph, repeated), None)
     if not match or [value.rank for value in (match["shared"], match["copies"], repeated)] != [4, 5, 4]:
         return None
     given, (batch, every, *rest) = match["shared"].sizes, repeated.sizes or ()
@@ -50,69 +46,48 @@ def guarded(op: Builder, y: str, v: Operand, heads: Size = 1, shared: int | None
     return op.Where(op.IsNaN(y), zeros, y)
 
 
-def _settings(op: Builder, node: Node) -> dict[str, Any]:
-    return {entry.name: setting(op.graph, node, entry.name) for entry in node.proto.attribute}
-
-
 def _is_plain(node: Node) -> bool:
     """With its heads apart, a mask at most, and one result."""
     return len(node.outputs) == 1 and node.output.rank == 4 and not any(node.inputs[4:])
 
 
-@fusion("Attention(q, k, v, *rest)", "Attention")
+@fusion("Attention", "Attention(q, k, v, *rest)")
 def share_attention_heads(op: Builder, node: Node, q: Value, k: Value, v: Value, rest: list[Operand]) -> Rewritten:
     keys, values, shared = without_repeats(op, node, k, v)
-    is_counted = setting(op.graph, node, "kv_num_heads") is not None
+    is_counted = op.graph.setting(node, "kv_num_heads") is not None
     return op.copy(node, q, keys, values, *rest)[0] if shared and _is_plain(node) and not is_counted else None
 
 
-@fusion(
-    "Attention(q, keys := Concat(past_k, k, axis=axis), values := Concat(past_v, v, axis=v_axis), *rest, is_causal=0)",
-    "Attention",
-    shares=True,
-)
+@fusion("Attention", """
+    keys   = Concat(past_k, k, axis=2) | Concat(past_k, k, axis=-2)
+    values = Concat(past_v, v, axis=2) | Concat(past_v, v, axis=-2)
+    y      = Attention(q, keys, values, ..., is_causal=0)
+""", shares=True)  # fmt: skip
 def fuse_attention_cache(
-    op: Builder,
-    node: Node,
-    q: Value,
-    keys: Value,
-    past_k: Value,
-    k: Value,
-    values: Value,
-    past_v: Value,
-    v: Value,
-    axis: int,
-    v_axis: int,
-    rest: list[Operand],
+    op: Builder, node: Node, q: Value, keys: Value, past_k: Value, k: Value, values: Value, past_v: Value, v: Value
 ) -> Rewritten:
     """A causal mask would move with the cache, and only the past may be empty."""
-    if not (_is_plain(node) and {axis, v_axis} <= {2, -2} and q.rank == k.rank == v.rank == 4 and keys is not values):
+    if not (_is_plain(node) and q.rank == k.rank == v.rank == 4 and keys is not values):
         return None
     is_read_before = any(reader.order < node.order for joined in (keys, values) for reader in joined.consumers)
     length, added, v_added = ((value.sizes or ())[2] for value in (q, k, v))
     is_filled = node.facts.is_positive(added) or node.facts.are_equal(added, length)
-    if (
-        is_read_before
-        or not is_filled
-        or not node.facts.are_equal(added, v_added)
-        or {keys, values} & {q, *node.reads[3:]}
-    ):
+    is_read_twice = {keys, values} & {q, *node.reads[3:]}
+    if is_read_before or is_read_twice or not is_filled or not node.facts.are_equal(added, v_added):
         return None
-    results = op.node_with(3, "Attention", q, k, v, (*rest, None)[0], past_k, past_v, **_settings(op, node))
+    settings = {entry.name: scopes.plain(entry) for entry in node.proto.attribute}
+    results = op.node_with(3, "Attention", q, k, v, node.optional(3), past_k, past_v, **settings)
     return dict(zip((node.output, keys, values), results, strict=True))
 
 
-@fusion(
-    Forms(
-        "Reshape(Transpose(result, perm=[0, 2, 1, 3]), _)",
-        result=["Where(IsNaN(y), Sub(guard := ReduceMean(v_heads, axes=[-2], keepdims=1), guard), y)", "y"],
-        y=["Attention(q_heads, k_heads, v_heads, *rest)"],
-        q_heads=[_SPLIT.format("q")],
-        k_heads=[_SPLIT.format("k")],
-        v_heads=[_SPLIT.format("v")],
-    ),
-    "Attention",
-)
+@fusion("Attention", """
+    q_heads = Transpose(Reshape(q, _), perm=[0, 2, 1, 3])
+    k_heads = Transpose(Reshape(k, _), perm=[0, 2, 1, 3])
+    v_heads = Transpose(Reshape(v, _), perm=[0, 2, 1, 3])
+    y       = Attention(q_heads, k_heads, v_heads, ...)
+    guard   = ReduceMean(v_heads, axes=[-2], keepdims=1)
+    joined  = Reshape(Transpose(Where(IsNaN(y), Sub(guard, guard), y) | y, perm=[0, 2, 1, 3]), _)
+""")  # fmt: skip
 def fuse_attention_heads(
     op: Builder,
     node: Node,
@@ -124,7 +99,6 @@ def fuse_attention_heads(
     k_heads: Value,
     v_heads: Value,
     guard: Value | None,
-    rest: list[Operand],
 ) -> Rewritten:
     """Attention splits [batch, length, hidden] into heads, and joins them again."""
     pairs = (q, q_heads), (k, k_heads), (v, v_heads), (node.output, y)
@@ -134,7 +108,7 @@ def fuse_attention_heads(
     counts = [size for value in (q_heads, k_heads) for size in (value.sizes or ())[::2]]
     if (guard and heads != shared) or not may_need_elements(op, node, counts, "Attention"):
         return None
-    joined = op.Attention(q, k, v, *rest, **_settings(op, y.producer) | {"q_num_heads": heads, "kv_num_heads": shared})
+    (joined,) = op.copy(y.producer, q, k, v, *y.producer.inputs[3:], q_num_heads=heads, kv_num_heads=shared)
     return guarded(op, joined, v) if guard else joined
 
 

@@ -8,36 +8,24 @@ from collections.abc import Callable
 import numpy as np
 
 from onnxsim_guard.ir.types import to_numpy
-from onnxsim_guard.passes.engine import Builder, Node, Operand, Rewritten, Value
-from onnxsim_guard.passes.engine.alternatives import Forms
-from onnxsim_guard.passes.engine.patterns import setting
-from onnxsim_guard.passes.fusions.operands import fusion, has_kernels, keeps_rank, number
+from onnxsim_guard.passes.engine import Builder, Operand, Refused, Rewritten, Value
+from onnxsim_guard.passes.fusions.operands import fusion, keeps_rank, unfusable
 
 Shape = tuple[int, ...]
 
-# tf2onnx writes a mean over all axes but the first two as a pool.
-_MEAN = "(GlobalAveragePool | ReduceMean)"
-_INVERSES = [
-    "Reciprocal(Sqrt(Add(variance, epsilon)))",
-    "Div(1, Sqrt(Add(variance, epsilon)))",
-    "Pow(Add(variance, epsilon), -0.5)",
-]
 
-
-def _divided(top: str) -> list[str]:
-    return [f"Div({top}, Sqrt(Add(variance, epsilon)))", f"Mul({top}, inverse)", f"Mul({top}, Mul(inverse, scale))"]
-
-
-def _squared(base: str) -> list[str]:
-    return [f"Pow({base}, 2)", f"Mul({base}, {base})"]
+_NOT_LAST = Refused("the mean is not over the last axes, or those have no fixed sizes")
 
 
 def _averaged_shape(op: Builder, x: Value, *means: Value | None) -> Shape | None:
-    """The last sizes of x, if each of these means is over just those axes, and keeps them."""
+    """The last sizes of x, if each of these means is over just those axes, and keeps them.
+
+    tf2onnx writes a mean over all axes but the first two as a pool.
+    """
     found: set[tuple[int, ...]] = set()
     sizes = x.sizes or ()
     for node in (mean.producer for mean in means if mean and mean.producer and sizes):
-        axes = setting(op.graph, node, "axes") if node.op == "ReduceMean" else range(2, len(sizes))
+        axes = op.graph.setting(node, "axes") if node.op == "ReduceMean" else range(2, len(sizes))
         found.add(tuple(sorted(axis % len(sizes) for axis in axes or () if keeps_rank(node.output, x))))
     axes = found.pop() if len(found) == 1 else ()
     shape = tuple(size for axis in axes if isinstance(size := sizes[axis], int) and size)
@@ -65,67 +53,62 @@ def _is_weight(value: Value, shape: Shape) -> bool:
 def _weight(op: Builder, value: Value | None, shape: Shape, x: Value, absent: int) -> Operand:
     if value is None:
         return np.full(shape, absent, to_numpy(x.type.dtype))
-    if value.type.static == shape:
-        return value
-    assert value.tensor is not None
-    return op.context.weights.array(value.tensor).reshape(shape)
+    return value if value.type.static == shape else op.graph.evaluator.stored(value).reshape(shape)
 
 
-def _is_normalization(op: Builder, node: Node, x: Value, shape: Shape, epsilon: Value, scale: Value | None) -> bool:
-    is_scaled_well = scale is None or _is_weight(scale, shape)
-    return is_scaled_well and number(op, epsilon) > 0 and has_kernels(x) and keeps_rank(node.output, x)
+def _unfusable(y: Value, x: Value, shape: Shape, epsilon: float, *weights: Value | None) -> Refused | None:
+    if not all(_is_weight(weight, shape) for weight in weights if weight):
+        return Refused("its scale or bias does not have the shape of the averaged axes")
+    return unfusable(y, x) if epsilon > 0 else Refused("its epsilon is not above 0")
 
 
-@fusion(
-    Forms(
-        *_divided("centred"),
-        "Add(Mul(x, factor := Mul(inverse, scale)), offset)",
-        offset=["Sub(bias, Mul(mean, factor))", "Add(bias, Mul(Neg(mean), factor))"],
-        inverse=_INVERSES,
-        # Keras takes off what rounding has left of the mean.
-        variance=["spread", f"Max(Sub(spread, Mul(rest := {_MEAN}(centred, ...), rest)), 0)"],
-        spread=[f"{_MEAN}(squares, ...)"],
-        squares=_squared("centred"),
-        centred=[f"Sub(x, mean := {_MEAN}(x, ...))"],
-    ),
-    "LayerNormalization",
-    "fuse_layer_norm",
-)
+@fusion("LayerNormalization", """
+    mean     = (ReduceMean | GlobalAveragePool)(x, ...)
+    centred  = Sub(x, mean)
+    spread   = (ReduceMean | GlobalAveragePool)(Pow(centred, 2) | Mul(centred, centred), ...)
+    rest     = (ReduceMean | GlobalAveragePool)(centred, ...)  # Keras takes off what rounding has left of the mean.
+    variance = Add(spread | Max(Sub(spread, Mul(rest, rest)), 0), epsilon)
+    inverse  = Reciprocal(Sqrt(variance)) | Div(1, Sqrt(variance)) | Pow(variance, -0.5)
+    factor   = Mul(inverse, scale)
+    offset   = Sub(bias, Mul(mean, factor)) | Add(bias, Mul(Neg(mean), factor))
+    y        = Div(centred, Sqrt(variance)) | Mul(centred, inverse | factor) | Add(Mul(x, factor), offset)
+""", "fuse_layer_norm")  # fmt: skip
 def fuse_layer_normalization(
     op: Builder,
-    node: Node,
+    y: Value,
     x: Value,
     mean: Value,
     spread: Value,
     rest: Value | None,
-    epsilon: Value,
+    epsilon: float,
     scale: Value | None,
     bias: Value | None,
 ) -> Rewritten:
-    """(x - mean) / sqrt(variance + epsilon) * scale + bias"""
-    shape, y = _averaged_shape(op, x, mean, spread, rest), node.output
-    if not shape or not _is_normalization(op, node, x, shape, epsilon, scale) or (bias and not _is_weight(bias, shape)):
-        return None
+    if not (shape := _averaged_shape(op, x, mean, spread, rest)):
+        return _NOT_LAST
+    if refusal := _unfusable(y, x, shape, epsilon, scale, bias):
+        return refusal
     y, scale = (y, scale) if scale else _applied(op, y, "Mul", lambda value: _is_weight(value, shape))
     y, bias = (y, bias) if bias else _applied(op, y, "Add", lambda value: _is_weight(value, shape))
     weights = [_weight(op, scale, shape, x, 1), *([_weight(op, bias, shape, x, 0)] if bias else [])]
-    return {y: op.LayerNormalization(x, *weights, axis=-len(shape), epsilon=number(op, epsilon))}
+    return {y: op.LayerNormalization(x, *weights, axis=-len(shape), epsilon=epsilon)}
 
 
-@fusion(
-    Forms(*_divided("x"), inverse=_INVERSES, variance=[f"{_MEAN}(squares, ...)"], squares=_squared("x")),
-    "RMSNormalization",
-    "fuse_rms_norm",
-)
+@fusion("RMSNormalization", """
+    spread   = (ReduceMean | GlobalAveragePool)(Pow(x, 2) | Mul(x, x), ...)
+    variance = Add(spread, epsilon)
+    inverse  = Reciprocal(Sqrt(variance)) | Div(1, Sqrt(variance)) | Pow(variance, -0.5)
+    y        = Div(x, Sqrt(variance)) | Mul(x, inverse | Mul(inverse, scale))
+""", "fuse_rms_norm")  # fmt: skip
 def fuse_rms_normalization(
-    op: Builder, node: Node, x: Value, variance: Value, epsilon: Value, scale: Value | None
+    op: Builder, y: Value, x: Value, spread: Value, epsilon: float, scale: Value | None
 ) -> Rewritten:
-    """x / sqrt(mean(x**2) + epsilon) * scale"""
-    shape, y = _averaged_shape(op, x, variance), node.output
-    if not shape or not _is_normalization(op, node, x, shape, epsilon, scale):
-        return None
+    if not (shape := _averaged_shape(op, x, spread)):
+        return _NOT_LAST
+    if refusal := _unfusable(y, x, shape, epsilon, scale):
+        return refusal
     y, scale = (y, scale) if scale else _applied(op, y, "Mul", lambda value: _is_weight(value, shape))
-    return {y: op.RMSNormalization(x, _weight(op, scale, shape, x, 1), axis=-len(shape), epsilon=number(op, epsilon))}
+    return {y: op.RMSNormalization(x, _weight(op, scale, shape, x, 1), axis=-len(shape), epsilon=epsilon)}
 
 
 RULES = [fuse_layer_normalization, fuse_rms_normalization]

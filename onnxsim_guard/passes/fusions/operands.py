@@ -7,53 +7,38 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto
 
+from onnxsim_guard.ir.schemas import first_opset
 from onnxsim_guard.options import Options
-from onnxsim_guard.passes.engine import Builder, Node, Operand, Pattern, Rule, Value, rule
+from onnxsim_guard.passes.engine import Builder, Node, Operand, Refused, Rule, Value, rule
 from onnxsim_guard.symbolic.expressions import Expr, Size, symbols
 
-# From which each is of use: before 7 nothing broadcasts.
-_FIRST_OPSET = {
-    "HardSigmoid": 7,
-    "HardSwish": 14,
-    "LayerNormalization": 17,
-    "Gelu": 20,
-    "Attention": 23,
-    "RMSNormalization": 23,
-    "RotaryEmbedding": 23,
-}
+# Before it, nothing broadcasts.
+_FIRST_OPSET_OF_USE = 7
 _REARRANGING = ("Expand", "Reshape", "Transpose", "Unsqueeze")
 
 
-def makes(op_type: str, *onnxsim_passes: str) -> Callable[[Options], bool]:
-    """For a rule that makes this op, as those passes do. An op that a lower target lacks would only be undone."""
+def fusion(op_type: str, formula: str, *onnxsim_passes: str, **settings: Any) -> Callable[[Any], Rule]:
+    """A rule that makes this op, as those passes do. An op that a lower target lacks would only be undone."""
+    first = max(first_opset(op_type), _FIRST_OPSET_OF_USE)
 
     def is_wanted(options: Options) -> bool:
         target = options.target_opset_version
-        is_in_target = not isinstance(target, int) or target >= _FIRST_OPSET[op_type]
+        is_in_target = not isinstance(target, int) or target >= first
         return is_in_target and op_type not in options.next_tool.lacks and options.optimizes(*onnxsim_passes)
 
-    return is_wanted
+    return rule(formula, wanted=is_wanted, since_opset=first, makes=op_type, **settings)
 
 
-def fusion(pattern: Pattern | str, op_type: str, *onnxsim_passes: str, **settings: Any) -> Callable[[Any], Rule]:
-    """Like `rule`, for one that runs wherever the op can be made."""
-    return rule(pattern, **{"wanted": makes(op_type, *onnxsim_passes), "since_opset": _FIRST_OPSET[op_type]} | settings)
+def unfusable(result: Value, x: Value) -> Refused | None:
+    """Why no fused op can make the result of x."""
+    if x.type.dtype not in (TensorProto.FLOAT, TensorProto.FLOAT16):
+        return Refused("onnxruntime has that op only for float32 and float16")
+    return None if keeps_rank(result, x) else Refused("the rank is unknown, or a constant adds axes")
 
 
-def has_kernels(value: Value) -> bool:
-    """onnxruntime lacks most fused ops in the other types."""
-    return value.type.dtype in (TensorProto.FLOAT, TensorProto.FLOAT16)
-
-
-def number(op: Builder, value: Value | None, absent: float = math.nan) -> float:
-    """The one finite element of a constant. Otherwise NaN, which fails every comparison."""
-    found = absent if value is None else op.graph.evaluator.scalar(value)
-    return float(found) if isinstance(found, int | float) and math.isfinite(found) else math.nan
-
-
-def ratio(op: Builder, factor: Value | None, divisor: Value | None) -> float:
-    """What a Mul by the one and a Div by the other come to. Either may be absent."""
-    return number(op, factor, 1) / (number(op, divisor, 1) or math.nan)
+def ratio(factor: float, divisor: float) -> float:
+    """NaN, which fails every comparison, for a division by 0."""
+    return factor / (divisor or math.nan)
 
 
 def is_near(found: float, wanted: float, like: Value) -> bool:
@@ -73,19 +58,14 @@ def are_same(node: Node, found: Sequence[Size | None] | None, wanted: Sequence[S
     return is_whole and all(size is not None and node.facts.are_equal(size, other) for size, other in pairs)
 
 
-def made_by(value: Value, *op_types: str) -> Node | None:
-    node = value.producer
-    return node if node and node.op in op_types and value is node.output else None
-
-
 def size_of(op: Builder, value: Value, axis: int) -> Operand:
     """One size as a list, read before the nodes that Attention may take over."""
     size = (value.sizes or ())[axis]
     if isinstance(size, int):
         return np.array([size], np.int64)
-    while (node := made_by(value, *_REARRANGING)) and size in (sizes := node.input(0).sizes or ()):
+    while (node := value.made_by(*_REARRANGING)) and size in (sizes := node.input(0).sizes or ()):
         value, axis = node.input(0), sizes.index(size)
-    if (node := made_by(value, "Concat")) and len(node.inputs) == 2:
+    if (node := value.made_by("Concat")) and len(node.inputs) == 2:
         lengths = [part.sizes[axis] for part in node.reads if part.sizes and part.rank == value.rank]
         if len(lengths) == 2 and lengths[0] + lengths[1] == size:
             return op.Add(*(op.Shape(part, start=axis, end=axis + 1) for part in node.reads))

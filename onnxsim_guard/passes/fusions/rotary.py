@@ -3,32 +3,29 @@
 import numpy as np
 
 from onnxsim_guard import ops
-from onnxsim_guard.passes.engine import Builder, Context, Node, Rewritten, Value
-from onnxsim_guard.passes.engine.patterns import setting
-from onnxsim_guard.passes.fusions.operands import fusion, has_kernels, made_by, ones, size_of
+from onnxsim_guard.passes.engine import Builder, Context, Node, Refused, Rewritten, Value
+from onnxsim_guard.passes.fusions.operands import fusion, ones, size_of, unfusable
 
 _MOST_STEPS_BACK = 12
 _ROW_BY_ROW = ops.UNARY | ops.RESHAPING | {"Expand", "Gather", "Mul", "Slice", "Transpose"}
 
 
-@fusion(
-    "Add(Mul(x, cos), Mul(Concat(Neg(high), low, axis=axis), sin))",
-    "RotaryEmbedding",
-    "fuse_rope",
-)
+@fusion("RotaryEmbedding", "Add(Mul(x, cos), Mul(Concat(Neg(high), low, axis=axis), sin))", "fuse_rope")
 def fuse_rotary_embedding(
     op: Builder, node: Node, x: Value, cos: Value, sin: Value, low: Value, high: Value, axis: int
 ) -> Rewritten:
     """x * cos + concat(-high, low) * sin, where both halves of x are turned by the same angles."""
     sizes, made = x.sizes or (), node.output.sizes or ()
-    if not (len(sizes) == len(made) == 4 and axis in (-1, 3) and has_kernels(x) and isinstance(sizes[3], int)):
-        return None
+    if not (len(sizes) == len(made) == 4 and axis in (-1, 3) and isinstance(sizes[3], int)):
+        return Refused("it needs 4 axes, and a fixed size for the last")
     half = sizes[3] // 2
     if not all(map(node.facts.are_equal, sizes, made)) or not _are_halves(op, x, low, high, half):
-        return None
+        return Refused("it does not turn the two halves of its input")
     if not all(_is_same_for_each_head(table, sizes[3]) and _repeats(op, table, half) for table in (cos, sin)):
-        return None
-    return op.RotaryEmbedding(x, *(_cache(op, node, x, table, half) for table in (cos, sin)))
+        return Refused("its angles are not proved to be the same for each head and each half")
+    return unfusable(node.output, x) or op.RotaryEmbedding(
+        x, *(_cache(op, node, x, table, half) for table in (cos, sin))
+    )
 
 
 def _are_halves(op: Builder, x: Value, low: Value, high: Value, half: int) -> bool:
@@ -44,11 +41,11 @@ def _are_halves(op: Builder, x: Value, low: Value, high: Value, half: int) -> bo
 
 
 def _start_in(op: Builder, x: Value, part: Value, length: int) -> int | None:
-    node = made_by(part, "Slice")
-    if not node or node.input(0) is not x or (node.has_input(4) and setting(op.graph, node, "steps") != [1]):
+    node = part.made_by("Slice")
+    if not node or node.input(0) is not x or (node.has_input(4) and op.graph.setting(node, "steps") != [1]):
         return None
-    starts = setting(op.graph, node, "starts")
-    is_on_last = starts and setting(op.graph, node, "axes") in ([-1], [3])
+    starts = op.graph.setting(node, "starts")
+    is_on_last = starts and op.graph.setting(node, "axes") in ([-1], [3])
     return slice(starts[0], None).indices(length)[0] if is_on_last else None
 
 
@@ -77,11 +74,11 @@ def _repeats(op: Builder, table: Value, half: int) -> bool:
             return False
         op.rely_on(node)
         if node.op == "Concat":
-            return node.inputs == [node.input(0)] * 2 and setting(op.graph, node, "axis") % rank == rank + axis
+            return node.inputs == [node.input(0)] * 2 and op.graph.setting(node, "axis") % rank == rank + axis
         if node.op not in _ROW_BY_ROW or not (sizes := node.input(0).sizes):
             return False
         if node.op == "Transpose":
-            axis = (setting(op.graph, node, "perm") or range(rank)[::-1])[axis] - rank
+            axis = (op.graph.setting(node, "perm") or range(rank)[::-1])[axis] - rank
         elif axis != -1 or _mixes_a_row(op, node):
             return False
         table = node.input(0)
@@ -95,14 +92,14 @@ def _mixes_a_row(op: Builder, node: Node) -> bool:
     if node.op == "Mul":
         return node.input(1).type.elements != 1
     if node.op == "Gather":
-        return bool(setting(op.graph, node, "axis") % rank == rank - 1)
-    axes = setting(op.graph, node, "axes") or [-1] if node.op == "Slice" else []
+        return bool(op.graph.setting(node, "axis") % rank == rank - 1)
+    axes = op.graph.setting(node, "axes") or [-1] if node.op == "Slice" else []
     return any(axis % rank == rank - 1 for axis in axes)
 
 
 def _first_half(op: Builder, table: Value, half: int) -> str:
-    wave = made_by(table, "Cos", "Sin")
-    if wave and (angles := made_by(wave.input(0), "Concat")):
+    wave = table.made_by("Cos", "Sin")
+    if wave and (angles := wave.input(0).made_by("Concat")):
         return op.node(wave.op, angles.input(0))
     return op.Slice(table, starts=[0], ends=[half], axes=[-1])
 
@@ -110,7 +107,7 @@ def _first_half(op: Builder, table: Value, half: int) -> str:
 def _cache(op: Builder, node: Node, x: Value, table: Value, half: int) -> str:
     """The op takes [batch, length, half], and broadcasts nothing."""
     (batch, _, length, _), given = x.sizes or (), (1, 1, *(table.sizes or ()))[-4:]
-    unsqueeze = made_by(table, "Unsqueeze")
+    unsqueeze = table.made_by("Unsqueeze")
     source = unsqueeze.input(0) if unsqueeze and unsqueeze.input(0).sizes == (given[0], *given[2:]) else table
     rows = _first_half(op, source, half)
     rows = op.Squeeze(rows, axes=[1]) if source.rank == 4 else rows

@@ -1,7 +1,6 @@
 """Removing the detours that exporters leave behind."""
 
-from onnxsim_guard.passes.engine import RuleSet
-from onnxsim_guard.passes.engine.rewriting import computes_at_run_time
+from onnxsim_guard.passes.engine import RuleSet, computes_at_run_time
 from onnxsim_guard.passes.leftovers import casts, gates, indexing, padding, sizes
 
 remove_leftovers = RuleSet(

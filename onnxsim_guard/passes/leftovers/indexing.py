@@ -37,13 +37,12 @@ def drop_scatter_over_range(
     return updates if node.facts.are_equal(rows.sizes[0], x.sizes[0]) else None
 
 
-@rule(
-    """GatherND(x, grid := Concat(
-        Unsqueeze(Expand(down := Unsqueeze(rows := Range(0, _, 1), ...), _), ...),
-        Unsqueeze(Expand(across := Unsqueeze(columns, ...), _), ...),
-        axis=axis), batch_dims=0)""",
-    shares=True,
-)
+@rule("""
+    down   = Unsqueeze(rows := Range(0, _, 1), ...)
+    across = Unsqueeze(columns, ...)
+    grid   = Concat(Unsqueeze(Expand(down, _), ...), Unsqueeze(Expand(across, _), ...), axis=axis)
+    y      = GatherND(x, grid, batch_dims=0)
+""", shares=True)  # fmt: skip
 def gather_rows_then_columns(
     op: Builder, node: Node, x: Value, grid: Value, down: Value, rows: Value, across: Value, columns: Value, axis: int
 ) -> Rewritten:

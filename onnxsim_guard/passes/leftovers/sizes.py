@@ -9,20 +9,18 @@ from onnx import TensorProto
 from onnxsim_guard import ops
 from onnxsim_guard.analysis.dataflow import Order
 from onnxsim_guard.passes.engine import Builder, Context, Node, Operand, Rewritten, Value, folds, rule
-from onnxsim_guard.passes.engine.alternatives import Forms
-from onnxsim_guard.passes.engine.patterns import setting
 from onnxsim_guard.symbolic.expressions import Expr, Size
 
-_ARITHMETIC = frozenset("Add Div Max Min Mod Mul Sub".split())
+_ARITHMETIC = ops.ARITHMETIC | {"Max", "Min", "Mod"}
 _DEEPEST_SUM = 8
 _POWERS_OF_TWO = [1 << exponent for exponent in range(8)]
 
 
 def _is_only_measured(value: Value) -> bool:
-    return not value.exported and all(reader.op in ("Shape", "Size") for reader in value.consumers)
+    return not value.exported and all(reader.op in ops.MEASURING for reader in value.consumers)
 
 
-@rule({"Shape", "Size"}, wanted=folds)
+@rule(ops.MEASURING, wanted=folds)
 def measure_source(op: Builder, node: Node) -> Rewritten:
     """A Cast, a Transpose or the like need not run for the sake of its shape."""
     measured = node.input(0)
@@ -34,8 +32,8 @@ def measure_source(op: Builder, node: Node) -> Rewritten:
     x = maker.input(0)
     if maker.op != "Transpose" or node.op == "Size":
         return op.copy(node, x)[0]
-    order = setting(op.graph, maker, "perm") or list(range(x.rank or 0))[::-1]
-    axes = order[setting(op.graph, node, "start") : setting(op.graph, node, "end")]
+    order = op.graph.setting(maker, "perm") or list(range(x.rank or 0))[::-1]
+    axes = order[op.graph.setting(node, "start") : op.graph.setting(node, "end")]
     return op.Gather(op.Shape(x), np.array(axes, np.int64)) if axes and measured.only_reader else None
 
 
@@ -49,16 +47,11 @@ def measure_operand(op: Builder, node: Node, x: Value) -> Rewritten:
     return op.Shape(x, start=axis, end=axis + 1)
 
 
-@rule(
-    Forms(
-        "(Resize | Upsample)(x, scales)",
-        "Resize(x, _, scales)",
-        scales=["Concat(front, ratios)", "Concat(front, ratios, back)", "ratios"],
-        ratios=["Div(Cast(new), Cast(old))"],
-    ),
-    wanted=folds,
-    shares=True,
-)
+@rule("""
+    ratios = Div(Cast(new), Cast(old))
+    scales = Concat(front, ratios) | Concat(front, ratios, back) | ratios
+    y      = (Resize | Upsample)(x, scales) | Resize(x, _, scales)
+""", wanted=folds, shares=True)  # fmt: skip
 def constant_resize_scales(
     op: Builder, node: Node, scales: Value, front: Value | None, back: Value | None, new: Value, old: Value
 ) -> Rewritten:
@@ -108,7 +101,7 @@ def _as_list(op: Builder, scalar: Value, depth: int) -> Operand:
     if node.op not in _ARITHMETIC or not depth or not (depth == _DEEPEST_SUM or scalar.only_reader):
         return None
     operands = [_as_list(op, value, depth - 1) for value in node.inputs if value]
-    settings = {"fmod": setting(op.graph, node, "fmod")} if node.op == "Mod" else {}
+    settings = {"fmod": op.graph.setting(node, "fmod")} if node.op == "Mod" else {}
     return None if any(operand is None for operand in operands) else op.node(node.op, *operands, **settings)
 
 

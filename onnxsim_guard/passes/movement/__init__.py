@@ -3,8 +3,7 @@
 Each lowers the number of nodes, or keeps it and lowers that of Transposes or of an Expand's readers. So they end.
 """
 
-from onnxsim_guard.passes.engine import RuleSet
-from onnxsim_guard.passes.engine.rewriting import may_be_rearranged
+from onnxsim_guard.passes.engine import RuleSet, may_be_rearranged
 from onnxsim_guard.passes.movement import chains, detours, transposes
 
 simplify_movement = RuleSet(

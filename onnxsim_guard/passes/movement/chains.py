@@ -5,24 +5,11 @@ from functools import partial
 from itertools import takewhile
 
 from onnxsim_guard import ops
-from onnxsim_guard.ir import scopes
-from onnxsim_guard.passes.engine import (
-    NODES,
-    Bindings,
-    Builder,
-    Graph,
-    Node,
-    Rewritten,
-    Search,
-    Value,
-    rule,
-    unless_skipped,
-)
+from onnxsim_guard.passes.engine import Builder, Graph, Node, Rewritten, Search, Value, rule, unless_skipped
 from onnxsim_guard.passes.movement.reshaping import Move, moved, reshaping
 from onnxsim_guard.passes.movement.views import Block, axes_of, in_input_order, inverse, view_through
 from onnxsim_guard.symbolic.expressions import Size
 
-MOVING = (ops.RESHAPING - {"Identity"}) | {"Transpose"}
 _LONGEST_CHAIN = 8
 _SAME_WORK = (
     "eliminate_consecutive_idempotent_ops",
@@ -35,16 +22,16 @@ _SAME_WORK = (
 )
 
 
-def _chains(graph: Graph, last: Node) -> Iterator[Bindings]:
+def _chains(graph: Graph, last: Node) -> Iterator[tuple[list[Node], list[Node]]]:
     """Those of two nodes or more that end here, the longest first."""
     chain = [last]
-    while len(chain) < _LONGEST_CHAIN and (before := chain[0].input(0).producer) and before.op in MOVING:
+    while len(chain) < _LONGEST_CHAIN and (before := chain[0].input(0).producer) and before.op in ops.MOVING:
         chain.insert(0, before)
     for start in range(len(chain) - 1):
-        yield {NODES: chain[start:][::-1], "chain": chain[start:]}
+        yield chain[start:][::-1], chain[start:]
 
 
-@rule(Search(MOVING, _chains, after=MOVING), wanted=unless_skipped(*_SAME_WORK), since_opset=5, shares=True)
+@rule(Search(ops.MOVING, _chains, after=ops.MOVING), wanted=unless_skipped(*_SAME_WORK), since_opset=5, shares=True)
 def shorten_moves(op: Builder, node: Node, chain: list[Node]) -> Rewritten:
     """Any such chain that is a strided view of its input is a Reshape, a Transpose and a Reshape, at most."""
     x, view = chain[0].input(0), view_through(chain)
@@ -86,7 +73,7 @@ def _last_reshaping(op: Builder, last: Node, given: Sequence[Size]) -> list[Move
     target = last.input(1)
     sizes = op.graph.evaluator.symbolic(target).elements or (None,)
     may_copy = any(size is None or (size != -1 and not last.facts.is_positive(size)) for size in sizes)
-    if may_copy and not scopes.int_attribute(last.proto, "allowzero"):
+    if may_copy and not op.graph.setting(last, "allowzero"):
         return None
     return [lambda x: op.copy(last, x, target)[0]]
 

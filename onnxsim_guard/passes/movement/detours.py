@@ -10,17 +10,16 @@ from onnxsim_guard import ops
 from onnxsim_guard.ir import scopes
 from onnxsim_guard.ir.arrays import from_array
 from onnxsim_guard.ir.types import to_numpy
-from onnxsim_guard.passes.engine import NODES, Bindings, Builder, Graph, Node, Rewritten, Search, Value, rule
-from onnxsim_guard.passes.engine.patterns import setting
+from onnxsim_guard.passes.engine import Builder, Graph, Node, Rewritten, Search, Value, rule
 
 _MOST_PARTS = 64
 _PLAIN_DTYPES = (TensorProto.BOOL, TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.INT32, TensorProto.INT64)
 
 
-def _expanded_operands(graph: Graph, node: Node) -> Iterator[Bindings]:
+def _expanded_operands(graph: Graph, node: Node) -> Iterator[tuple[list[Node], Value, Value]]:
     for value in node.reads:
         if value.producer and value.producer.op == "Expand":
-            yield {NODES: (node, value.producer), "expanded": value, "x": value.producer.input(0)}
+            yield [node, value.producer], value, value.producer.input(0)
 
 
 @rule(
@@ -68,9 +67,9 @@ def multiply_without_reshapes(op: Builder, node: Node, rows: Value, x: Value, we
 @rule({"Resize"}, since_opset=11)
 def drop_idle_resize(op: Builder, node: Node) -> Rewritten:
     """A scale a little over 1 keeps the shape too, and the modes from TensorFlow move the samples at any scale."""
-    scales, mode = (setting(op.graph, node, name) for name in ("scales", "coordinate_transformation_mode"))
+    scales, mode = (op.graph.setting(node, name) for name in ("scales", "coordinate_transformation_mode"))
     is_unscaled = set(scales) == {1} if scales else node.has_input(3)
-    keeps_ratio = setting(op.graph, node, "keep_aspect_ratio_policy") not in (None, "stretch")
+    keeps_ratio = op.graph.setting(node, "keep_aspect_ratio_policy") not in (None, "stretch")
     return node.input(0) if is_unscaled and node.keeps_shape and not keeps_ratio and mode[:3] != "tf_" else None
 
 
@@ -78,7 +77,7 @@ def _span(graph: Graph, node: Node, x: Value) -> tuple[int, int, int] | None:
     """The axis, start and end of a Slice of `x` that takes one stretch of an axis of fixed size."""
     if node.op != "Slice" or node.inputs[0] is not x or not x.sizes:
         return None
-    starts, ends, axes, steps = (setting(graph, node, name) for name in ("starts", "ends", "axes", "steps"))
+    starts, ends, axes, steps = (graph.setting(node, name) for name in ("starts", "ends", "axes", "steps"))
     axes, steps = axes if axes or node.has_input(3) else [0], steps if node.has_input(4) else [1]
     if steps != [1] or not all(part and len(part) == 1 for part in (starts, ends, axes)):
         return None
@@ -86,7 +85,7 @@ def _span(graph: Graph, node: Node, x: Value) -> tuple[int, int, int] | None:
     return (axis, *slice(starts[0], ends[0]).indices(size)[:2]) if isinstance(size, int) else None
 
 
-def _partitions(graph: Graph, first: Node) -> Iterator[Bindings]:
+def _partitions(graph: Graph, first: Node) -> Iterator[tuple[list[Node], Value, list[Node], int, list[int]]]:
     """The Slices that cover an axis between them, from the one at its start."""
     x = first.input(0)
     if not 1 < len(x.consumers) <= _MOST_PARTS or not (span := _span(graph, first, x)) or span[1] or not span[2]:
@@ -98,7 +97,7 @@ def _partitions(graph: Graph, first: Node) -> Iterator[Bindings]:
             parts.append(node)
             bounds.append(end)
     if len(parts) > 1 and x.sizes and bounds[-1] == x.sizes[span[0]]:
-        yield {NODES: parts, "x": x, "parts": parts, "axis": span[0], "bounds": bounds}
+        yield parts, x, parts, span[0], bounds
 
 
 @rule(Search({"Slice"}, _partitions), since_opset=2, shares=True)

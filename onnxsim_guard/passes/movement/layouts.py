@@ -4,25 +4,16 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from onnx import helper
 
 from onnxsim_guard import ops
-from onnxsim_guard.passes.engine import Builder, Graph, Node, Operand, Value
-from onnxsim_guard.passes.engine.patterns import setting
+from onnxsim_guard.passes.engine import Graph, Node
 from onnxsim_guard.passes.movement.views import inverse
 
-_REDUCING = frozenset(f"Reduce{name}" for name in "L1 L2 LogSum LogSumExp Max Mean Min Prod Sum SumSquare".split())
 _ON_ONE_AXIS = frozenset({"ArgMax", "ArgMin", "Concat", "Split"})
-_OF_MANY_OPERANDS = ops.BROADCASTING | {"Concat", "PRelu"}
-
-
-def operands(node: Node) -> list[Value]:
-    """The inputs whose axes are the result's. The others are settings."""
-    return [value for value in node.inputs[: None if node.op in _OF_MANY_OPERANDS else 1] if value]
 
 
 def drops_axes(graph: Graph, node: Node) -> bool:
-    return node.op.startswith(("Arg", "Reduce")) and not setting(graph, node, "keepdims")
+    return node.op.startswith(("Arg", "Reduce")) and not graph.setting(node, "keepdims")
 
 
 def settings_before(graph: Graph, node: Node, perm: Sequence[int]) -> dict[str, Any] | None:
@@ -33,17 +24,17 @@ def settings_before(graph: Graph, node: Node, perm: Sequence[int]) -> dict[str, 
     if not node.has_input(0) or node.input(0).rank != rank:
         return None
     if node.op == "Pad" and not node.has_input(3):
-        pads = setting(graph, node, "pads")
+        pads = graph.setting(node, "pads")
         # Runtimes reflect and repeat only along the last axes.
-        if pads is None or len(pads) != 2 * rank or setting(graph, node, "mode") != "constant":
+        if pads is None or len(pads) != 2 * rank or graph.setting(node, "mode") != "constant":
             return None
         return {"pads": np.array(pads, np.int64).reshape(2, rank)[:, inverse(perm)].ravel()}
     if node.op in _ON_ONE_AXIS:
-        axes = [setting(graph, node, "axis")]
-    elif node.op == "Slice" and not node.has_input(3) and (starts := setting(graph, node, "starts")):
-        axes = setting(graph, node, "axes") or list(range(len(starts)))
-    elif node.op in _REDUCING or node.op in ("Pad", "Slice"):
-        axes = setting(graph, node, "axes")
+        axes = [graph.setting(node, "axis")]
+    elif node.op == "Slice" and not node.has_input(3) and (starts := graph.setting(node, "starts")):
+        axes = graph.setting(node, "axes") or list(range(len(starts)))
+    elif node.op in ops.REDUCING or node.op in ("Pad", "Slice"):
+        axes = graph.setting(node, "axes")
     else:
         return None
     if not axes or not all(axis is not None and -rank <= axis < rank for axis in axes):
@@ -64,12 +55,3 @@ def settings_before(graph: Graph, node: Node, perm: Sequence[int]) -> dict[str, 
 def _is_in_norm(node: Node) -> bool:
     """Runtimes fuse a layer norm that is spelled out, but only one over the last axes."""
     return node.op == "ReduceMean" and any(reader.op in ("Add", "Sqrt", "Sub") for reader in node.output.consumers)
-
-
-def redrafted(op: Builder, node: Node, data: Sequence[Operand], settings: dict[str, Any]) -> list[str]:
-    """The node on other operands, with these settings in place of its own."""
-    inputs = [*data, *node.inputs[len(data) :]]
-    if not settings:
-        return op.copy(node, *inputs)
-    attributes = {entry.name: helper.get_attribute_value(entry) for entry in node.proto.attribute}
-    return op.node_with(len(node.outputs), node.op, *inputs, name=node.name, **attributes | settings)

@@ -7,8 +7,6 @@ from functools import cached_property
 from typing import Any
 
 from onnxsim_guard.passes.engine import (
-    NODES,
-    Bindings,
     Builder,
     Graph,
     Node,
@@ -20,7 +18,7 @@ from onnxsim_guard.passes.engine import (
     unless_skipped,
 )
 from onnxsim_guard.passes.engine.growth import affords
-from onnxsim_guard.passes.movement.layouts import drops_axes, operands, redrafted, settings_before
+from onnxsim_guard.passes.movement.layouts import drops_axes, settings_before
 from onnxsim_guard.passes.movement.views import inverse, permutation
 from onnxsim_guard.sizes import MIB
 from onnxsim_guard.symbolic.expressions import evaluate, symbols
@@ -47,7 +45,7 @@ class Island:
     @cached_property
     def inputs(self) -> list[Value]:
         """Likewise."""
-        read = dict.fromkeys(value for node in self.nodes for value in operands(node))
+        read = dict.fromkeys(value for node in self.nodes for value in node.data_inputs)
         return [value for value in read if value.producer not in self.nodes and value.type.elements != 1]
 
     @cached_property
@@ -100,7 +98,7 @@ class Island:
         return True
 
 
-def _islands(graph: Graph, start: Node) -> Iterator[Bindings]:
+def _islands(graph: Graph, start: Node) -> Iterator[tuple[list[Node], Island]]:
     """The island grows from the Transpose's readers, the nearest node first, until it pays."""
     perm, nodes = permutation(start), dict[Node, dict[str, Any]]()
     met = list(start.output.consumers)[:_LARGEST_ISLAND]
@@ -113,9 +111,9 @@ def _islands(graph: Graph, start: Node) -> Iterator[Bindings]:
         island = Island(graph, perm, dict(nodes))
         if start.output in island.entries and island.pays():
             matched = dict.fromkeys([start, *nodes, *island.entries.values(), *island.exits])
-            yield {NODES: list(matched), "island": island}
+            yield list(matched), island
         after = [] if drops_axes(graph, node) else [reader for value in node.outputs for reader in value.consumers]
-        before = [value.producer for value in operands(node) if value.producer]
+        before = [value.producer for value in node.data_inputs if value.producer]
         met += [other for other in dict.fromkeys(after[:_LARGEST_ISLAND] + before) if other not in met]
 
 
@@ -127,15 +125,16 @@ def cancel_transposes(op: Builder, island: Island) -> Rewritten:
     if not affords(op, sum(value.nbytes for value in constants), constants, island.nodes):
         return None
     for value in island.inputs:
-        if value.constant and value.tensor is not None:
-            array = op.context.weights.array(value.tensor)
+        if value.constant:
+            array = op.graph.evaluator.stored(value)
             new[value] = op.name_of(array[(None,) * (len(perm) - array.ndim)].transpose(inverse(perm)))
         else:
             source = island.entries[value].input(0) if value in island.entries else value
             new[value] = _transposed(op, source, island.entry_perm(value))
     replaced: dict[Value, Operand] = {}
     for node in sorted(island.nodes, key=lambda node: node.order):
-        results = redrafted(op, node, [new.get(value, value) for value in operands(node)], island.nodes[node])
+        data = [new.get(value, value) for value in node.data_inputs]
+        results = op.copy(node, *data, *node.inputs[len(data) :], **island.nodes[node])
         (replaced if drops_axes(op.graph, node) else new).update(zip(node.outputs, results, strict=True))
     replaced |= {node.output: _transposed(op, new[node.input(0)], island.exit_perm(node)) for node in island.exits}
     return replaced | {v: _transposed(op, new[v], perm) for v in island.results if island.is_read_outside(v)}

@@ -17,14 +17,11 @@ from onnxsim_guard.ir.types import FLOATS, dtype_bits, to_numpy
 from onnxsim_guard.passes.engine import Builder, Node, Value
 from onnxsim_guard.passes.opsets.drafting import cast, like
 from onnxsim_guard.passes.opsets.empties import risk_of
-from onnxsim_guard.passes.opsets.forms import Form, ObstacleError, content_of
+from onnxsim_guard.passes.opsets.forms import Form, ObstacleError
 from onnxsim_guard.symbolic.expressions import Size
 
 Adapt = Callable[[Builder, Form], None]
 
-SOFTMAXES = frozenset({"Hardmax", "LogSoftmax", "Softmax"})
-REDUCTIONS = frozenset(f"Reduce{kind}" for kind in "L1 L2 LogSum LogSumExp Max Mean Min Prod Sum SumSquare".split())
-QUANTIZERS = frozenset({"DequantizeLinear", "QuantizeLinear"})
 # Older opsets have these under another name.
 WITH_FORERUNNERS = frozenset({"Resize", "ScatterElements"})
 _NOTHING = np.zeros(0, np.float32)
@@ -80,7 +77,7 @@ def warn_of_two_readings(op: Builder, form: Form, version: int, matter: str) -> 
 # Both ways
 
 
-@adapter(SOFTMAXES, 13, up=True, down=True)
+@adapter(ops.SOFTMAXES, 13, up=True, down=True)
 def softmax_of_one_axis(op: Builder, form: Form) -> None:
     """Before 13 it covers every axis from the given one on."""
     axis, sizes = form.get("axis"), form.node.input(0).sizes
@@ -244,7 +241,7 @@ def write_old_sampling(op: Builder, form: Form) -> None:
 
 def _directions(op: Builder, resize: Node) -> tuple[bool, bool]:
     """Whether it may shrink an axis, and whether it may enlarge one."""
-    if (scales := content_of(op.graph, resize.input(1))) is not None:
+    if (scales := op.graph.evaluator.probe(resize.input(1))) is not None:
         return bool((scales < 1).any()), bool((scales > 1).any())
     known = resize.input(1).symbolic
     ratios = known.ratios if known and known.ratios else [None]
@@ -253,7 +250,7 @@ def _directions(op: Builder, resize: Node) -> tuple[bool, bool]:
 
 def _may_resize_in_turn(op: Builder, resize: Node) -> bool:
     """onnxruntime copies an input whose shape stays, so the enlarging step must not round down to that."""
-    scales, known = content_of(op.graph, resize.input(1)), resize.input(1).symbolic
+    scales, known = op.graph.evaluator.probe(resize.input(1)), resize.input(1).symbolic
     if scales is None:
         return bool(known and known.ratios and all(known.ratios))
     sizes = resize.input(0).sizes or (0,) * scales.size
@@ -330,7 +327,7 @@ def widen_indices(op: Builder, form: Form) -> None:
 @adapter({"BitShift"}, 28, down=True)
 def shift_out_every_bit(op: Builder, form: Form) -> None:
     """From 28 on, a shift by the type's width or more gives 0. Two shifts by half of it do so in any version."""
-    x, amounts = form.node.input(0), content_of(op.graph, form.node.input(1))
+    x, amounts = form.node.input(0), op.graph.evaluator.probe(form.node.input(1))
     if not x.type.dtype or to_numpy(x.type.dtype).kind != "u":
         raise ObstacleError("its input may be signed")
     width = dtype_bits(x.type.dtype)
@@ -357,8 +354,8 @@ def drop_float8_settings(op: Builder, form: Form) -> None:
     form.drop("round_mode", *["saturate"] * (op.opset < 19))
 
 
-@adapter(QUANTIZERS, 23, down=True)
-@adapter(QUANTIZERS, 21, down=True)
+@adapter(ops.QUANTIZING, 23, down=True)
+@adapter(ops.QUANTIZING, 21, down=True)
 def imply_quantized_type(op: Builder, form: Form) -> None:
     dtype, scale = form.node.output.type.dtype, form.node.input(1)
     if form.op_type == "DequantizeLinear":
@@ -411,7 +408,7 @@ def scatter_by_older_reductions(op: Builder, form: Form) -> None:
         raise ObstacleError(f"it has reduction={form.get('reduction')!r}")
 
 
-@adapter(REDUCTIONS - {"ReduceSum"}, 18, down=True)
+@adapter(ops.REDUCING - {"ReduceSum"}, 18, down=True)
 @adapter({"ReduceSum"}, 13, down=True)
 def reduce_given_axes(op: Builder, form: Form) -> None:
     if _is_empty(form.inputs.get("axes")):
@@ -444,14 +441,14 @@ def drop_allowzero(op: Builder, form: Form) -> None:
     form.drop("allowzero")
 
 
-@adapter(QUANTIZERS, 13, down=True)
+@adapter(ops.QUANTIZING, 13, down=True)
 def quantize_by_tensor(op: Builder, form: Form) -> None:
     if form.node.input(1).type.elements != 1:
         raise ObstacleError("it has a scale for each channel")
     form.drop("axis")
     for name, value in list(form.inputs.items())[1:]:
         if isinstance(value, Value) and value.rank:
-            content = content_of(op.graph, value)
+            content = op.graph.evaluator.probe(value)
             form.inputs[name] = op.Reshape(value, np.zeros(0, np.int64)) if content is None else content.reshape(())
 
 

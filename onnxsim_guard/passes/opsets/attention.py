@@ -13,7 +13,6 @@ from onnx import TensorProto
 
 from onnxsim_guard.ir.types import FLOATS, to_numpy
 from onnxsim_guard.passes.engine import Builder, Node, Operand, Rewritten, Value, rule
-from onnxsim_guard.passes.engine.patterns import setting
 from onnxsim_guard.passes.opsets.adapters import adapter
 from onnxsim_guard.passes.opsets.drafting import (
     below,
@@ -22,7 +21,6 @@ from onnxsim_guard.passes.opsets.drafting import (
     ints,
     length,
     like,
-    optional,
     positions,
     precise,
     results_of,
@@ -56,7 +54,7 @@ def _joined(op: Builder, x: Operand, count: Size, size: int) -> str:
 
 @rule("Attention(q, k, v, ...)", since_opset=23)
 def decompose_attention(op: Builder, node: Node, q: Value, k: Value, v: Value) -> Rewritten:
-    get = partial(setting, op.graph, node)
+    get = partial(op.graph.setting, node)
     of_q, of_k, of_v = _heads(q, get("q_num_heads")), _heads(k, get("kv_num_heads")), _heads(v, get("kv_num_heads"))
     has_window = any(get(side) not in (None, -1) for side in ("left_window_size", "right_window_size"))
     if not (of_q and of_k and of_v and q.type.dtype) or has_window or node.has_input(6) or any(node.proto.output[3:]):
@@ -67,7 +65,7 @@ def decompose_attention(op: Builder, node: Node, q: Value, k: Value, v: Value) -
         return op.Concat(past, split, axis=2) if past else split
 
     queries = by_head(q, of_q, None)
-    keys, values = by_head(k, of_k, optional(node, 4)), by_head(v, of_v, optional(node, 5))
+    keys, values = by_head(k, of_k, node.optional(4)), by_head(v, of_v, node.optional(5))
     owners = _key_heads(op, node, of_q.number, of_k.number)
     each_key, each_value = (x if owners is None else op.Gather(x, owners, axis=1) for x in (keys, values))
     scale, turned = like(q, get("scale") or 1 / math.sqrt(of_q.size)), op.Transpose(each_key, perm=[0, 1, 3, 2])
@@ -100,14 +98,14 @@ def _key_heads(op: Builder, node: Node, of_queries: Size, of_keys: Size) -> Oper
 
 def _bias(op: Builder, node: Node, queries: Operand, keys: Operand) -> Operand:
     """What the masks add to the scores. None if there is no mask."""
-    q, mask, past = node.input(0), optional(node, 3), optional(node, 4)
+    q, mask, past = node.input(0), node.optional(3), node.optional(4)
     hidden, bias = like(q, -np.inf), None
     if mask:
         is_flags = mask.type.dtype == TensorProto.BOOL
         bias = op.Where(mask, like(q, 0), hidden) if is_flags else cast(op, mask, mask.type.dtype, q.type.dtype)
         if op.opset >= 24 and mask.rank and not _covers_every_key(node, mask):
             bias = _padded(op, bias, mask, op.Gather(op.Shape(keys), ints(2)), hidden)
-    if setting(op.graph, node, "is_causal"):
+    if op.graph.setting(node, "is_causal"):
         last = op.Add(positions(op, queries, 2), length(op, past, 2) if past else index(0))
         is_ahead = op.Greater(positions(op, keys, 2), op.Unsqueeze(last, axes=[1]))
         bias = op.Where(is_ahead, hidden, like(q, 0) if bias is None else bias)
@@ -123,13 +121,13 @@ def _padded(op: Builder, tensor: Operand, mask: Value, total: Operand, filler: n
 @adapter({"Attention"}, 24, up=True, down=True)
 def mask_every_key(op: Builder, form: Form) -> None:
     """Opset 23 broadcasts a mask that is too short, and from 24 on it hides the remaining keys."""
-    node, mask = form.node, optional(form.node, 3)
+    node, mask = form.node, form.node.optional(3)
     if mask is None or _covers_every_key(node, mask):
         return
     if op.opset >= 24 and mask.sizes and node.facts.at_most(2, mask.sizes[-1]):
         return
     form.is_structural = False
-    keys = filter(None, (node.input(1), optional(node, 4)))
+    keys = filter(None, (node.input(1), node.optional(4)))
     total = reduce(op.Add, [op.Shape(value, start=-2, end=-1) for value in keys])
     if op.opset >= 24:
         form.inputs["attn_mask"] = op.Expand(mask, total)
@@ -157,17 +155,17 @@ def _sees_no_key(op: Builder, node: Node, bias: Operand) -> str:
 
 
 def _covers_every_key(node: Node, mask: Value) -> bool:
-    lengths = [value.sizes[-2] if value.sizes else None for value in (node.input(1), optional(node, 4)) if value]
+    lengths = [value.sizes[-2] if value.sizes else None for value in (node.input(1), node.optional(4)) if value]
     known = [size for size in lengths if size is not None]
     return bool(mask.sizes) and known == lengths and node.facts.are_equal((mask.sizes or ())[-1], sum(known))
 
 
 @below(23, "RotaryEmbedding(x, cosines, sines, ...)")
 def decompose_rotary_embedding(op: Builder, node: Node, x: Value, cosines: Value, sines: Value) -> Rewritten:
-    get = partial(setting, op.graph, node)
+    get = partial(op.graph.setting, node)
     if (heads := _heads(x, get("num_heads"))) is None:
         return None
-    size, places = heads.size, optional(node, 3)
+    size, places = heads.size, node.optional(3)
     turned = get("rotary_embedding_dim") or size
     split = x if x.rank == 4 else _split(op, x, heads)
     cos, sin = (

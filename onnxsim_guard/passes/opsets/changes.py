@@ -7,7 +7,7 @@ no test finds these steps. Each was classified by reading both texts. An op's fi
 from enum import Enum, auto
 from functools import cache
 
-from onnxsim_guard.passes.opsets.versions import schema_at
+from onnxsim_guard.ir.schemas import schema_at
 
 # More element types, or other words for the same.
 _SAME = {

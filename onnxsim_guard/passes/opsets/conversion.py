@@ -57,14 +57,14 @@ rewrite_for_target = RuleSet(
 )
 
 
-class _Conversion(FunctionPass):
+class _ConvertingPass(FunctionPass):
     def steps(self, options: Options) -> Iterator[Step]:
         """A rule can be skipped by name. None is left out in search of a fault, since the target needs it."""
         return (replace(step, is_suspect=False) for step in rewrite_for_target.steps(options))
 
 
 def _as_conversion(function: Callable[[Context], PassResult]) -> FunctionPass:
-    return _Conversion(function.__name__, function, None)
+    return _ConvertingPass(function.__name__, function, None)
 
 
 @_as_conversion
@@ -151,8 +151,7 @@ def _convert(context: Context) -> list[Obstacle]:
         return obstacles
     result = _respelt(context.model, replacements, target.versions)
     commit(context, Overhaul(result), Evidence.EXACT if unrun else Evidence.TESTED)
-    context.model.ClearField("functions")
-    context.model.functions.extend(functions)
+    scopes.set_list(context.model, "functions", functions)
     vars(context).pop("evaluator", None)  # What it remembers of nodes holds for the old opset.
     context.findings.warnings += [
         *dict.fromkeys(warning for replacement in replacements.values() for warning in replacement.warnings),
@@ -163,7 +162,7 @@ def _convert(context: Context) -> list[Obstacle]:
 
 
 def _declined(context: Context, node: str) -> str:
-    rewrites = context.findings.rewrites
+    rewrites = context.findings.tally
     entries = (entry for entry in (*rewrites.undone, *rewrites.declined) if node in entry.nodes)
     return next((f", and with {entry.pass_name}, {entry.difference}" for entry in entries), "")
 

@@ -29,12 +29,8 @@ def inline_definition(op: Builder, node: Node) -> Rewritten:
         for proto in scope.node:
             proto.name = "" if scope is body else fresh(f"{stem}/{proto.op_type}")
     results = {name: output.name for name, output in zip(call.output, body.output, strict=False) if name}
-    needed, protos = set(results.values()), list[NodeProto]()
-    for proto in reversed(body.node):
-        if not needed.isdisjoint(proto.output):
-            needed.update(filter(None, scopes.reads(proto)))
-            protos.append(proto)
-    for proto in reversed(protos):
+    needed = scopes.needed_for(body.node, results.values())
+    for proto in (proto for proto in body.node if not needed.isdisjoint(proto.output)):
         op.add(proto)
     return {value: results[value.name] for value in node.outputs} if len(results) == len(node.outputs) else None
 

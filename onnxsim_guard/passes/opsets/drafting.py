@@ -4,12 +4,10 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
-from onnx import NodeProto, TensorProto, helper
+from onnx import TensorProto
 
-from onnxsim_guard.ir import scopes
 from onnxsim_guard.ir.types import dtype_bits, to_numpy
 from onnxsim_guard.passes.engine import Builder, Node, Operand, Rewritten, Rule, Value, rule
-from onnxsim_guard.passes.opsets.forms import content_of
 from onnxsim_guard.passes.opsets.versions import target_of
 
 TO_THE_END = np.iinfo(np.int64).max
@@ -37,16 +35,6 @@ def precise(x: Value) -> int:
     return x.type.dtype if dtype_bits(x.type.dtype) >= 32 else TensorProto.FLOAT
 
 
-def listed(op: Builder, value: Value | None) -> Any:
-    """The elements of a constant as plain Python, or None."""
-    content = content_of(op.graph, value) if value else None
-    return None if content is None else content.tolist()
-
-
-def optional(node: Node, place: int) -> Value | None:
-    return node.input(place) if node.has_input(place) else None
-
-
 def length(op: Builder, tensor: Operand, axis: int) -> str:
     """As a scalar."""
     return op.node("Gather", op.Shape(tensor), index(axis))
@@ -58,17 +46,6 @@ def positions(op: Builder, tensor: Operand, axis: int) -> str:
 
 def cast(op: Builder, tensor: Operand, given: int, wanted: int) -> Operand:
     return tensor if given == wanted else op.Cast(tensor, to=wanted)
-
-
-def varied(op: Builder, node: Node, *operands: Operand, **attributes: Any) -> dict[Value, Operand]:
-    """The same node on other operands and with other attributes, of which None drops one. Returns its results."""
-    proto = NodeProto(op_type=node.op, input=map(op.name_of, operands), output=node.proto.output)
-    proto.attribute.extend(entry for entry in node.proto.attribute if entry.name not in attributes)
-    proto.attribute.extend(helper.make_attribute(name, new) for name, new in attributes.items() if new is not None)
-    results = {value: op.graph.names.fresh(f"{value.name}_new") for value in node.outputs}
-    scopes.rename_in(proto.output, {value.name: name for value, name in results.items()})
-    op.add(proto)
-    return dict(results)
 
 
 def results_of(node: Node, *makers: Callable[[], Operand]) -> dict[Value, Operand]:

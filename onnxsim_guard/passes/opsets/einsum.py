@@ -11,7 +11,7 @@ from onnxsim_guard.passes.opsets.drafting import below, ints
 _ELLIPSIS = "9876543210"
 
 
-class _Term(NamedTuple):
+class _Labelled(NamedTuple):
     tensor: Operand
     labels: str
 
@@ -22,7 +22,7 @@ def einsum_as_matmul(op: Builder, node: Node, operands: list[Value], equation: s
     if any(value.rank is None for value in operands) or len(given.split(",")) != len(operands):
         return None
     terms = [
-        _Term(value, labels.replace("...", _ELLIPSIS[len(_ELLIPSIS) + len(labels) - 3 - (value.rank or 0) :]))
+        _Labelled(value, labels.replace("...", _ELLIPSIS[len(_ELLIPSIS) + len(labels) - 3 - (value.rank or 0) :]))
         for value, labels in zip(operands, given.split(","), strict=True)
     ]
     if any(len(set(term.labels)) != value.rank for term, value in zip(terms, operands, strict=True)):
@@ -42,13 +42,13 @@ def einsum_as_matmul(op: Builder, node: Node, operands: list[Value], equation: s
     return _arranged(op, _summed(op, result, wanted), wanted)
 
 
-def _summed(op: Builder, term: _Term, needed: str) -> _Term:
+def _summed(op: Builder, term: _Labelled, needed: str) -> _Labelled:
     axes = [axis for axis, label in enumerate(term.labels) if label not in needed]
     kept = "".join(label for label in term.labels if label in needed)
-    return _Term(op.ReduceSum(term.tensor, axes=axes, keepdims=0), kept) if axes else term
+    return _Labelled(op.ReduceSum(term.tensor, axes=axes, keepdims=0), kept) if axes else term
 
 
-def _arranged(op: Builder, term: _Term, labels: Sequence[str]) -> Operand:
+def _arranged(op: Builder, term: _Labelled, labels: Sequence[str]) -> Operand:
     """With an axis of 1 for each label that it lacks."""
     order = [term.labels.index(label) for label in labels if label in term.labels]
     tensor = term.tensor if order == sorted(order) else op.Transpose(term.tensor, perm=order)
@@ -56,7 +56,7 @@ def _arranged(op: Builder, term: _Term, labels: Sequence[str]) -> Operand:
     return op.Unsqueeze(tensor, axes=new) if new else tensor
 
 
-def _contracted(op: Builder, left: _Term, right: _Term, needed: str, fixed: Mapping[str, int]) -> _Term:
+def _contracted(op: Builder, left: _Labelled, right: _Labelled, needed: str, fixed: Mapping[str, int]) -> _Labelled:
     """One label of each side makes the matrices. MatMul broadcasts over the others, so only the sum needs a Reshape."""
     left, right = _summed(op, left, needed + right.labels), _summed(op, right, needed + left.labels)
     inner = [label for label in left.labels if label not in needed]
@@ -64,7 +64,7 @@ def _contracted(op: Builder, left: _Term, right: _Term, needed: str, fixed: Mapp
     inner = [label for label in inner if label in fixed] or inner[-1:]
     outer = [label for label in dict.fromkeys(left.labels + right.labels) if label not in inner]
     if not inner:
-        return _Term(op.Mul(_arranged(op, left, outer), _arranged(op, right, outer)), "".join(outer))
+        return _Labelled(op.Mul(_arranged(op, left, outer), _arranged(op, right, outer)), "".join(outer))
     row = next((label for label in reversed(left.labels) if label not in right.labels), "<")
     column = next((label for label in reversed(right.labels) if label not in left.labels), ">")
     batch = [label for label in outer if label not in (row, column)]
@@ -77,6 +77,6 @@ def _contracted(op: Builder, left: _Term, right: _Term, needed: str, fixed: Mapp
         b = op.Transpose(b, perm=[*range(rank - 2), rank - 1, rank - 2])
     labels, product = [*batch, row, column], op.MatMul(a, b)
     spare = [axis for axis, label in enumerate(labels) if label in "<>"]
-    return _Term(
+    return _Labelled(
         op.Squeeze(product, axes=spare) if spare else product, "".join(labels).replace("<", "").replace(">", "")
     )

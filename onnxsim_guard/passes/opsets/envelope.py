@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from onnx import ModelProto, defs
 
 from onnxsim_guard.ir import scopes
+from onnxsim_guard.ir.schemas import schema_at
 from onnxsim_guard.passes.engine import UNCHANGED, Context, Graph, PassResult, bookkeeping
 from onnxsim_guard.passes.opsets.messages import Obstacle
-from onnxsim_guard.passes.opsets.versions import ir_version_of, schema_at, target_of
+from onnxsim_guard.passes.opsets.versions import ir_version_of, target_of
 from onnxsim_guard.passes.preparing.repair import first_ir_with
 
 _FIRST_IR_WITH_SPARSE_CONSTANTS, _FIRST_IR_WITH_DEVICES = 6, 11

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 from onnx import AttributeProto, NodeProto, defs, helper
 
-from onnxsim_guard.analysis.constness import known_content
+from onnxsim_guard.ir import scopes
 from onnxsim_guard.ir.builder import make_node
+from onnxsim_guard.ir.schemas import defaults_of
 from onnxsim_guard.ir.types import to_numpy
 from onnxsim_guard.passes.engine import Builder, Graph, Node, Operand, Value
 from onnxsim_guard.symbolic.expressions import Expr
@@ -25,21 +26,16 @@ class ObstacleError(Exception):
         self.symbols = {name for size in sizes if isinstance(size, Expr) for name in size.symbols}
 
 
-def content_of(graph: Graph, value: Value) -> np.ndarray | None:
-    """Of a value that is the same in every run, whether or not it has been folded."""
-    return graph.evaluator.probe(value) if value.constant else known_content(value)
-
-
 class Form:
     def __init__(self, graph: Graph, node: Node, schema: defs.OpSchema) -> None:
-        self.graph, self.node, self.op_type, self._schema = graph, node, node.proto.op_type, schema
+        self.graph, self.node, self.op_type = graph, node, node.proto.op_type
         self.source = graph.inference.opset
         names = input_names(schema)
         self.inputs: dict[str, Operand] = {n: value for n, value in zip(names, node.inputs, strict=False) if value}
         self.further: Sequence[Operand] = node.inputs[len(names) :]
         self.outputs = node.proto.output[:]
         self.attributes = {entry.name: entry for entry in node.proto.attribute[:]}
-        self._defaults = defaults_of(schema)
+        self._defaults = dict(defaults_of(schema))
         # Whether it is the same node by definition, with its settings spelt otherwise.
         self.is_structural = True
 
@@ -49,9 +45,9 @@ class Form:
     def get(self, name: str) -> Any:
         """An attribute, its default, or a constant input, as plain Python. None if there is none."""
         if name not in self.inputs:
-            return _plain(self.attributes[name]) if name in self.attributes else self._defaults.get(name)
+            return scopes.plain(self.attributes[name]) if name in self.attributes else self._defaults.get(name)
         operand = self.inputs[name]
-        content = content_of(self.graph, operand) if isinstance(operand, Value) else operand
+        content = self.graph.evaluator.probe(operand) if isinstance(operand, Value) else operand
         if not isinstance(content, np.ndarray):
             sizes = operand.held_sizes if isinstance(operand, Value) else None
             raise ObstacleError(f"its input {name!r} is not constant", sizes or ())
@@ -126,23 +122,13 @@ class Form:
                 raise ObstacleError("the type of its input is unknown")
             dtype = to_numpy(self.node.input(0).type.dtype)
         with np.errstate(over="ignore"):  # A bound that float16 lacks is an infinite one.
-            return np.array([entry.i] if name == "k" else _plain(entry)).astype(dtype)
+            return np.array([entry.i] if name == "k" else scopes.plain(entry)).astype(dtype)
 
 
 def input_names(schema: defs.OpSchema) -> list[str]:
     """An input that was renamed, or that was an attribute once, goes by its first name."""
     is_renamed = schema.name in ("BatchNormalization", "Pad", "TopK")
     return [_FORMER_NAMES.get(formal.name, formal.name) if is_renamed else formal.name for formal in schema.inputs]
-
-
-def defaults_of(schema: defs.OpSchema) -> dict[str, Any]:
-    entries = {name: attribute.default_value for name, attribute in schema.attributes.items()}
-    return {name: _plain(entry) for name, entry in entries.items() if entry.type != AttributeProto.UNDEFINED}
-
-
-def _plain(entry: AttributeProto) -> Any:
-    found = helper.get_attribute_value(entry)
-    return found.decode(errors="replace") if isinstance(found, bytes) else found
 
 
 def _trimmed(names: list[str]) -> list[str]:

@@ -1,17 +1,19 @@
 """A model's own functions. Each stays as it is, is converted as a model of its own, or is inlined."""
 
 from collections.abc import Callable, Mapping
+from copy import copy
 
 from onnx import FunctionProto, ModelProto, NodeProto, ValueInfoProto
 
 from onnxsim_guard.analysis import calls
 from onnxsim_guard.ir import scopes
+from onnxsim_guard.ir.schemas import schema_at
 from onnxsim_guard.options import Options
 from onnxsim_guard.passes.engine import Context, Evidence, Node, commit
 from onnxsim_guard.passes.engine.commits import Overhaul
 from onnxsim_guard.passes.opsets.adapters import adapters_for
 from onnxsim_guard.passes.opsets.changes import Change, changes_between
-from onnxsim_guard.passes.opsets.versions import ir_version_of, schema_at, versions_at
+from onnxsim_guard.passes.opsets.versions import ir_version_of, versions_at
 from onnxsim_guard.passes.preparing import constants
 from onnxsim_guard.passes.preparing.functions import inline_functions, write_defaults
 from onnxsim_guard.passes.preparing.prepare import prepare
@@ -105,10 +107,10 @@ def _converted(
     scopes.set_opsets(model, imports | scopes.opsets(context.model))
     options = Options(target_opset_version=target, check_rewrites=context.options.check_rewrites)
     inner = prepare(model, context.weights, options, context.budget)
-    inner.findings.rewrites = context.findings.rewrites
+    inner.findings.tally = copy(context.findings.tally)
     if not converts(inner) or inner.findings.warnings:
         return None
-    context.findings.rewrites, body = inner.findings.rewrites, inner.model.graph
+    context.findings.tally, body = inner.findings.tally, inner.model.graph
     constants.lower(inner.model, body, {tensor.name for tensor in body.initializer})
     result = _dated(function, target)
     del result.node[:], result.value_info[:]

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from onnxsim_guard.passes.engine import Builder, Node, Operand, Rewritten, Value
-from onnxsim_guard.passes.opsets.drafting import below, index, ints, like, listed, optional
+from onnxsim_guard.passes.opsets.drafting import below, index, ints, like
 
 
 @below(20, "AffineGrid(theta, size, align_corners=align_corners)")
@@ -34,8 +34,8 @@ def decompose_affine_grid(op: Builder, theta: Value, size: Value, align_corners:
 @below(17, "STFT(signal, step, ..., onesided=onesided)")
 def stft_as_conv(op: Builder, node: Node, signal: Value, step: Value, onesided: int) -> Rewritten:
     """For a real signal: one filter for each frequency's cosine, and one for its sine."""
-    window, stride = optional(node, 2), listed(op, step)
-    width = (window and window.type.elements) or listed(op, optional(node, 3))
+    window, stride = node.optional(2), op.graph.evaluator.listed(step)
+    width = (window and window.type.elements) or op.graph.evaluator.listed(node.optional(3))
     is_real = signal.rank == 2 or (signal.rank == 3 and (signal.sizes or ())[-1] == 1)
     if stride is None or width is None or not is_real or not signal.type.dtype:
         return None

@@ -8,14 +8,12 @@ from onnx import TensorProto
 from onnxsim_guard.gate.samples import is_float
 from onnxsim_guard.ir.types import to_numpy
 from onnxsim_guard.passes.engine import Builder, Node, Operand, Rewritten, Value, rule
-from onnxsim_guard.passes.engine.patterns import setting
 from onnxsim_guard.passes.opsets.drafting import (
     below,
     cast,
     index,
     ints,
     like,
-    optional,
     positions,
     precise,
     results_of,
@@ -37,7 +35,7 @@ def _root_mean_square(op: Builder, tensor: Operand, dtype: int, axes: list[int],
 def decompose_layer_norm(op: Builder, node: Node, x: Value, scale: Value, axis: int, epsilon: float) -> Rewritten:
     if (axes := _axes_from(axis, x)) is None or not x.type.dtype:
         return None
-    dtype, stash = precise(x), setting(op.graph, node, "stash_type")
+    dtype, stash = precise(x), op.graph.setting(node, "stash_type")
     wide = cast(op, x, x.type.dtype, dtype)
     mean = op.ReduceMean(wide, axes=axes)
     centred = op.Sub(wide, mean)
@@ -92,7 +90,7 @@ def decompose_gelu(op: Builder, x: Value, approximate: str) -> Rewritten:
 @rule("ReduceLogSumExp(x, axes=axes, keepdims=keepdims)", wanted=lambda options: (target_of(options) or 0) >= 28)
 def decompose_log_sum_exp(op: Builder, node: Node, x: Value, axes: list[int] | None, keepdims: int) -> Rewritten:
     """The largest element is taken out first."""
-    if not x.type.dtype or not is_float(to_numpy(x.type.dtype)) or setting(op.graph, node, "noop_with_empty_axes"):
+    if not x.type.dtype or not is_float(to_numpy(x.type.dtype)) or op.graph.setting(node, "noop_with_empty_axes"):
         return None
     over = {"axes": axes} if axes else {}
     peak = op.ReduceMax(x, **over)
@@ -114,7 +112,7 @@ def decompose_comparison(op: Builder, node: Node, a: Value, b: Value) -> Rewritt
 def decompose_trilu(op: Builder, node: Node, x: Value, upper: int) -> Rewritten:
     if not x.type.dtype or x.type.dtype == TensorProto.STRING:
         return None
-    shift = optional(node, 1)
+    shift = node.optional(1)
     diagonal = op.Add(op.Unsqueeze(positions(op, x, -2), axes=[1]), index(0) if shift is None else shift)
     is_cut = op.node("Less" if upper else "Greater", positions(op, x, -1), diagonal)
     if x.type.dtype == TensorProto.BOOL:  # onnxruntime's Where takes no booleans.

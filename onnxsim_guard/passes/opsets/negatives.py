@@ -8,19 +8,18 @@ from onnxsim_guard.analysis.evaluation import is_small
 from onnxsim_guard.ir import scopes
 from onnxsim_guard.ir.types import to_numpy
 from onnxsim_guard.passes.engine import Builder, Operand, Value
-from onnxsim_guard.passes.opsets.adapters import REDUCTIONS, SOFTMAXES, adapter
+from onnxsim_guard.passes.opsets.adapters import adapter
 from onnxsim_guard.passes.opsets.drafting import cast, index, length
-from onnxsim_guard.passes.opsets.forms import Form, ObstacleError, content_of
+from onnxsim_guard.passes.opsets.forms import Form, ObstacleError
 
 FIRST_OPSET_WITH_NEGATIVES = 11
 _INDEXING = frozenset({"Gather", "Scatter", "ScatterElements"})
 # The axes of these are counted in the result.
 _ADDING_AXES = frozenset({"OneHot", "Unsqueeze"})
-_WITH_AXES = _INDEXING | _ADDING_AXES | REDUCTIONS | SOFTMAXES
+_WITH_AXES = _INDEXING | _ADDING_AXES | ops.REDUCING | ops.SOFTMAXES
 _WITH_AXES |= {*"ArgMax ArgMin Compress Concat Flatten MeanVarianceNormalization Slice Split Squeeze TopK".split()}
 # For these, an axis of -1 always was the default.
 _LAST_BY_DEFAULT = frozenset({"OneHot", "TopK"})
-_NEVER_NEGATIVE = frozenset("Abs ArgMax ArgMin NonMaxSuppression NonZero Relu Shape Size".split())
 _KEEPING_SIGNS = frozenset("Add Concat Div Max Min Mul".split())
 _MOST_STEPS_BACK = 6
 
@@ -30,7 +29,7 @@ def count_axes_from_the_front(op: Builder, form: Form) -> None:
     node = form.node
     rank = (node.output if node.op in _ADDING_AXES else node.input(0)).rank
     name = "axes" if form.has("axes") else "axis"
-    is_given_at_run_time = isinstance(given := form.inputs.get(name), Value) and content_of(op.graph, given) is None
+    is_given_at_run_time = isinstance(given := form.inputs.get(name), Value) and op.graph.evaluator.probe(given) is None
     if is_given_at_run_time and not _may_have_negatives(op):
         return
     if (axes := form.get(name)) == -1 and node.op in _LAST_BY_DEFAULT:
@@ -106,12 +105,12 @@ def _length_from_the_back(op: Builder, data: Value, axis: int) -> str:
 
 def _stored(op: Builder, value: Value) -> np.ndarray | None:
     """A large constant that nodes compute is better left so."""
-    return content_of(op.graph, value) if value.tensor is not None or is_small(value) else None
+    return op.graph.evaluator.probe(value) if value.tensor is not None or is_small(value) else None
 
 
 def _is_negative_anywhere(op: Builder, form: Form, value: Value, steps: int = _MOST_STEPS_BACK) -> bool | None:
     """None if only a run can tell."""
-    if (content := content_of(op.graph, value)) is not None:
+    if (content := op.graph.evaluator.probe(value)) is not None:
         return bool((content < 0).any())
     facts, node = form.node.facts, value.producer
     sizes = (value.symbolic and value.symbolic.elements) or [None]
@@ -123,7 +122,7 @@ def _is_negative_anywhere(op: Builder, form: Form, value: Value, steps: int = _M
         return False
     if node is None or not steps:
         return None
-    if node.op in _NEVER_NEGATIVE or (node.op in ("MaxPool", "TopK") and value.name != node.proto.output[0]):
+    if node.op in ops.NEVER_NEGATIVE or (node.op in ("MaxPool", "TopK") and value.name != node.proto.output[0]):
         return False
     sources = node.reads if node.op in _KEEPING_SIGNS else node.reads[:1] * (node.op in {*ops.COPYING, "Cast"})
     signs = [_is_negative_anywhere(op, form, source, steps - 1) for source in sources]

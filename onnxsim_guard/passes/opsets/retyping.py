@@ -2,11 +2,12 @@
 
 from onnx import TensorProto
 
+from onnxsim_guard import ops
+from onnxsim_guard.ir.schemas import with_formals
 from onnxsim_guard.ir.types import to_numpy
 from onnxsim_guard.passes.engine import Builder, Node, Operand, Rewritten, Value, rule
-from onnxsim_guard.passes.opsets.adapters import QUANTIZERS
-from onnxsim_guard.passes.opsets.drafting import below, cast, like, optional, varied
-from onnxsim_guard.passes.opsets.target import Target, with_formals
+from onnxsim_guard.passes.opsets.drafting import below, cast, like
+from onnxsim_guard.passes.opsets.target import Target
 
 _SMALL_INTEGERS = {TensorProto.BOOL, TensorProto.INT8, TensorProto.UINT8, TensorProto.INT16, TensorProto.UINT16}
 _HALVES = {TensorProto.FLOAT16, TensorProto.BFLOAT16}
@@ -18,7 +19,7 @@ _HOLDS = {
     TensorProto.DOUBLE: {TensorProto.DOUBLE, TensorProto.FLOAT, TensorProto.INT32, *_HALVES},
 }
 # What these compute depends on the width of their type.
-_TIED_TO_TYPE = QUANTIZERS | {"BitCast", "Cast", "CastLike", "EyeLike"}
+_TIED_TO_TYPE = ops.QUANTIZING | {"BitCast", "Cast", "CastLike", "EyeLike"}
 
 
 def _extreme(op: Builder, comparison: str, first: Operand, second: Operand) -> str:
@@ -33,7 +34,7 @@ def select_integer_extreme(op: Builder, node: Node) -> Rewritten:
         return None
     bounds: list[tuple[str, Operand]]
     if node.op == "Clip":
-        bounds = [("Greater", optional(node, 1)), ("Less", optional(node, 2))]
+        bounds = [("Greater", node.optional(1)), ("Less", node.optional(2))]
     elif node.op == "Relu":
         bounds = [("Greater", like(x, 0))]
     else:
@@ -74,7 +75,9 @@ def compute_in_wider_type(op: Builder, node: Node) -> Rewritten:
         is_wider = given and given <= held and given != {dtype}
         if is_wider and op.context.cached(Target).takes(node, dict.fromkeys([*data, *results], dtype)):
             wide: dict[Value | None, Operand] = {value: cast(op, value, value.type.dtype, dtype) for value in data}
-            made = varied(op, node, *(wide.get(value, value) for value in node.inputs))
+            made = dict[Value, Operand](
+                zip(node.outputs, op.copy(node, *(wide.get(v, v) for v in node.inputs)), strict=True)
+            )
             return made | {value: cast(op, made[value], dtype, value.type.dtype) for value in results}
     return None
 

@@ -3,10 +3,9 @@
 import numpy as np
 from onnx import TensorProto
 
+from onnxsim_guard import ops
 from onnxsim_guard.ir.types import FLOATS, to_numpy
 from onnxsim_guard.passes.engine import Builder, Node, Operand, Rewritten, Value, rule
-from onnxsim_guard.passes.engine.patterns import setting
-from onnxsim_guard.passes.opsets.adapters import QUANTIZERS, REDUCTIONS, SOFTMAXES
 from onnxsim_guard.passes.opsets.drafting import (
     TO_THE_END,
     below,
@@ -14,12 +13,9 @@ from onnxsim_guard.passes.opsets.drafting import (
     index,
     ints,
     length,
-    listed,
-    optional,
     positions,
     precise,
     results_of,
-    varied,
 )
 from onnxsim_guard.passes.opsets.reshaping import reshape_what_may_be_empty, restored
 from onnxsim_guard.passes.opsets.versions import target_of
@@ -34,9 +30,9 @@ def slice_shape(op: Builder, x: Value, start: int, end: int | None) -> Rewritten
     return op.Slice(op.Shape(x), ints(start), ints(TO_THE_END if end is None else end))
 
 
-@below(13, SOFTMAXES)
+@below(13, ops.SOFTMAXES)
 def move_softmax_axis_last(op: Builder, node: Node) -> Rewritten:
-    x, axis = node.input(0), setting(op.graph, node, "axis")
+    x, axis = node.input(0), op.graph.setting(node, "axis")
     if x.rank is None or axis % x.rank == x.rank - 1:
         return None
     order = list(range(x.rank))
@@ -44,9 +40,9 @@ def move_softmax_axis_last(op: Builder, node: Node) -> Rewritten:
     return op.Transpose(op.node(node.op, op.Transpose(x, perm=order), axis=-1), perm=order)
 
 
-@rule(SOFTMAXES, wanted=lambda options: (target_of(options) or 0) >= 13)
+@rule(ops.SOFTMAXES, wanted=lambda options: (target_of(options) or 0) >= 13)
 def flatten_for_softmax(op: Builder, node: Node) -> Rewritten:
-    x, axis = node.input(0), setting(op.graph, node, "axis")
+    x, axis = node.input(0), op.graph.setting(node, "axis")
     if op.opset >= 13 or axis == -1 or (x.rank and axis % x.rank == x.rank - 1):
         return None
     axis = axis % x.rank if x.rank else axis
@@ -54,10 +50,10 @@ def flatten_for_softmax(op: Builder, node: Node) -> Rewritten:
     return restored(op, node, flat, kept=int(axis == 1))
 
 
-@rule(REDUCTIONS, since_opset=13)
+@rule(ops.REDUCING, since_opset=13)
 def reduce_no_axes(op: Builder, node: Node) -> Rewritten:
-    x, axes = node.input(0), optional(node, 1)
-    if not setting(op.graph, node, "noop_with_empty_axes") or (axes and axes.type.elements != 0):
+    x, axes = node.input(0), node.optional(1)
+    if not op.graph.setting(node, "noop_with_empty_axes") or (axes and axes.type.elements != 0):
         return None
     return op.Mul(x, x) if node.op == "ReduceSumSquare" else op.node(_OF_ONE_ELEMENT.get(node.op, "Identity"), x)
 
@@ -65,8 +61,8 @@ def reduce_no_axes(op: Builder, node: Node) -> Rewritten:
 @rule({"Split"}, since_opset=13)
 def split_into_slices(op: Builder, node: Node) -> Rewritten:
     """For lengths that are only known at run time."""
-    x, given, axis, count = node.input(0), optional(node, 1), setting(op.graph, node, "axis"), len(node.outputs)
-    if count != len(node.proto.output) or (given.constant if given else not setting(op.graph, node, "num_outputs")):
+    x, given, axis, count = node.input(0), node.optional(1), op.graph.setting(node, "axis"), len(node.outputs)
+    if count != len(node.proto.output) or (given.constant if given else not op.graph.setting(node, "num_outputs")):
         return None
     chunk = None if given else op.Div(op.Add(op.Gather(op.Shape(x), ints(axis)), ints(count - 1)), ints(count))
     bounds: list[Operand] = [ints(0)]
@@ -86,16 +82,16 @@ def _for_every_axis(op: Builder, given: Operand, axes: list[int], rest: Operand,
 
 @below(18, "Pad(x, pads, _, axes)")
 def pad_every_axis(op: Builder, node: Node, x: Value, pads: Value, axes: Value) -> Rewritten:
-    if x.rank is None or (chosen := listed(op, axes)) is None:
+    if x.rank is None or (chosen := op.graph.evaluator.listed(axes)) is None:
         return None
     every = _for_every_axis(op, pads, chosen, np.zeros(2 * x.rank, np.int64), x.rank, 2)
-    return varied(op, node, x, every, *node.inputs[2:3] * node.has_input(2))
+    return op.copy(node, x, every, *node.inputs[2:3] * node.has_input(2))
 
 
 @below(19, "Pad(x, pads, ..., mode='wrap')")
 def wrap_by_gather(op: Builder, node: Node, x: Value, pads: Value) -> Rewritten:
-    amounts = listed(op, pads)
-    axes = listed(op, node.input(3)) if node.has_input(3) else range(len(amounts or ()) // 2)
+    amounts = op.graph.evaluator.listed(pads)
+    axes = op.graph.evaluator.listed(node.input(3)) if node.has_input(3) else range(len(amounts or ()) // 2)
     if amounts is None or axes is None or min(amounts, default=0) < 0:
         return None
     result: Operand = x
@@ -109,8 +105,8 @@ def wrap_by_gather(op: Builder, node: Node, x: Value, pads: Value) -> Rewritten:
 
 @below(18, "Resize(x, ..., axes=axes)")
 def resize_every_axis(op: Builder, node: Node, x: Value, axes: list[int] | None) -> Rewritten:
-    roi, scales, sizes = (v if (v := optional(node, place)) and v.type.elements != 0 else None for place in (1, 2, 3))
-    if not axes or x.rank is None or (sizes and setting(op.graph, node, "keep_aspect_ratio_policy") != "stretch"):
+    roi, scales, sizes = (v if (v := node.optional(place)) and v.type.elements != 0 else None for place in (1, 2, 3))
+    if not axes or x.rank is None or (sizes and op.graph.setting(node, "keep_aspect_ratio_policy") != "stretch"):
         return None
     whole = np.repeat([0, 1], x.rank).astype(to_numpy(roi.type.dtype)) if roi else None
     operands = [
@@ -118,18 +114,18 @@ def resize_every_axis(op: Builder, node: Node, x: Value, axes: list[int] | None)
         scales and _for_every_axis(op, scales, axes, np.ones(x.rank, np.float32), x.rank),
         *([_for_every_axis(op, sizes, axes, op.Shape(x), x.rank)] if sizes else []),
     ]
-    return varied(op, node, x, *operands, axes=None)
+    return op.copy(node, x, *operands, axes=None)
 
 
 @below(18, "Resize(x, _, _, _, keep_aspect_ratio_policy=policy)")
 def resize_to_kept_ratio(op: Builder, node: Node, x: Value, policy: str) -> Rewritten:
     if policy == "stretch" or not node.has_input(3) or x.rank is None or node.output.sizes is None:
         return None
-    axes = setting(op.graph, node, "axes") or list(range(x.rank))
+    axes = op.graph.setting(node, "axes") or list(range(x.rank))
     sizes = [size for axis in axes if isinstance(size := node.output.sizes[axis], int)]
     if len(sizes) < len(axes):
         return None
-    return varied(op, node, x, node.inputs[1], None, ints(*sizes), keep_aspect_ratio_policy=None)
+    return op.copy(node, x, node.inputs[1], None, ints(*sizes), keep_aspect_ratio_policy=None)
 
 
 @below(29, "(ScatterElements | ScatterND)(x, indices, updates, reduction='mean')")
@@ -141,7 +137,7 @@ def scatter_mean_by_sums(op: Builder, node: Node, x: Value, indices: Value, upda
     dtype = precise(x) if is_real else TensorProto.INT64
 
     def summed(start: Operand, terms: Operand) -> Operand:
-        return varied(op, node, start, indices, terms, reduction="add")[node.output]
+        return op.copy(node, start, indices, terms, reduction="add")[0]
 
     total = summed(*(cast(op, value, x.type.dtype, dtype) for value in (x, updates)))
     count = summed(*(op.Expand(np.ones((), to_numpy(dtype)), op.Shape(value)) for value in (x, updates)))
@@ -151,15 +147,15 @@ def scatter_mean_by_sums(op: Builder, node: Node, x: Value, indices: Value, upda
 @below(12, "(ArgMax | ArgMin)(x, axis=axis, select_last_index=1)")
 def search_from_the_end(op: Builder, node: Node, x: Value, axis: int) -> Rewritten:
     backwards = op.Slice(x, ints(-1), ints(-TO_THE_END), ints(axis), ints(-1))
-    place = varied(op, node, backwards, select_last_index=None)[node.output]
+    place = op.copy(node, backwards, select_last_index=None)[0]
     return op.Sub(op.Sub(length(op, x, axis), index(1)), place)
 
 
-@rule(QUANTIZERS, since_opset=13)
+@rule(ops.QUANTIZING, since_opset=13)
 def quantize_by_arithmetic(op: Builder, node: Node) -> Rewritten:
     """For a scale by channel or by block."""
-    x, scale, zero, dtype = node.input(0), node.input(1), optional(node, 2), node.output.type.dtype
-    axis, block = (setting(op.graph, node, name) for name in ("axis", "block_size"))
+    x, scale, zero, dtype = node.input(0), node.input(1), node.optional(2), node.output.type.dtype
+    axis, block = (op.graph.setting(node, name) for name in ("axis", "block_size"))
     is_quantizing, real = node.op == "QuantizeLinear", TensorProto.FLOAT
     stored = dtype if is_quantizing else x.type.dtype
     if x.rank is None or not stored or to_numpy(stored).kind not in "iu" or not scale.type.dtype:
@@ -187,7 +183,7 @@ def drop_inference_dropout(op: Builder, node: Node) -> Rewritten:
 
 @below(18, {"OptionalGetElement", "OptionalHasElement"})
 def resolve_plain_optional(op: Builder, node: Node) -> Rewritten:
-    x = optional(node, 0)
+    x = node.optional(0)
     if x and not x.type.dtype:
         return None
     return x if node.op == "OptionalGetElement" else np.array(x is not None)

@@ -1,6 +1,6 @@
 """What the target opset makes of one node: the same node, another spelling, or an obstacle."""
 
-from collections.abc import Iterable, Iterator, Mapping, Set
+from collections.abc import Iterable, Mapping, Set
 from typing import NamedTuple
 
 from onnx import NodeProto, TensorProto, TypeProto, defs
@@ -9,13 +9,14 @@ from onnxsim_guard.analysis.runtime import Kernels, newest_opset
 from onnxsim_guard.gate.subgraphs import with_opsets
 from onnxsim_guard.ir import scopes
 from onnxsim_guard.ir.extract import extract_node
+from onnxsim_guard.ir.schemas import first_opset, has_definition, schema_at, with_formals
 from onnxsim_guard.ir.types import Type
 from onnxsim_guard.passes.engine import Builder, Context, Node, Replacement, Value, annotations
 from onnxsim_guard.passes.opsets import attention, classical, negatives, windows  # noqa: F401 (for their adapters)
 from onnxsim_guard.passes.opsets.adapters import WITH_FORERUNNERS, adapters_for
 from onnxsim_guard.passes.opsets.changes import Change, changes_between
 from onnxsim_guard.passes.opsets.forms import Form, ObstacleError
-from onnxsim_guard.passes.opsets.versions import has_definition, schema_at, target_of, versions_at
+from onnxsim_guard.passes.opsets.versions import target_of, versions_at
 from onnxsim_guard.symbolic.expressions import Size
 
 
@@ -132,8 +133,7 @@ def _ranked(value: Value) -> Type:
 
 
 def _too_new(schema: defs.OpSchema) -> ObstacleError:
-    first = next(v for v in range(1, schema.since_version + 1) if schema_at(schema.name, v, schema.domain))
-    return ObstacleError(f"it came with {schema.domain or 'opset'} {first}")
+    return ObstacleError(f"it came with {schema.domain or 'opset'} {first_opset(schema.name, schema.domain)}")
 
 
 def _check_types(proto: NodeProto, schema: defs.OpSchema, types: Mapping[str, Type]) -> None:
@@ -145,12 +145,6 @@ def _check_types(proto: NodeProto, schema: defs.OpSchema, types: Mapping[str, Ty
             raise ObstacleError(f"it works on {spelt}")
         if formal.is_homogeneous and chosen.setdefault(formal.type_str, spelt) != spelt:
             raise ObstacleError(f"it mixes {chosen[formal.type_str]} and {spelt}")
-
-
-def with_formals(proto: NodeProto, schema: defs.OpSchema) -> Iterator[tuple[str, defs.OpSchema.FormalParameter]]:
-    """Each input and output that is given, with what the schema says of it."""
-    for names, formals in ((proto.input, schema.inputs), (proto.output, schema.outputs)):
-        yield from ((name, formals[min(place, len(formals) - 1)]) for place, name in enumerate(names[:]) if name)
 
 
 def _spelt(type_: TypeProto) -> str:

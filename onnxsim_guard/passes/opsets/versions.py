@@ -1,7 +1,5 @@
 """Which opset the user asked for, and what goes with it."""
 
-from functools import cache
-
 from onnx import FunctionProto, ModelProto, defs, helper
 
 from onnxsim_guard.analysis.runtime import newest_opset
@@ -45,13 +43,3 @@ def is_newer(model: ModelProto, opset: int) -> bool:
     """Whether any of its imports is."""
     given = scopes.opsets(model)
     return any(given.get(domain, 0) > version for domain, version in versions_at(model, opset).items())
-
-
-@cache
-def schema_at(op_type: str, opset: int, domain: str = "") -> defs.OpSchema | None:
-    return defs.get_schema(op_type, opset, domain) if defs.has(op_type, opset, domain) else None
-
-
-def has_definition(schema: defs.OpSchema) -> bool:
-    """Whether it gives its op as a body of other ops."""
-    return bool(schema.has_function or schema.has_context_dependent_function)  # type: ignore[attr-defined]

@@ -7,9 +7,8 @@ import numpy as np
 from onnxsim_guard import ops
 from onnxsim_guard.ir.types import FLOATS
 from onnxsim_guard.passes.engine import Builder, Node, Operand, Rewritten, rule
-from onnxsim_guard.passes.engine.patterns import setting
 from onnxsim_guard.passes.opsets.adapters import adapter, warn_of_two_readings
-from onnxsim_guard.passes.opsets.drafting import like, varied
+from onnxsim_guard.passes.opsets.drafting import like
 from onnxsim_guard.passes.opsets.forms import Form, ObstacleError
 from onnxsim_guard.symbolic.expressions import Size
 
@@ -38,17 +37,17 @@ class _PoolWindow(NamedTuple):
 
 def _windows(op: Builder, node: Node, kernel: list[int]) -> list[_PoolWindow]:
     rank = len(kernel)
-    strides, dilations = (setting(op.graph, node, name) or [1] * rank for name in ("strides", "dilations"))
-    pads = setting(op.graph, node, "pads") or [0] * 2 * rank
+    strides, dilations = (op.graph.setting(node, name) or [1] * rank for name in ("strides", "dilations"))
+    pads = op.graph.setting(node, "pads") or [0] * 2 * rank
     spans = [(size - 1) * dilation + 1 for size, dilation in zip(kernel, dilations, strict=False)]
     return list(map(_PoolWindow, spans, strides, pads[:rank], pads[rank:]))
 
 
 def _ceiling_windows(op: Builder, pool: Node) -> list[_PoolWindow]:
     """Empty unless ceil_mode decides how many there are."""
-    if not setting(op.graph, pool, "ceil_mode") or setting(op.graph, pool, "auto_pad").startswith("SAME"):
+    if not op.graph.setting(pool, "ceil_mode") or op.graph.setting(pool, "auto_pad").startswith("SAME"):
         return []
-    return _windows(op, pool, setting(op.graph, pool, "kernel_shape") or [])
+    return _windows(op, pool, op.graph.setting(pool, "kernel_shape") or [])
 
 
 @adapter(ops.POOLING, 22, up=True, down=True)
@@ -82,14 +81,14 @@ def pad_instead_of_ceil_mode(op: Builder, node: Node) -> Rewritten:
     x: Operand = node.input(0)
     given = np.array([(window.before, window.after) for window in windows], np.int64).T
     pads = given + np.array([(0, window.overhang) for window in windows], np.int64).T
-    if setting(op.graph, node, "count_include_pad") and given.any():
+    if op.graph.setting(node, "count_include_pad") and given.any():
         x, pads = op.Pad(x, pads=_of_every_axis(given)), pads - given
     # onnxruntime wants each pad shorter than the kernel, which a dilated one's need not be.
-    elif node.op == "MaxPool" and (pads >= setting(op.graph, node, "kernel_shape")).any():
+    elif node.op == "MaxPool" and (pads >= op.graph.setting(node, "kernel_shape")).any():
         if op.opset < 11 or len(node.outputs) > 1 or node.output.type.dtype not in FLOATS:
             return None
         x, pads = op.Pad(x, np.array(_of_every_axis(pads), np.int64), like(node.output, -np.inf)), 0 * pads
-    return varied(op, node, x, pads=pads.ravel().tolist(), auto_pad=None, ceil_mode=None, count_include_pad=None)
+    return op.copy(node, x, pads=pads.ravel().tolist(), auto_pad=None, ceil_mode=None, count_include_pad=None)
 
 
 def _of_every_axis(pads: np.ndarray) -> list[int]:

@@ -1,9 +1,8 @@
 """Constant nodes into initializers, so that the other passes meet one kind of constant, and back."""
 
 from collections.abc import Collection
-from functools import partial
 
-from onnx import GraphProto, ModelProto, NodeProto, TensorProto
+from onnx import GraphProto, ModelProto, TensorProto
 
 from onnxsim_guard.ir import scopes
 from onnxsim_guard.ir.builder import make_node
@@ -14,7 +13,8 @@ _FLOATS = (TensorProto.FLOAT16, TensorProto.FLOAT, TensorProto.DOUBLE)
 
 def lift(main: GraphProto, weights: Weights) -> None:
     for graph in scopes.graphs(main):
-        scopes.keep_only(graph.node, partial(_stays, weights, graph))
+        for tensor in scopes.lift_constants(graph):
+            weights.adopt(tensor)
 
 
 def lower(model: ModelProto, graph: GraphProto, chosen: Collection[str]) -> None:
@@ -39,16 +39,3 @@ def lower(model: ModelProto, graph: GraphProto, chosen: Collection[str]) -> None
     if lowered:
         scopes.keep_only(graph.initializer, lambda tensor: tensor.name in kept or tensor.name not in lowered)
         scopes.sort_nodes(graph)
-
-
-def _stays(weights: Weights, graph: GraphProto, node: NodeProto) -> bool:
-    """If not, its value has been added to the initializers."""
-    tensor = scopes.constant_tensor(node)
-    if tensor is None:
-        return True
-    stored = graph.initializer.add()
-    stored.CopyFrom(tensor)
-    stored.name = node.output[0]
-    if not node.attribute[0].HasField("t"):
-        weights.adopt(stored)
-    return False

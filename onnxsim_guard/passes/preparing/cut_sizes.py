@@ -6,8 +6,7 @@ import numpy as np
 from onnx import GraphProto, NodeProto
 
 from onnxsim_guard.ir import scopes
-from onnxsim_guard.ir.arrays import from_array
-from onnxsim_guard.ir.builder import make_node
+from onnxsim_guard.ir.builder import NodeWriter, make_node
 from onnxsim_guard.symbolic.expressions import Size
 
 
@@ -26,26 +25,19 @@ def shapes_from_outside(graph: GraphProto, inputs: Sequence[str]) -> list[NodePr
 
 def measure_new_inputs(graph: GraphProto, inputs: Sequence[str], proved: Mapping[str, Sequence[Size] | None]) -> None:
     """A Shape stays as it is, unless each of its sizes is proved to be a number, or an axis of a listed input."""
-    names = scopes.Names.of(graph)
+    write = NodeWriter(scopes.Names.of(graph), "cut_size")
     axes = {size: (name, axis) for name in inputs for axis, size in enumerate(proved.get(name) or ())}
 
-    def add(op: str, operands: list[str], **attributes: object) -> str:
-        graph.node.append(make_node(op, operands, [made := names.fresh("cut_size")], made, "", **attributes))
-        return made
-
-    def listing(number: int) -> str:
-        return add("Constant", [], value=from_array(np.array([number], np.int64), ""))
+    def listing(size: Size) -> str:
+        if isinstance(size, int):
+            return write.constant(np.array([size], np.int64))
+        return write("Gather", write("Shape", axes[size][0]), listing(axes[size][1]))
 
     for node in shapes_from_outside(graph, inputs):
         if (sizes := proved.get(node.input[0])) is None:
             continue
-        wanted = sizes[scopes.int_attribute(node, "start") : scopes.int_attribute(node, "end", len(sizes))]
+        wanted = sizes[scopes.attribute_value(node, "start", 0) : scopes.attribute_value(node, "end", len(sizes))]
         if wanted and all(isinstance(size, int) or size in axes for size in wanted):
-            parts = [
-                listing(size)
-                if isinstance(size, int)
-                else add("Gather", [add("Shape", [axes[size][0]]), listing(axes[size][1])])
-                for size in wanted
-            ]
-            node.CopyFrom(make_node("Concat", parts, node.output[:], node.name, axis=0))
+            node.CopyFrom(make_node("Concat", list(map(listing, wanted)), node.output[:], node.name, axis=0))
+    graph.node.extend(write.nodes)
     scopes.sort_nodes(graph)

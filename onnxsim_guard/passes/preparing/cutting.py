@@ -32,7 +32,7 @@ def end_at(model: ModelProto, outputs: Sequence[str], types: Mapping[str, Type])
     graph = model.graph
     declared = {value.name: value for value in (*graph.input, *graph.output)}
     blank = {name: types.get(name, UNKNOWN).keeping_dims(lambda dim: False) for name in outputs}
-    _set(graph, "output", [declared.get(name) or _declaration(name, blank[name]) for name in outputs])
+    scopes.set_list(graph, "output", [declared.get(name) or _declaration(name, blank[name]) for name in outputs])
     model.ClearField("training_info")
 
 
@@ -48,7 +48,7 @@ def start_at(graph: GraphProto, inputs: Sequence[str], types: Mapping[str, Type]
     scopes.keep_only(graph.sparse_initializer, lambda tensor: tensor.values.name not in listed)
     scopes.keep_only(graph.value_info, lambda entry: entry.name not in listed)
     first = [declared.get(name) or _declaration(name, types[name]) for name in inputs]
-    _set(graph, "input", [*first, *(value for name, value in declared.items() if name not in listed)])
+    scopes.set_list(graph, "input", [*first, *(value for name, value in declared.items() if name not in listed)])
 
 
 def drop_unneeded(graph: GraphProto, listed: Collection[str], pinned: Collection[str]) -> list[str]:
@@ -70,9 +70,3 @@ def drop_unneeded(graph: GraphProto, listed: Collection[str], pinned: Collection
 
 def _declaration(name: str, type_: Type) -> ValueInfoProto:
     return ValueInfoProto(name=name, type=None if type_ == UNKNOWN else type_.to_proto())
-
-
-def _set(graph: GraphProto, field: str, values: list[ValueInfoProto]) -> None:
-    copies = GraphProto(input=values).input
-    graph.ClearField(field)
-    getattr(graph, field).extend(copies)

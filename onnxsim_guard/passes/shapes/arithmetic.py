@@ -5,7 +5,6 @@ from collections.abc import Hashable
 
 import numpy as np
 
-from onnxsim_guard.analysis.constness import known_content
 from onnxsim_guard.ir.types import Type, to_numpy
 from onnxsim_guard.passes.engine import Builder, Context, Node, Rewritten, Value, folds, rule, unless_skipped
 from onnxsim_guard.symbolic import dispatch
@@ -47,7 +46,7 @@ def _elements(value: Value) -> tuple[Size | None, ...]:
 
 @rule(dispatch.OPS, when=_holds_sizes, wanted=folds)
 def fold_known_sizes(op: Builder, node: Node) -> Rewritten:
-    return known_content(node.output)
+    return node.output.known_sizes
 
 
 @rule(dispatch.OPS, when=_holds_sizes, wanted=unless_skipped("eliminate_common_subexpression"))

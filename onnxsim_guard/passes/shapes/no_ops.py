@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 
-from onnxsim_guard.ir import scopes
 from onnxsim_guard.passes.engine import Builder, Node, Rewritten, Rule, rule, unless_skipped
 
 _FIRST_OPSET_WITHOUT_IS_TEST = 7
@@ -18,7 +17,7 @@ def _takes_everything(op: Builder, node: Node) -> bool:
 
 
 def _keeps_dtype(op: Builder, node: Node) -> bool:
-    return node.input(0).type.dtype == scopes.int_attribute(node.proto, "to") != 0
+    return node.input(0).type.dtype == node.output.type.dtype != 0
 
 
 def _is_not_training(op: Builder, node: Node) -> bool:
@@ -40,7 +39,7 @@ def _dropping(op_type: str, does_nothing: Callable[[Builder, Node], bool], *onnx
 @rule({"Concat"}, wanted=unless_skipped("eliminate_nop_concat"))
 def drop_empty_operands(op: Builder, node: Node) -> Rewritten:
     """Only where those that stay give the result all of its other sizes too."""
-    shape, axis = node.output.sizes, scopes.int_attribute(node.proto, "axis")
+    shape, axis = node.output.sizes, op.graph.setting(node, "axis") or 0
     operands = [value for value in node.inputs if value and shape and value.rank == len(shape)]
     if not shape or len(operands) < len(node.inputs) or not -len(shape) <= axis < len(shape):
         return None

@@ -60,7 +60,9 @@ def shrinkable(context: Context) -> Iterator[tuple[Value, int]]:
         if _must_be_plain(context, value) or value.nbytes <= context.options.next_tool.refolds_up_to:
             continue
         assert value.tensor is not None
-        has_twin = any(any(rearrangements(_array(analysis, other), array)) for other in candidates)
+        has_twin = any(
+            any(rearrangements(analysis.evaluator.stored(other, lazily=True), array)) for other in candidates
+        )
         key = "remaining", context.weights.span(value.tensor), value.type
         if key not in memo:
             with np.errstate(all="ignore"):
@@ -72,7 +74,7 @@ def shrinkable(context: Context) -> Iterator[tuple[Value, int]]:
 
 def is_only_narrowable(context: Context, value: Value) -> bool:
     """Whether its floats fit in a narrower type and show no other pattern, like weights trained in 16 bits."""
-    array = _array(context.graph, value)
+    array = context.graph.evaluator.stored(value, lazily=True)
     with np.errstate(all="ignore"):
         narrowed = least_remaining(array, (narrower,))
         others = least_remaining(array, tuple(rule for rule in STRUCTURES + ENCODINGS if rule is not narrower))
@@ -91,19 +93,14 @@ def _large_constants(context: Context) -> Iterator[tuple[Value, np.ndarray, list
     for value in dict.fromkeys(read + [analysis.values[output.name] for output in main.output]):
         is_large = value.is_stored_constant and value.nbytes > smallest and value.name not in context.premises.protected
         if is_large and is_plain(value.type.dtype) and value.type.dtype != TensorProto.COMPLEX128:
-            array = _array(analysis, value)
+            array = analysis.evaluator.stored(value, lazily=True)
             others = twins.candidates(value, array)
             yield value, array, [other for other in others if other.scope is value.scope or other.scope is main]
 
 
-def _array(analysis: Analysis, value: Value) -> np.ndarray:
-    assert value.tensor is not None
-    return analysis.evaluator.weights.array(value.tensor, lazily=True)
-
-
 def _as_twin(analysis: Analysis, search: RecipeSearch, array: np.ndarray, candidates: list[Value]) -> Recipe | None:
     for other in candidates:
-        for chain in sorted(rearrangements(_array(analysis, other), array), key=len):
+        for chain in sorted(rearrangements(analysis.evaluator.stored(other, lazily=True), array), key=len):
             recipe: Recipe | str = other.name
             for form, _ in chain:
                 recipe = Recipe(form.op, [recipe, *form.operands[1:]], form.attributes)

@@ -1,6 +1,6 @@
 """One node as its rule sees it, and the table of rules."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence, Set
 from typing import Any, TypeVar
 
 from onnx import NodeProto, helper
@@ -141,11 +141,16 @@ RULES: dict[str, Rule] = {}
 DISPUTABLE: set[str] = set()
 
 
-def rule(ops: str = "", contrib: str = "", ml: str = "", disputable: bool = False) -> Callable[[AnyRule], AnyRule]:
+def rule(
+    ops: str | Set[str] = "", contrib: str = "", ml: str = "", disputable: bool = False
+) -> Callable[[AnyRule], AnyRule]:
     """Register a rule for ONNX's ops, and for those of com.microsoft and ai.onnx.ml, each given as words."""
 
     def register(function: AnyRule) -> AnyRule:
-        names = [*ops.split(), *(f"com.microsoft.{name}" for name in contrib.split())]
+        names = [
+            *(ops.split() if isinstance(ops, str) else ops),
+            *(f"com.microsoft.{name}" for name in contrib.split()),
+        ]
         names += [f"ai.onnx.ml.{name}" for name in ml.split()]
         RULES.update(dict.fromkeys(names, function))
         DISPUTABLE.update(names if disputable else ())

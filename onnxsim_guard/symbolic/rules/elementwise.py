@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto
 
+from onnxsim_guard import ops
 from onnxsim_guard.symbolic import expressions as ex
 from onnxsim_guard.symbolic.expressions import Size
 from onnxsim_guard.symbolic.facts import Facts
@@ -14,18 +15,18 @@ from onnxsim_guard.symbolic.rules import contents
 from onnxsim_guard.symbolic.rules.call import Call, rule
 from onnxsim_guard.symbolic.tensors import INTEGER_RANGES, Ratio, Tensor
 
-_COMPARISONS = frozenset("Equal Less Greater LessOrEqual GreaterOrEqual".split())
+_CARRYING_SIZES = ops.named("Abs Ceil Floor Neg Not Reciprocal Relu Sign")
 # A float holds their results if it holds their operands.
 _KEEPING_DIGITS = frozenset("Ceil Floor Max Min Neg Where".split())
 
 
-@rule("""Acos Acosh Asin Asinh Atan Atanh Bernoulli BitCast BitwiseNot Celu Cos Cosh CumProd CumSum Elu Erf Exp Expm1
-    EyeLike Gelu GroupNormalization HardSigmoid HardSwish Hardmax InstanceNormalization IsInf IsNaN LRN LeakyRelu Log
-    Log1p LogCumSumExp LogSoftmax LpNormalization MeanVarianceNormalization Mish QuantizeLinear DequantizeLinear
-    RMSNormalization RandomNormalLike RandomUniformLike RegexFullMatch ReverseSequence RotaryEmbedding Round Scatter
-    ScatterElements ScatterND Selu Shrink Sigmoid Sin Sinh Softmax Softplus Softsign Sqrt Swish Tan Tanh TensorScatter
-    ThresholdedRelu Trilu ai.onnx.ml.Binarizer ai.onnx.ml.CategoryMapper ai.onnx.ml.Imputer ai.onnx.ml.LabelEncoder
-    ai.onnx.ml.Normalizer ai.onnx.ml.Scaler""")
+@rule(ops.UNARY - _CARRYING_SIZES - {"Cast", "Clip"})
+@rule((ops.NORMS - {"LayerNormalization"}) | ops.QUANTIZING | ops.SCATTERING | ops.SOFTMAXES)
+@rule(
+    """Bernoulli BitCast CumProd CumSum EyeLike LRN LogCumSumExp RandomNormalLike RandomUniformLike RegexFullMatch
+    ReverseSequence RotaryEmbedding Trilu""",
+    ml="Binarizer CategoryMapper Imputer LabelEncoder Normalizer Scaler",
+)
 def _same_shape(call: Call) -> Tensor:
     return Tensor(0, call.input(0).shape)
 
@@ -94,8 +95,7 @@ def _prelu(call: Call) -> Tensor:
     )
 
 
-@rule("""Abs Add And BitShift BitwiseAnd BitwiseOr BitwiseXor Ceil Div Equal Floor Greater GreaterOrEqual Less
-    LessOrEqual Max Mean Min Mod Mul Neg Not Or Pow Reciprocal Relu Sign StringConcat Sub Sum Where Xor""")
+@rule(ops.BROADCASTING | _CARRYING_SIZES | {"StringConcat"})
 def _elementwise(call: Call) -> Tensor:
     if call.opset < 7 and call.attribute("broadcast"):
         return _same_shape(call)
@@ -124,7 +124,7 @@ def _computed(facts: Facts, op: str, operands: Sequence[Tensor], result: Tensor)
     if dtype not in (*INTEGER_RANGES, *contents.FLOATS) or (op == "Pow" and operands[1].dtype not in INTEGER_RANGES):
         return result
     columns = [_stretched(operand, result) for operand in operands]
-    result_dtype = TensorProto.BOOL if op in _COMPARISONS else dtype
+    result_dtype = TensorProto.BOOL if op in ops.COMPARING else dtype
     content = [_element(facts, op, dtype, row) for row in zip(*columns, strict=True)]
     if result_dtype in INTEGER_RANGES:
         content = [contents.fitted(facts, size, result_dtype) for size in content]
@@ -150,9 +150,9 @@ def _element(facts: Facts, op: str, dtype: int, row: tuple[Any, ...]) -> Any:
         return contents.INTEGER_OPS[op](facts, *row) if op in contents.INTEGER_OPS else None
     if op in contents.ROUNDING_OPS:
         return contents.ROUNDING_OPS[op](facts, *row)
-    if op not in (*contents.FLOAT_OPS, *_COMPARISONS) or not all(map(contents.is_exact, row)):
+    if op not in (*contents.FLOAT_OPS, *ops.COMPARING) or not all(map(contents.is_exact, row)):
         return None
-    if op in _COMPARISONS:
+    if op in ops.COMPARING:
         first, second = row
         return contents.INTEGER_OPS[op](
             facts, first.numerator * second.denominator, second.numerator * first.denominator

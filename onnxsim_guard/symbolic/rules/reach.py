@@ -5,6 +5,7 @@ These are estimates: they steer the choice of test sizes, and nothing is proved 
 
 from collections.abc import Callable
 
+from onnxsim_guard import ops
 from onnxsim_guard.symbolic import expressions as ex
 from onnxsim_guard.symbolic.expressions import Size
 from onnxsim_guard.symbolic.rules.call import Call
@@ -59,7 +60,7 @@ def _gather_nd(call: Call) -> Reach:
 
 
 _RULES: dict[str, Callable[[Call], Reach]] = {
-    **dict.fromkeys("Cast Expand Flatten Identity Reshape Squeeze Tile Transpose Unsqueeze".split(), _unchanged),
+    **dict.fromkeys(ops.RESHAPING | ops.SPREADING | {"Cast", "Transpose"}, _unchanged),
     "Range": _range,
     "Add": _arithmetic,
     "Mul": _arithmetic,

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection
 import numpy as np
 from onnx import TensorProto
 
+from onnxsim_guard import ops
 from onnxsim_guard.symbolic import expressions as ex
 from onnxsim_guard.symbolic.expressions import Size
 from onnxsim_guard.symbolic.rules import contents
@@ -24,8 +25,7 @@ def _reduced(call: Call, axes: Collection[int]) -> Shape:
     return tuple(1 if axis in axes else size for axis, size in enumerate(call.shape()) if keeps or axis not in axes)
 
 
-@rule("""ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum
-    ReduceSumSquare""")
+@rule(ops.REDUCING)
 def _reduce(call: Call) -> Tensor:
     source, shape = call.input(0), call.shape()
     if None in call.sizes(1, "axes"):
@@ -99,6 +99,6 @@ def _embed_layer_norm(call: Call) -> list[Tensor]:
     return [embedded, Tensor(TensorProto.INT32, (batch,)), embedded]
 
 
-@rule("NegativeLogLikelihoodLoss SoftmaxCrossEntropyLoss")
+@rule(ops.LOSSES)
 def _loss(call: Call) -> list[Tensor]:
     return [Tensor(0, call.shape(1) if call.attribute("reduction") == "none" else ()), Tensor(0, call.input(0).shape)]

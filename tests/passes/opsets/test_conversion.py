@@ -25,7 +25,7 @@ from tests.helpers import (
     saved_dims,
     saved_with_side_file,
 )
-from tests.opsets.cases import DOWN, HEADS, UP, X
+from tests.passes.opsets.cases import DOWN, HEADS, UP, X
 from tests.versions import needs, skip_without
 
 CASES = {f"{name}, down": case for name, case in DOWN.items()} | {f"{name}, up": case for name, case in UP.items()}
@@ -69,7 +69,7 @@ def test_node_computes_the_same_at_the_target(name):
     context = converted(model, target)
 
     assert_same_outputs(model, context.model, **feeds_at(model, SIZES))
-    rewrites = context.findings.rewrites
+    rewrites = context.findings.tally.summary()
     assert rewrites.checked and not rewrites.undone and not rewrites.declined
 
 

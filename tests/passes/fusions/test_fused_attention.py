@@ -7,7 +7,7 @@ import pytest
 
 from models.cases import parse, random
 from onnxsim_guard.passes.engine import manager
-from onnxsim_guard.passes.engine.rewriting import rule
+from onnxsim_guard.passes.engine.rules import rule
 from onnxsim_guard.passes.fusions import fuse_standard_ops
 from tests.helpers import assert_same_outputs, context_of, guard, ops, saved_dims
 from tests.passes.rule_cases import OPSET_23, floats, rewritten
@@ -69,7 +69,7 @@ def test_gate_declines_an_attention_that_forgets_masked_rows_or_nan(inputs, node
 
     context = context_of(model_of(f"{APART}, {inputs}", nodes))
     manager.run(replace(fuse_standard_ops, rules=[hasty]), context)
-    assert [entry.pass_name for entry in context.findings.rewrites.undone] == ["hasty"]
+    assert [entry.pass_name for entry in context.findings.tally.summary().undone] == ["hasty"]
 
 
 @pytest.mark.parametrize(

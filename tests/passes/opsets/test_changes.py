@@ -11,13 +11,12 @@ from onnx.reference import ReferenceEvaluator
 
 from models.cases import parse
 from onnxsim_guard import simplify_safe
-from onnxsim_guard.gate import steps
 from onnxsim_guard.ir import scopes
-from onnxsim_guard.passes.opsets import adapters
+from onnxsim_guard.passes.opsets import adapters, changes
 from onnxsim_guard.passes.opsets.changes import Change
 from onnxsim_guard.passes.opsets.messages import OpsetError
 from tests.helpers import assert_close, assert_same_outputs, feeds_at, graphs, guard, ops, run, stored
-from tests.opsets.cases import LINE, MASKED, ROW, SCATTERED
+from tests.passes.opsets.cases import LINE, MASKED, ROW, SCATTERED
 from tests.versions import needs
 
 at_29 = needs(onnx="1.24", to="know opset 29")
@@ -65,13 +64,13 @@ def every_step():
 
 
 def test_every_version_of_every_op_is_classified():
-    """For one that is not: compare its schema's text with that of the version before, and add it to steps.py."""
-    assert [step for step, _, _ in every_step() if step not in steps.CHANGES] == []
+    """For one that is not: compare its schema's text with that of the version before, and add it to changes.py."""
+    assert [step for step, _, _ in every_step() if step not in changes.CHANGES] == []
 
 
 @at_29
 def test_list_names_each_step_once_and_nothing_else():
-    listed = [(op, v) for table in steps._LISTS.values() for v, names in table.items() for op in names.split()]
+    listed = [(op, v) for table in changes._LISTS.values() for v, names in table.items() for op in names.split()]
 
     assert sorted(listed) == sorted(step for step, _, _ in every_step())
 
@@ -83,13 +82,13 @@ def test_step_that_is_said_to_change_nothing_keeps_the_signature_and_every_type(
         return settings, [formal.option for formal in (*schema.inputs, *schema.outputs)], schema.min_input
 
     for step, old, new in every_step():
-        if steps.CHANGES.get(step) is Change.SAME:
+        if changes.CHANGES.get(step) is Change.SAME:
             assert signature(old) == signature(new), step
             assert all(was.types <= now.types for was, now in zip(old.inputs, new.inputs, strict=True)), step
 
 
 def test_step_that_allows_more_or_means_something_else_has_an_adapter():
-    for (op, version), change in steps.CHANGES.items():
+    for (op, version), change in changes.CHANGES.items():
         down, up = (adapters.adapters_for(op, *way) for way in ((version, version - 1), (version - 1, version)))
         found = {Change.WIDER: down, Change.MEANING: down + up}.get(change)
         assert found is None or any(each.version == version for each in found), (op, version)
@@ -97,7 +96,7 @@ def test_step_that_allows_more_or_means_something_else_has_an_adapter():
 
 def test_version_that_is_not_listed_needs_a_run(monkeypatch):
     for op in ("Sin", "RandomUniformLike"):
-        monkeypatch.delitem(steps.CHANGES, (op, 22))
+        monkeypatch.delitem(changes.CHANGES, (op, 22))
 
     assert at(21, model_at(22, f"{ROW} {{ y = Sin(x) }}")).report.rewrites.checked == 1
     with pytest.raises(OpsetError, match=r"RandomUniformLike.*random.*lowest opset that works is 22"):

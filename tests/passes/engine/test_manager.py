@@ -87,7 +87,7 @@ def test_rule_at_fault_is_blamed_by_its_own_name(monkeypatch):
 
 
 def test_every_name_is_documented():
-    page = (Path(__file__).parents[2] / "docs/passes.md").read_text()
+    page = (Path(__file__).parents[3] / "docs/passes.md").read_text()
     ours = {step.name for step in pipeline().steps(Options()) if " " not in step.name} - set(known_passes())
 
     assert [name for name in ours if f"`{name}`" not in page] == []

@@ -8,7 +8,8 @@ import pytest
 
 from models.cases import parse, random
 from onnxsim_guard.passes.engine import manager
-from onnxsim_guard.passes.engine.rewriting import RuleSet, rule
+from onnxsim_guard.passes.engine.rewriting import RuleSet
+from onnxsim_guard.passes.engine.rules import rule
 from onnxsim_guard.passes.shapes import simplify_shapes
 from tests.helpers import apply, context_of, guard, ops
 
@@ -105,7 +106,7 @@ def test_analysis_follows_a_rewrite_without_starting_over():
 
 
 def test_rule_on_the_architecture_page_works():
-    page = (Path(__file__).parents[2] / "docs/architecture.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[3] / "docs/architecture.md").read_text(encoding="utf-8")
     code = re.search(r"```python\n(.*?)```", page, re.DOTALL)[1]
     names = {}
     exec(code, names)
