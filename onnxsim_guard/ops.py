@@ -99,29 +99,19 @@ SATURATING = named("Erf Sigmoid Softmax Softplus Softsign Tanh")
 # The result may be many times as large as any input.
 AMPLIFYING = named("CumProd CumSum Exp Expm1 Pow Range ReduceL1 ReduceL2 ReduceProd ReduceSum ReduceSumSquare")
 # They round whatever they are fed, but for a few numbers such as 0.
-IRRATIONAL = (
-    NORMS
-    | RECURRENT
-    | named("""
+IRRATIONAL = named("""
     Acos Acosh Asin Asinh Atan Atanh Attention Celu Cos Cosh DFT Elu Erf Exp Expm1 GeGLU Gelu GlobalLpPool LRN Log Log1p
     LogCumSumExp LogSoftmax LpPool Mish Pow ReduceL2 ReduceLogSum ReduceLogSumExp STFT Selu Sigmoid Sin Sinh Softmax
     Softplus Sqrt SwiGLU Swish Tan Tanh""")
-)
+IRRATIONAL |= NORMS | RECURRENT
 # The last bit of an operand can decide the whole result, at a jump or a singularity.
-STEPPING = (
-    COMPARING
-    | NORMS
-    | named("""
+STEPPING = named("""
     Acos Acosh ArgMax ArgMin Asin Atanh BitCast Ceil Floor Hardmax Log Log1p Mod NonMaxSuppression NonZero OneHot
     QuantizeLinear Range Reciprocal ReduceLogSum Round Shrink Sign Sqrt Tan ThresholdedRelu TopK Unique""")
-)
+STEPPING |= COMPARING | NORMS
 # A few small inputs can ask these for a result of any size, so they never run just to find it out.
-SIZED_BY_VALUES = (
-    SPREADING
-    | GENERATING
-    | SCALING
-    | named("AffineGrid CenterCropPad Col2Im ConvTranspose DFT MaxUnpool OneHot Pad STFT")
-)
+SIZED_BY_VALUES = named("AffineGrid CenterCropPad Col2Im ConvTranspose DFT MaxUnpool OneHot Pad STFT")
+SIZED_BY_VALUES |= SPREADING | GENERATING | SCALING
 
 # The roles of inputs, by their places.
 

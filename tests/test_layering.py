@@ -21,8 +21,8 @@ def imports():
     found = {}
     for name, path in paths.items():
         statements = [node for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.ImportFrom)]
-        targets = {t for s in statements for alias in s.names for t in (s.module, f"{s.module}.{alias.name}")}
-        found[name] = {target.removeprefix("onnxsim_guard.") for target in targets} & paths.keys() - {name}
+        named = {f"{s.module}.{alias.name}".removeprefix("onnxsim_guard.") for s in statements for alias in s.names}
+        found[name] = {each if each in paths else each.rpartition(".")[0] for each in named} & paths.keys()
     return found
 
 

@@ -16,7 +16,7 @@ _LONGEST = 10
 _CONTINUES = 0x80
 
 
-class _Block(NamedTuple):
+class _Chunk(NamedTuple):
     """Whole numbers only: where they are when packed, and where when raw."""
 
     packed: range
@@ -26,7 +26,7 @@ class _Block(NamedTuple):
 class VarintSpan(Span):
     """Reads as raw data, which it decodes from `packed` each time."""
 
-    def __init__(self, packed: Span, field: int, width: int, blocks: list[_Block]) -> None:
+    def __init__(self, packed: Span, field: int, width: int, blocks: list[_Chunk]) -> None:
         super().__init__(blocks[-1].raw.stop)
         self.packed, self.field, self._width, self._blocks = packed, field, width, blocks
 
@@ -45,7 +45,7 @@ class VarintSpan(Span):
             ends = _ends(np.frombuffer(packed.read(start, _BLOCK), np.uint8))
             if not ends.size or np.diff(ends, prepend=-1).max() > _LONGEST:
                 return None
-            blocks.append(_Block(range(start, start + int(ends[-1]) + 1), range(size, size + ends.size * width)))
+            blocks.append(_Chunk(range(start, start + int(ends[-1]) + 1), range(size, size + ends.size * width)))
             start, size = blocks[-1].packed.stop, blocks[-1].raw.stop
         return cls(packed, field, width, blocks) if blocks and size == Type.of_tensor(tensor).nbytes else None
 
@@ -63,7 +63,7 @@ class VarintSpan(Span):
     def chunks(self) -> Iterator[bytes]:
         return map(self._decode, self._blocks)
 
-    def _decode(self, block: _Block) -> bytes:
+    def _decode(self, block: _Chunk) -> bytes:
         octets = np.frombuffer(self.packed.read(block.packed.start, len(block.packed)), np.uint8)
         ends = _ends(octets)
         lengths = np.diff(ends, prepend=-1)

@@ -117,7 +117,7 @@ def test_region_of_gigabytes_is_shortened_and_judged():
         heads=[8, 16384, 32, 128],
     )
 
-    right, wrong = (simplify_safe(model) for model in (fused, turned_pad(8192)))
+    right, wrong = (simplify_safe(model, skipped_optimizers="pad_in_conv") for model in (fused, turned_pad(8192)))
 
     assert (ops(right.model), right.report.rewrites.not_run) == (["Reshape", "Transpose", "Sin"], 0)
     assert (ops(wrong.model), len(wrong.report.rewrites.undone)) == (["Pad", "Conv"], 1)
@@ -201,7 +201,7 @@ def test_neighbouring_rewrites_that_share_a_run_are_each_counted():
 
 @pytest.mark.parametrize("enabled", ["neg_to_mul", "gguf_q8_0"], ids=["lossless", "lossy"])
 def test_enabling_a_pass_leaves_the_check_on(enabled):
-    result = simplify_safe(turned_pad(8), extra_optimizers=[enabled])
+    result = simplify_safe(turned_pad(8), extra_optimizers=[enabled], skipped_optimizers="pad_in_conv")
 
     assert ops(result.model) == ["Pad", "Conv"]
 

@@ -167,7 +167,7 @@ def plant(monkeypatch, fault, op_type, reading):
 def test_planted_fault_in_a_gemm_is_undone_and_its_twin_stays(monkeypatch, fault, width):
     plant(monkeypatch, fault, "Gemm", "x_a")
 
-    result = guard(twins(width))
+    result = guard(twins(width), skipped_optimizers="fuse_gemm")
 
     assert all_ops(result.model) == {"MatMul": 1, "Add": 1, "Gemm": 1, "Tanh": 2, "Transpose": 2, "Sin": 2}
     assert len(result.report.rewrites.undone) == 1

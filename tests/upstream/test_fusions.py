@@ -113,3 +113,30 @@ def test_two_scales_are_not_multiplied_into_a_grid():
     )
 
     assert guard(model).model.ByteSize() < MIB
+
+
+def test_onnxsim_runs_once(caplog):
+    with caplog.at_level("INFO", "onnxsim_guard.progress"):
+        guard(projections(bias=False, width=16))
+
+    assert caplog.messages.count("running onnxsim") == 1
+
+
+def test_equal_nodes_merge_and_projections_join_without_onnxsim():
+    twins = parse("g (float[4] x) => (float[4] y) { a = Exp(x)  b = Exp(x)  c = Sin(a)  d = Sin(b)  y = Sub(c, d) }")
+
+    assert all_ops(guard(twins, skipped_optimizers="onnxsim").model) == {"Exp": 1, "Sin": 1, "Sub": 1}
+    assert all_ops(guard(projections(bias=False), skipped_optimizers="onnxsim").model)["MatMul"] == 1
+
+
+def test_linear_layer_between_reshapes_becomes_a_gemm_without_onnxsim():
+    model = parse(
+        """g (float[2, 3, 2, 4] x) => (float[6, 5] y) {
+            a = Reshape(x, wide)  p = MatMul(a, w)  s = Add(p, b)  y = Reshape(s, flat) }""",
+        wide=[2, 3, 8],
+        flat=[6, 5],
+        w=random(8, 5),
+        b=random(5),
+    )
+
+    assert all_ops(guard(model, skipped_optimizers="onnxsim").model) == {"Reshape": 1, "Gemm": 1}

@@ -6,6 +6,7 @@ from onnx import TensorProto
 
 from onnxsim_guard.options.switches import ONNXSIM_BATCHED_GEMM
 from onnxsim_guard.passes.engine import Builder, Graph, Node, Rewritten, Search, Value, rule, unless_skipped
+from onnxsim_guard.passes.movement.views import permutation
 
 # Queries, keys and values.
 _PROJECTIONS = 3
@@ -30,6 +31,18 @@ def fuse_batched_gemm(op: Builder, node: Node, x: Value, weight: Value, bias: Va
     return op.Reshape(op.Gemm(op.Reshape(x, shape=[-1, given[-1]]), weight, bias), shape=made)
 
 
+@rule({"Gemm"}, wanted=unless_skipped("fuse_transpose_into_gemm"))
+def transpose_in_gemm(op: Builder, node: Node) -> Rewritten:
+    """The Transpose may be a held one, of a tied weight."""
+    for place, flag in enumerate(("transA", "transB")):
+        turn = node.input(place).made_by("Transpose")
+        if turn and permutation(turn) == [1, 0] and turn.output.only_reader and not op.context.overrides.given(turn):
+            op.rely_on(turn)
+            operands = [turn.input(0) if at == place else value for at, value in enumerate(node.inputs)]
+            return op.copy(node, *operands, **{flag: int(not op.graph.setting(node, flag))})
+    return None
+
+
 def _projections(graph: Graph, first: Node) -> Iterator[tuple[list[Node], list[Node]]]:
     nodes = list(first.input(0).consumers)
     if len(nodes) == _PROJECTIONS and all(node.op == "MatMul" and node.input(1).is_stored_constant for node in nodes):
@@ -48,4 +61,4 @@ def join_projections(op: Builder, products: list[Node]) -> Rewritten:
     return {node.output: part for node, part in zip(products, parts, strict=True)}
 
 
-RULES = [fuse_batched_gemm, join_projections]
+RULES = [transpose_in_gemm, fuse_batched_gemm, join_projections]
