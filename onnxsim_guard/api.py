@@ -119,6 +119,8 @@ def simplify_safe(
     outputs: str | Iterable[str] | None = None,
     fp16_quantize: bool = False,
     keep_float32: str | Iterable[str] | None = None,
+    without: str | Iterable[str] | None = None,
+    max_rank: int | None = None,
 ) -> Result:
     """Simplify a model without bloating it. The caller's model is not changed.
 

@@ -24,8 +24,10 @@ from onnxsim_guard.passes.folding.sink import sink_constants
 from onnxsim_guard.passes.folding.unroll import unroll_loops
 from onnxsim_guard.passes.fusions import fuse_standard_ops
 from onnxsim_guard.passes.leftovers import remove_leftovers
+from onnxsim_guard.passes.legalizing.conversion import keep_within_target, lower_opset
+from onnxsim_guard.passes.legalizing.leftovers import note_illegal
+from onnxsim_guard.passes.legalizing.legalizer import Legalize
 from onnxsim_guard.passes.movement import simplify_movement
-from onnxsim_guard.passes.opsets.conversion import keep_within_target, lower_opset
 from onnxsim_guard.passes.opsets.envelope import date_for_target
 from onnxsim_guard.passes.shapes import simplify_shapes
 from onnxsim_guard.passes.shrink.rebuild import shrink
@@ -44,16 +46,19 @@ def pipeline() -> Pass:
     algebra = Fixpoint("algebra", RunRewriters(), fold_into_weights, simplify_movement, merge_clips, tidy=own_passes)
     return Sequence(
         own_passes,  # Steps 1 and 2: narrow, then hold or fold.
+        Legalize(tidy=own_passes),  # Under --for, --without and --max-rank.
         lower_opset,  # Under --target-opset. A higher one was reached before the pipeline.
         own_passes,
         sink_constants,  # Under --include-subgraph.
         RunOnnxsim(),  # Step 3.
         algebra,  # What onnxsim has uncovered goes through the first two steps again.
+        Legalize(tidy=algebra),
         explain_held,
         shrink,  # Under --shrink.
         keep_within_target,
         merge_duplicates_across_scopes,  # Step 4. TIDY has merged the large constants along the way.
-        note_statistics,  # This and the next only take notes for the report.
+        note_statistics,  # These three only take notes for the report.
+        note_illegal,
         note_fit,
         drop_idle_imports,
         date_for_target,
@@ -65,4 +70,5 @@ def dry_run() -> Pass:
     """The same as far as the plan, which is not carried out."""
     edits = (*CANONICALIZE, insert_narrowing_casts, cheapen, fit_target, unroll_loops, simplify_shapes)
     planning = Fixpoint("planning", *edits, tidy=TIDY)
-    return Sequence(planning, lower_opset, planning, explain_held, note_statistics, note_planned_fit)
+    notes = (explain_held, note_statistics, note_illegal, note_planned_fit)
+    return Sequence(planning, Legalize(tidy=planning), lower_opset, planning, *notes)

@@ -179,6 +179,18 @@ class Conversion:
 
 
 @dataclass(frozen=True)
+class IllegalNode:
+    """A node that a tool of --for, or the flag --without or --max-rank, does not take in this `form`."""
+
+    node: str
+    op_type: str
+    refused_by: str
+    form: str
+    # The rule that rewrote it, if one did.
+    rule: str = ""
+
+
+@dataclass(frozen=True)
 class Declaration:
     """An input or an output. `shape` is None if it has no rank, and holds None for a size that is blank."""
 
@@ -287,6 +299,8 @@ class Report:
     cut: Cut | None = None
     float16: Float16 | None = None
     unfused: tuple[Unfused, ...] = ()
+    legalized: tuple[IllegalNode, ...] = ()
+    illegal: tuple[IllegalNode, ...] = ()
 
     @property
     def fails_check(self) -> bool:

@@ -19,7 +19,7 @@ from onnxsim_guard.ir import scopes
 from onnxsim_guard.options.keywords import make_options
 from onnxsim_guard.passes.engine import manager
 from onnxsim_guard.passes.finishing.finish import finish
-from onnxsim_guard.passes.opsets.conversion import lower_opset, raise_opset
+from onnxsim_guard.passes.legalizing.conversion import lower_opset, raise_opset
 from onnxsim_guard.passes.opsets.envelope import date_for_target
 from onnxsim_guard.passes.preparing.prepare import prepare
 from onnxsim_guard.policy.budget import Budget

@@ -8,7 +8,7 @@ from pathlib import Path
 import onnxsim_guard
 
 PACKAGE = Path(onnxsim_guard.__file__).parent
-LAYERS = """errors requirements logs sizes ops options report workers symbolic ir storage analysis policy gate
+LAYERS = """errors requirements logs sizes ops options report workers symbolic ir storage analysis legality policy gate
     passes verify upstream pipeline driver api patching cli __main__""".split()
 
 

@@ -3,6 +3,7 @@
 import heapq
 import itertools
 from collections.abc import Iterable
+from copy import copy
 from functools import cached_property
 
 from onnx import GraphProto, NodeProto
@@ -56,6 +57,19 @@ class Graph(Analysis):
             return old is new or bool(new and is_alias and old.exported and not _may_be_renamed(new, old))
 
         return all(is_so_already(old, self.values.get(name)) for old, name in replacement.values.items())
+
+    def preview(self, replacement: Replacement) -> list[Node]:
+        """The new nodes as they would be analysed. The graph stays as it is."""
+        names = (name for proto, _ in replacement.nodes for name in scopes.reads(proto))
+        values = {name: copy(self.values[name]) for name in names if name in self.values}
+        draft = Analysis(self.model, self.evaluator, self.symbols, self.inference, [], values, [], False, self.premises)
+        sweep, root = Sweep(draft, self.premises), next(iter(replacement.producers), None)
+        facts = (root.facts if root else self.symbols.facts).child()
+        for tensor, scope in replacement.tensors:
+            sweep.define_stored(tensor, scope)
+        for proto, scope in replacement.nodes:
+            sweep.add(proto, scope, facts, root.depth if root else 0)
+        return draft.nodes
 
     def replace(self, replacement: Replacement) -> None:
         """A new value takes the name of the old one. What is left unused stays until `collect`."""

@@ -30,6 +30,10 @@ class Replacement:
     opsets: dict[str, int] = field(default_factory=dict)
     # It need not hold where one of these sizes is 0. The user is told so.
     nonzero: tuple[Size, ...] = ()
+    # A target needs it. Its nodes may be illegal in their turn, and are then rewritten again.
+    is_lowering: bool = False
+    # It need not hold where the old nodes are fed NaN or infinity.
+    assumes_finite: bool = False
     # For the user, once the change is made.
     warnings: list[str] = field(default_factory=list)
 

@@ -24,7 +24,7 @@ REPORT_SUFFIXES = (".json", ".html", ".htm")
 POLICY = (
     "max_size", "max_growth", "tensor_size_threshold", "never_fold", "always_fold", "allow_bloat", "narrow",
     "downcast_float64", "shrink", "check_rewrites", "target", "keep_debug_info", "inputs", "outputs",
-    "fp16_quantize", "keep_float32",
+    "fp16_quantize", "keep_float32", "without", "max_rank",
 )  # fmt: skip
 
 _POSITIONALS_FIRST = "put INPUT, OUTPUT and CHECK_N before any flag that takes a list"
@@ -88,6 +88,9 @@ def add_own_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("what comes next").add_argument
     listed: dict[str, Any] = {"nargs": "+", "action": "extend"}
     add("--for", dest="target", type=_tool, metavar="TOOL", **listed, help=f"fit these tools: {', '.join(PROFILES)}")
+    without = "rewrite the model without these ops, domains such as com.microsoft, or bool, int64 or float64"
+    add("--without", type=_banned, metavar="NAME", **listed, help=without)
+    add("--max-rank", type=_count, metavar="N", help="rewrite the model so that no value has more than N axes")
     sizes: dict[str, Any] = listed | {"type": _named_size, "metavar": "NAME=SIZE"}
     add("--set-dim", dest="dims", **sizes, help="fix these dimensions, in all inputs and outputs")
     add(
@@ -182,6 +185,12 @@ def _checked_by(parse: Callable[[str], object]) -> Callable[[str], str]:
 def _tool(text: str) -> str:
     if text.isdecimal() or Path(text).suffix or os.sep in text:
         raise argparse.ArgumentTypeError(f"{text!r} is not a tool; {_POSITIONALS_FIRST}")
+    return text
+
+
+def _banned(text: str) -> str:
+    if text.isdecimal() or (text.endswith(".onnx") and text != "ai.onnx") or os.sep in text:
+        raise argparse.ArgumentTypeError(f"{text!r} is not an op, a domain or a type; {_POSITIONALS_FIRST}")
     return text
 
 

@@ -37,9 +37,9 @@ TRANSLATED = (
 OBSOLETE = ("enable_fuse_bn", "dynamic_input_shape")
 _RENAMED = {"input_shape": "overwrite_input_shape", "skip_optimizer": "skip_optimization"}
 _POSITIONALS_AS_FLAGS = ("-i", "-o", "--input", "--output", "--check-n")
-_CHANGING = dict.fromkeys(("fp16_quantize", "target_opset", "shrink", "report", "inspect", "dry_run"), "") | {
-    "target": "--for"
-}
+_CHANGING = dict.fromkeys(
+    ("fp16_quantize", "target_opset", "shrink", "report", "inspect", "dry_run", "without", "max_rank"), ""
+) | {"target": "--for"}
 _FLOAT_CONVERSIONS = ("fp16_quantize", "bf16_quantize", "fp8_quantize")
 _DEFAULT_PROFILE = "onnxsim_profile.json"
 

@@ -10,8 +10,9 @@ from typing import Any
 from onnx import ModelProto, TensorProto
 
 from onnxsim_guard import logs
-from onnxsim_guard.driver.reporting import declarations, dtype_name
+from onnxsim_guard.driver.reporting import declarations
 from onnxsim_guard.ir import debug_info, scopes
+from onnxsim_guard.ir.types import type_name
 from onnxsim_guard.options import Options
 from onnxsim_guard.passes.engine import manager
 from onnxsim_guard.passes.engine.context import Context
@@ -56,7 +57,7 @@ def _inspect(source: Source) -> Inspection:
     # Tensors that share their place in a side file take it once.
     parts["duplicates"] = min(_total(used) - _total(distinct), rest)
     parts["graph"] = rest - parts["duplicates"]
-    floats = sum(tensor.bytes for tensor in distinct.values() if tensor.type == dtype_name(TensorProto.FLOAT))
+    floats = sum(tensor.bytes for tensor in distinct.values() if tensor.type == type_name(TensorProto.FLOAT))
     savings = [Saving("--shrink", sum(patterned.values()), False), Saving("--fp16-quantize", floats // 2, True)]
     largest = sorted(stored.values(), key=lambda tensor: -tensor.bytes)[:_LARGEST_LISTED]
 
@@ -90,7 +91,7 @@ def _inspect(source: Source) -> Inspection:
 
 def _stored(context: Context) -> dict[str, StoredTensor]:
     tensors = (tensor for graph in scopes.graphs(context.model.graph) for tensor in graph.initializer)
-    return {t.name: StoredTensor(t.name, dtype_name(t.data_type), tuple(t.dims), stored_bytes(t)) for t in tensors}
+    return {t.name: StoredTensor(t.name, type_name(t.data_type), tuple(t.dims), stored_bytes(t)) for t in tensors}
 
 
 def _total(tensors: dict[str, StoredTensor]) -> int:

@@ -26,7 +26,8 @@ from onnxsim_guard.passes.engine.context import Context
 from onnxsim_guard.passes.engine.manager import FunctionPass, Pass
 from onnxsim_guard.passes.finishing.finish import finish
 from onnxsim_guard.passes.finishing.save_shapes import forget_shapes
-from onnxsim_guard.passes.opsets.conversion import raise_opset
+from onnxsim_guard.passes.legalizing.conversion import raise_opset
+from onnxsim_guard.passes.legalizing.leftovers import require_legal
 from onnxsim_guard.passes.preparing.pinning import overruled_dims
 from onnxsim_guard.passes.preparing.prepare import prepare
 from onnxsim_guard.pipeline import dry_run
@@ -116,6 +117,7 @@ class Job:
         attempt, warnings = Recovery(self._baseline, self._start, self._measure, comparer).best_attempt()
         context, size, check = attempt.result, attempt.size, attempt.check
         assert context is not None
+        require_legal(context)
         warnings += cautions(self.source, context)
         if self.options.wants_analysis or follow_up:
             context.findings.unguarded = unguarded(context, accounts.measured_snapshot(context.model, size))

@@ -3,12 +3,12 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from onnx import GraphProto, ModelProto, TensorProto, ValueInfoProto
+from onnx import GraphProto, ModelProto, ValueInfoProto
 
 from onnxsim_guard.analysis.runtime import fails_to_load
 from onnxsim_guard.errors import GuardError, nearest
 from onnxsim_guard.ir import debug_info, scopes
-from onnxsim_guard.ir.types import Type
+from onnxsim_guard.ir.types import Type, type_name
 from onnxsim_guard.options.switches import label_of
 from onnxsim_guard.options.targets import unwanted_fusions
 from onnxsim_guard.passes.engine.context import Context
@@ -47,6 +47,8 @@ def describe(source: Source, context: Context, after: Snapshot, warnings: list[s
         strict_check=options.strict_check,
         cut=Cut(declarations(graph.input), declarations(graph.output)) if options.cuts else None,
         float16=findings.float16,
+        legalized=tuple(findings.legalized),
+        illegal=tuple(findings.illegal),
     )
 
 
@@ -55,14 +57,9 @@ def declarations(values: Iterable[ValueInfoProto]) -> tuple[Declaration, ...]:
         type_, kind = Type.from_proto(value.type), value.type.WhichOneof("value") or "unknown"
         dims = tuple(dim if dim is None or isinstance(dim, int) else str(dim) for dim in type_.shape or ())
         shape = None if type_.shape is None else dims
-        return Declaration(value.name, dtype_name(type_.dtype) if type_.dtype else kind.removesuffix("_type"), shape)
+        return Declaration(value.name, type_name(type_.dtype) if type_.dtype else kind.removesuffix("_type"), shape)
 
     return tuple(map(declaration, values))
-
-
-def dtype_name(dtype: int) -> str:
-    name = str(TensorProto.DataType.Name(dtype)).lower()
-    return {"float": "float32", "double": "float64"}.get(name, name)
 
 
 def unguarded(context: Context, result: Snapshot) -> Snapshot:

@@ -27,6 +27,8 @@ class Strictness(Flag):
     # What overflowed still does.
     OVERFLOW = auto()
     BITS = auto()
+    # It owes nothing on NaN and infinity.
+    FINITE_ONLY = auto()
 
 
 _STRICTNESS_BEFORE = {
@@ -61,7 +63,7 @@ class Steps:
             self._is_current = True
             for values, strictness in _seen_values(graph):
                 self._note((value.name for value in values), strictness)
-        return self._owed(replacement)
+        return self._owed(replacement) | (Strictness.FINITE_ONLY if replacement.assumes_finite else Strictness.NONE)
 
     def follow(self, replacement: Replacement) -> None:
         """New values are held to what the values that they replace were."""

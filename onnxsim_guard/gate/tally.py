@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from onnxsim_guard.analysis.dataflow import Node
-from onnxsim_guard.gate.verdicts import Evidence, Ruling
+from onnxsim_guard.gate.verdicts import ILLEGAL, Evidence, Ruling
 from onnxsim_guard.report import Rewrites, Undone
 
 
@@ -21,6 +21,8 @@ class Tally:
         return ruling
 
     def decline(self, nodes: Iterable[Node], ruling: Ruling, author: str) -> None:
+        if ruling is ILLEGAL:  # It never came to the gate.
+            return
         entry = Undone(tuple(node.name for node in sorted(nodes, key=lambda node: node.order)), ruling.why, author)
         self.undone += (entry,) * ruling.is_wrong
         self.declined += (entry,) * (not ruling.is_wrong)

@@ -24,6 +24,7 @@ class Ruling(NamedTuple):
 
 
 EXACT, TESTED = Ruling(Evidence.EXACT), Ruling(Evidence.TESTED)
+ILLEGAL = Ruling(None, "the target does not take the new nodes")
 
 
 def wrong(why: str, *, is_final: bool = False) -> Ruling:

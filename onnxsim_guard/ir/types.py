@@ -44,6 +44,12 @@ def dtype_bits(dtype: int) -> int:
     return _PACKED_BITS.get(TensorProto.DataType.Name(dtype)) or 8 * to_numpy(dtype).itemsize
 
 
+def type_name(dtype: int) -> str:
+    """As users know it."""
+    name = str(TensorProto.DataType.Name(dtype)).lower()
+    return {"float": "float32", "double": "float64"}.get(name, name)
+
+
 def to_numpy(dtype: int) -> np.dtype[Any]:
     return ML_DTYPES[dtype] if dtype in ML_DTYPES else helper.tensor_dtype_to_np_dtype(dtype)
 

@@ -53,6 +53,8 @@ class Options:
     downcast_float64: bool = False
     shrink: bool = False
     target: tuple[str, ...] = ()
+    without: frozenset[str] = frozenset()
+    max_rank: int | None = None
     fp16_quantize: bool = False
     keep_float32: frozenset[str] = frozenset()
 
@@ -119,6 +121,8 @@ class Options:
         for name in (name for name in self.target if name not in PROFILES):
             way_out = f"{nearest(name, PROFILES)}; use {', '.join(PROFILES)}"
             raise GuardError(f"--for: there is no tool {name!r}{way_out}")
+        if self.max_rank is not None and self.max_rank < 1:
+            raise GuardError(f"--max-rank is {self.max_rank}; give the most axes that a value may have, such as 4")
         for flag, sizes in (("--set-dim", self.dims), ("--check-dim", self.check_dims)):
             for name in (name for name, size in sizes.items() if not 0 <= size < _LARGEST_DIMENSION):
                 raise GuardError(f"{flag}: {name!r} cannot be {sizes[name]}; give a size from 0 to 2^60")

@@ -59,9 +59,12 @@ def _shapes(shapes: Shapes) -> Shapes:
     return {name: tuple(map(operator.index, shape)) for name, shape in shapes.items()}
 
 
+def _words(names: str | Iterable[str]) -> list[str]:
+    return [word.strip() for name in _listed(names) for word in name.split(",")]
+
+
 def _tools(names: str | Iterable[str]) -> tuple[str, ...]:
-    words = (word for name in _listed(names) for word in name.lower().split(","))
-    return tuple(dict.fromkeys(word.strip() for word in words))
+    return tuple(dict.fromkeys(word.lower() for word in _words(names)))
 
 
 def _by_name(parse: Callable[[Any], Any]) -> Callable[[Mapping[str, Any]], dict[str, Any]]:
@@ -93,6 +96,8 @@ _PARSERS: dict[str, tuple[Callable[[Any], Any], str]] = {
         (("extra_optimizers", "providers"), _listed, "a list of names"),
         (("overwrite_input_shapes", "test_input_shapes"), _shapes, "shapes like {'input': [1, 3, 224, 224]}"),
         (("target",), _tools, "a tool's name or a list of names"),
+        (("without",), lambda names: frozenset(filter(None, _words(names))), "an op, a domain or a type, or a list"),
+        (("max_rank",), operator.index, "a number of axes"),
         (("dims", "check_dims"), _by_name(operator.index), "sizes by name, like {'batch': 1}"),
         (("constant_inputs",), _by_name(lambda value: value), "values by name, like {'use_cache': True}"),
         (("check_n",), operator.index, "a count of test inputs (a file to write goes in output_path)"),

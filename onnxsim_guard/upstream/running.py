@@ -5,6 +5,7 @@ from functools import partial
 
 from onnxsim_guard import logs
 from onnxsim_guard.errors import WorkError
+from onnxsim_guard.gate.verdicts import ILLEGAL
 from onnxsim_guard.options import Options
 from onnxsim_guard.options.switches import ONNXSIM, ONNXSIM_BATCHED_GEMM, ONNXSIM_FOLDING, ONNXSIM_INFERENCE, Switches
 from onnxsim_guard.passes.engine import UNCHANGED, Context, Evidence, Node, PassResult, bookkeeping, commit
@@ -100,7 +101,8 @@ def _take(context: Context, answer: Overhaul) -> None:
         commit(context, answer, Evidence.WAIVED)
         return
     for replacement, ruling in Differences(context, answer.model).offer_all():
-        context.findings.tally.decline(replacement.matched, ruling, pass_behind(context, replacement) or ONNXSIM)
+        if ruling is not ILLEGAL:  # Finding the pass takes further runs.
+            context.findings.tally.decline(replacement.matched, ruling, pass_behind(context, replacement) or ONNXSIM)
         context.frozen.update(node.name for node in replacement.producers)
     context.settle()
 

@@ -6,7 +6,7 @@ from onnx import ModelProto
 
 from onnxsim_guard.analysis.replacement import Replacement
 from onnxsim_guard.analysis.symbols import Symbols
-from onnxsim_guard.gate.verdicts import Evidence, Ruling
+from onnxsim_guard.gate.verdicts import ILLEGAL, Evidence, Ruling
 from onnxsim_guard.ir import naming, scopes
 from onnxsim_guard.passes.engine import annotations
 from onnxsim_guard.passes.engine.context import Context
@@ -26,6 +26,8 @@ def commit(context: Context, change: Replacement | Overhaul, evidence: Evidence 
         assert evidence
         _adopt(context, change)
         return Ruling(evidence)
+    if not evidence and not change.is_lowering and context.limits.are_broken_by(context.graph, change):
+        return ILLEGAL
     verdict = Ruling(evidence) if evidence else judge(context, change)
     if verdict.evidence:
         context.verifier.steps.follow(change)

@@ -22,13 +22,14 @@ from onnxsim_guard.ir.dead_code import prune
 from onnxsim_guard.ir.debug_info import Origin
 from onnxsim_guard.ir.naming import BodyNames
 from onnxsim_guard.ir.scopes import Names, copy_of
+from onnxsim_guard.legality.limits import Limits
 from onnxsim_guard.options import Options
 from onnxsim_guard.options.switches import DEAD_CODE, Switches
 from onnxsim_guard.policy.budget import Budget
 from onnxsim_guard.policy.explanation import explain_kept
 from onnxsim_guard.policy.overrides import Overrides
 from onnxsim_guard.policy.plan import Plan, make_plan
-from onnxsim_guard.report import BlankStart, Conversion, Decision, Float16, Snapshot, Unfused
+from onnxsim_guard.report import BlankStart, Conversion, Decision, Float16, IllegalNode, Snapshot, Unfused
 from onnxsim_guard.storage.weights import Weights
 
 T = TypeVar("T")
@@ -75,6 +76,9 @@ class Findings:
     # Whether a rewriter or pass of the user's choosing changed the inputs or outputs.
     redeclared: bool = False
     float16: Float16 | None = None
+    # The nodes that were rewritten for a target, and those that it still does not take.
+    legalized: list[IllegalNode] = field(default_factory=list)
+    illegal: list[IllegalNode] = field(default_factory=list)
 
     def warn_of_bound(self, loop: str) -> None:
         warning = (
@@ -137,6 +141,10 @@ class Context:
     @cached_property
     def verifier(self) -> Verifier:
         return Verifier(self.model, self.weights, self.symbols)
+
+    @cached_property
+    def limits(self) -> Limits:
+        return Limits(self.options)
 
     @cached_property
     def plan(self) -> Plan:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from onnxsim_guard.analysis.dataflow import Node
 from onnxsim_guard.analysis.replacement import Replacement
-from onnxsim_guard.gate.verdicts import Evidence
+from onnxsim_guard.gate.verdicts import Evidence, Ruling
 from onnxsim_guard.options import Options
 from onnxsim_guard.passes.engine.builder import Builder
 from onnxsim_guard.passes.engine.commits import commit
@@ -19,8 +19,6 @@ from onnxsim_guard.report import Decision, Unfused
 
 # One rewrite may lead to a few more of the same node, and never to an endless series.
 _MOST_REWRITES_OF_A_NODE = 8
-# Even a model of one node may become so many, when an op is replaced with its definition.
-_LONGEST_BODY = 128
 
 
 def computes_at_run_time(context: Context, node: Node) -> bool:
@@ -44,6 +42,10 @@ def _is_not_forbidden(context: Context, node: Node) -> bool:
     return not context.overrides.forbids(node)
 
 
+def _commit(context: Context, rule: Rule, node: Node, replacement: Replacement) -> Ruling | None:
+    return commit(context, replacement, Evidence.WAIVED if rule.lossy else None)
+
+
 @dataclass(frozen=True)
 class RuleSet:
     """A pass. The first rule that the gate lets through rewrites a node. It can be skipped whole, or rule by rule."""
@@ -55,6 +57,12 @@ class RuleSet:
     admits: Callable[[Context, Node], bool] = _is_not_forbidden
     # The nodes to try first. The neighbours of each rewrite follow.
     starts: Callable[[Context], Iterable[Node]] = lambda context: context.graph.nodes
+    # Whether a match, given by its nodes, is to be rewritten at all.
+    wants: Callable[[Sequence[Node]], bool] = lambda nodes: True
+    # Takes a rule's replacement of a node to the gate. None passes it over.
+    commits: Callable[[Context, Rule, Node, Replacement], Ruling | None] = _commit
+    # Even a model of one node may become so many.
+    most_new_nodes: int = 128
 
     def __call__(self, context: Context) -> PassResult:
         options, switches = context.options, context.switches
@@ -86,7 +94,7 @@ class _Walk:
         ops = set(filter(self._rules_for, {node.op for node in starts}))
         starts = [node for node in starts if node.op in ops]
         worklist = sorted([(node.order, next(serials), node) for node in starts])
-        waiting, rewrites_left = set(starts), _MOST_REWRITES_OF_A_NODE * (len(graph.nodes) + _LONGEST_BODY)
+        waiting, rewrites_left = set(starts), _MOST_REWRITES_OF_A_NODE * (len(graph.nodes) + self._table.most_new_nodes)
         while worklist:
             node = heapq.heappop(worklist)[2]
             waiting.remove(node)
@@ -117,7 +125,8 @@ class _Walk:
         for rule in rules if is_live and self._table.admits(context, node) else ():
             for replacement, op in () if (rule.name, node.name) in context.declined else self._proposals(rule, node):
                 readers, first = [reader for old in replacement.values for reader in old.consumers], len(graph.nodes)
-                verdict = commit(context, replacement, Evidence.WAIVED if rule.lossy else None)
+                if (verdict := self._table.commits(context, rule, node, replacement)) is None:
+                    continue
                 if not verdict.evidence:
                     context.declined.add((rule.name, node.name))
                     context.findings.tally.decline(replacement.matched, verdict, rule.name)
@@ -132,7 +141,7 @@ class _Walk:
         context, refusal = self._context, None
         for nodes, arguments in rule.matches(context.graph, node):
             admitted = all(self._table.admits(context, inner) for inner in nodes[1:])
-            if not admitted or not (rule.shares or _is_closed(nodes)):
+            if not admitted or not (rule.shares or _is_closed(nodes)) or not self._table.wants(nodes):
                 continue
             op = Builder(context, node.scope, node.output.name)
             if isinstance(result := rule.rewrite(op, *arguments), Refused):

@@ -15,7 +15,7 @@ from onnxsim_guard import ops
 from onnxsim_guard.ir import scopes
 from onnxsim_guard.ir.types import FLOATS, dtype_bits, to_numpy
 from onnxsim_guard.passes.engine import Builder, Node, Value
-from onnxsim_guard.passes.opsets.drafting import cast, like
+from onnxsim_guard.passes.engine.drafting import cast, like
 from onnxsim_guard.passes.opsets.empties import risk_of
 from onnxsim_guard.passes.opsets.forms import Form, ObstacleError
 from onnxsim_guard.symbolic.expressions import Size

@@ -8,8 +8,8 @@ from onnxsim_guard.analysis.evaluation import is_small
 from onnxsim_guard.ir import scopes
 from onnxsim_guard.ir.types import to_numpy
 from onnxsim_guard.passes.engine import Builder, Operand, Value
+from onnxsim_guard.passes.engine.drafting import cast, index, length
 from onnxsim_guard.passes.opsets.adapters import adapter
-from onnxsim_guard.passes.opsets.drafting import cast, index, length
 from onnxsim_guard.passes.opsets.forms import Form, ObstacleError
 
 FIRST_OPSET_WITH_NEGATIVES = 11

@@ -26,7 +26,7 @@ class Respelling(NamedTuple):
     is_structural: bool
 
 
-class Target:
+class OpsetTarget:
     """Rules reach it through `context.cached`."""
 
     def __init__(self, context: Context) -> None:

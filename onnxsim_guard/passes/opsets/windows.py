@@ -7,8 +7,8 @@ import numpy as np
 from onnxsim_guard import ops
 from onnxsim_guard.ir.types import FLOATS
 from onnxsim_guard.passes.engine import Builder, Node, Operand, Rewritten, rule
+from onnxsim_guard.passes.engine.drafting import like
 from onnxsim_guard.passes.opsets.adapters import adapter, warn_of_two_readings
-from onnxsim_guard.passes.opsets.drafting import like
 from onnxsim_guard.passes.opsets.forms import Form, ObstacleError
 from onnxsim_guard.symbolic.expressions import Size
 

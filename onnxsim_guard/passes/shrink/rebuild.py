@@ -40,7 +40,10 @@ def shrink(context: Context) -> PassResult:
         if narrowed is not None:
             retyped.add(value)
         op = Builder(context, value.scope, value.name)
-        replacements.append(op.replacing({value: _emit(op, best)}))
+        replacement = op.replacing({value: _emit(op, best)})
+        if context.limits.are_broken_by(context.graph, replacement):
+            continue
+        replacements.append(replacement)
         how = [] if narrowed is None else ["is stored as int32"]
         how += [f"is rebuilt by {', '.join(best.ops)}"] if isinstance(best, Recipe) else []
         decisions.append(Decision(value.name, "", Action.SHRUNK, Reason.PATTERN, -saved, f"it {' and '.join(how)}"))

@@ -10,7 +10,8 @@ from onnxsim_guard import GuardError, plan, simplify_safe
 from onnxsim_guard.analysis.runtime import newest_opset
 from onnxsim_guard.ir import scopes
 from onnxsim_guard.passes.engine import manager
-from onnxsim_guard.passes.opsets import adapters, conversion
+from onnxsim_guard.passes.legalizing import conversion
+from onnxsim_guard.passes.opsets import adapters
 from onnxsim_guard.passes.opsets.messages import OpsetError
 from tests.helpers import (
     all_ops,

@@ -6,8 +6,9 @@ from onnxsim_guard import ops
 from onnxsim_guard.ir.schemas import with_formals
 from onnxsim_guard.ir.types import to_numpy
 from onnxsim_guard.passes.engine import Builder, Node, Operand, Rewritten, Value, rule
-from onnxsim_guard.passes.opsets.drafting import below, cast, like
-from onnxsim_guard.passes.opsets.target import Target
+from onnxsim_guard.passes.engine.drafting import cast, like
+from onnxsim_guard.passes.lowerings.below import below
+from onnxsim_guard.passes.opsets.target import OpsetTarget
 
 _SMALL_INTEGERS = {TensorProto.BOOL, TensorProto.INT8, TensorProto.UINT8, TensorProto.INT16, TensorProto.UINT16}
 _HALVES = {TensorProto.FLOAT16, TensorProto.BFLOAT16}
@@ -73,7 +74,7 @@ def compute_in_wider_type(op: Builder, node: Node) -> Rewritten:
     given = {value.type.dtype for value in data}
     for dtype, held in _HOLDS.items():
         is_wider = given and given <= held and given != {dtype}
-        if is_wider and op.context.cached(Target).takes(node, dict.fromkeys([*data, *results], dtype)):
+        if is_wider and op.context.cached(OpsetTarget).takes(node, dict.fromkeys([*data, *results], dtype)):
             wide: dict[Value | None, Operand] = {value: cast(op, value, value.type.dtype, dtype) for value in data}
             made = dict[Value, Operand](
                 zip(node.outputs, op.copy(node, *(wide.get(v, v) for v in node.inputs)), strict=True)

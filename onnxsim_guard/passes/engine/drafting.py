@@ -1,21 +1,16 @@
-"""What the rules of this package share."""
+"""Small pieces that many rules draft."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from onnx import TensorProto
 
+from onnxsim_guard.analysis.dataflow import Node, Value
 from onnxsim_guard.ir.types import dtype_bits, to_numpy
-from onnxsim_guard.passes.engine import Builder, Node, Operand, Rewritten, Rule, Value, rule
-from onnxsim_guard.passes.opsets.versions import target_of
+from onnxsim_guard.passes.engine.builder import Builder, Operand
 
 TO_THE_END = np.iinfo(np.int64).max
-
-
-def below(opset: int, pattern: str | Collection[str]) -> Callable[[Callable[..., Rewritten]], Rule]:
-    """A rule for what came with this opset, and so must go for an older target."""
-    return rule(pattern, since_opset=opset, wanted=lambda options: (target_of(options) or opset) < opset)
 
 
 def ints(*numbers: int) -> np.ndarray:

@@ -6,9 +6,8 @@ from onnx import TensorProto
 from onnxsim_guard import ops
 from onnxsim_guard.ir.types import FLOATS, to_numpy
 from onnxsim_guard.passes.engine import Builder, Node, Operand, Rewritten, Value, rule
-from onnxsim_guard.passes.opsets.drafting import (
+from onnxsim_guard.passes.engine.drafting import (
     TO_THE_END,
-    below,
     cast,
     index,
     ints,
@@ -17,7 +16,8 @@ from onnxsim_guard.passes.opsets.drafting import (
     precise,
     results_of,
 )
-from onnxsim_guard.passes.opsets.reshaping import reshape_what_may_be_empty, restored
+from onnxsim_guard.passes.lowerings.below import below
+from onnxsim_guard.passes.lowerings.reshaping import reshape_what_may_be_empty, restored
 from onnxsim_guard.passes.opsets.versions import target_of
 from onnxsim_guard.passes.opsets.windows import pad_instead_of_ceil_mode
 

@@ -4,8 +4,8 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from onnxsim_guard.passes.engine import Builder, Node, Operand, Rewritten, Value
-from onnxsim_guard.passes.opsets.drafting import below, ints
+from onnxsim_guard.passes.engine import Builder, Node, Operand, Rewritten, Value, rule
+from onnxsim_guard.passes.engine.drafting import ints
 
 # The axes of an ellipsis are labelled by digits, counted from its end.
 _ELLIPSIS = "9876543210"
@@ -16,7 +16,7 @@ class _Labelled(NamedTuple):
     labels: str
 
 
-@below(12, "Einsum(*operands, equation=equation)")
+@rule("Einsum(*operands, equation=equation)", since_opset=12)
 def einsum_as_matmul(op: Builder, node: Node, operands: list[Value], equation: str) -> Rewritten:
     given, arrow, wanted = equation.replace(" ", "").partition("->")
     if any(value.rank is None for value in operands) or len(given.split(",")) != len(operands):

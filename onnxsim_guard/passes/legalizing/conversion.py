@@ -15,15 +15,13 @@ from onnxsim_guard.passes.engine import (
     Evidence,
     PassResult,
     Replacement,
-    RuleSet,
     bookkeeping,
     commit,
     manager,
 )
 from onnxsim_guard.passes.engine.commits import Overhaul, judge
 from onnxsim_guard.passes.engine.manager import FunctionPass, Step
-from onnxsim_guard.passes.opsets import attention, einsum, grids, layers, retyping, settings
-from onnxsim_guard.passes.opsets.definitions import inline_definition
+from onnxsim_guard.passes.legalizing.legalizer import lowering_for, lowering_steps
 from onnxsim_guard.passes.opsets.envelope import values_in_the_way
 from onnxsim_guard.passes.opsets.forms import ObstacleError
 from onnxsim_guard.passes.opsets.functions import functions_for
@@ -36,31 +34,14 @@ from onnxsim_guard.passes.opsets.messages import (
 )
 from onnxsim_guard.passes.opsets.negatives import FIRST_OPSET_WITH_NEGATIVES
 from onnxsim_guard.passes.opsets.second_judge import ConversionVerifier
-from onnxsim_guard.passes.opsets.target import Target
+from onnxsim_guard.passes.opsets.target import OpsetTarget
 from onnxsim_guard.passes.opsets.versions import ir_version_of, is_newer, target_of
 from onnxsim_guard.storage.encoding import encode
-
-# Their results are nodes of the model's own opset. They are tried only on nodes that the target does not take.
-rewrite_for_target = RuleSet(
-    "rewrite_for_target",
-    [
-        *layers.RULES,
-        *attention.RULES,
-        *grids.RULES,
-        einsum.einsum_as_matmul,
-        *settings.RULES,
-        *retyping.RULES,
-        inline_definition,
-    ],
-    wanted=lambda options: True,
-    admits=lambda context, node: not context.cached(Target).takes(node),
-)
 
 
 class _ConvertingPass(FunctionPass):
     def steps(self, options: Options) -> Iterator[Step]:
-        """A rule can be skipped by name. None is left out in search of a fault, since the target needs it."""
-        return (replace(step, is_suspect=False) for step in rewrite_for_target.steps(options))
+        return lowering_steps(options)
 
 
 def _as_conversion(function: Callable[[Context], PassResult]) -> FunctionPass:
@@ -93,7 +74,7 @@ def keep_within_target(context: Context) -> PassResult:
     if target is None or target >= FIRST_OPSET_WITH_NEGATIVES:
         return UNCHANGED
     with suppress(ObstacleError):
-        if not any(map(Target(context).respelling, context.graph.nodes)):
+        if not any(map(OpsetTarget(context).respelling, context.graph.nodes)):
             return UNCHANGED
     return _convert_outside_budget(context, target)
 
@@ -129,9 +110,9 @@ def _convert(context: Context) -> list[Obstacle]:
     """No node can stay behind at the old opset, so the respellings are judged one by one and committed as one."""
     opset = target_of(context.options) or 0
     functions = functions_for(context, opset, lambda function: not _convert(function))
-    target = context.cached(Target)
+    target = context.cached(OpsetTarget)
     context.verifier = ConversionVerifier(context, opset)
-    manager.run(rewrite_for_target, context)
+    manager.run(lowering_for(target), context)
     obstacles, replacements, unrun = [], {}, []
     for node in context.graph.nodes:
         try:

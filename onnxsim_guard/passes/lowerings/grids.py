@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 
-from onnxsim_guard.passes.engine import Builder, Node, Operand, Rewritten, Value
-from onnxsim_guard.passes.opsets.drafting import below, index, ints, like
+from onnxsim_guard.passes.engine import Builder, Node, Operand, Rewritten, Value, rule
+from onnxsim_guard.passes.engine.drafting import index, ints, like
 
 
-@below(20, "AffineGrid(theta, size, align_corners=align_corners)")
+@rule("AffineGrid(theta, size, align_corners=align_corners)", since_opset=20)
 def decompose_affine_grid(op: Builder, theta: Value, size: Value, align_corners: int) -> Rewritten:
     """The shift, plus each coordinate times its column of the matrix."""
     if size.type.elements not in (4, 5) or not theta.type.dtype:
@@ -31,7 +31,7 @@ def decompose_affine_grid(op: Builder, theta: Value, size: Value, align_corners:
     return grid
 
 
-@below(17, "STFT(signal, step, ..., onesided=onesided)")
+@rule("STFT(signal, step, ..., onesided=onesided)", since_opset=17)
 def stft_as_conv(op: Builder, node: Node, signal: Value, step: Value, onesided: int) -> Rewritten:
     """For a real signal: one filter for each frequency's cosine, and one for its sine."""
     window, stride = node.optional(2), op.graph.evaluator.listed(step)

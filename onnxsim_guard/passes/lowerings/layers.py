@@ -8,8 +8,7 @@ from onnx import TensorProto
 from onnxsim_guard.gate.samples import is_float
 from onnxsim_guard.ir.types import to_numpy
 from onnxsim_guard.passes.engine import Builder, Node, Operand, Rewritten, Value, rule
-from onnxsim_guard.passes.opsets.drafting import (
-    below,
+from onnxsim_guard.passes.engine.drafting import (
     cast,
     index,
     ints,
@@ -18,8 +17,7 @@ from onnxsim_guard.passes.opsets.drafting import (
     precise,
     results_of,
 )
-from onnxsim_guard.passes.opsets.reshaping import restored
-from onnxsim_guard.passes.opsets.versions import target_of
+from onnxsim_guard.passes.lowerings.reshaping import restored
 
 
 def _axes_from(axis: int, x: Value) -> list[int] | None:
@@ -31,7 +29,7 @@ def _root_mean_square(op: Builder, tensor: Operand, dtype: int, axes: list[int],
     return op.node("Sqrt", op.Add(op.ReduceMean(op.Pow(tensor, two), axes=axes), small))
 
 
-@below(17, "LayerNormalization(x, scale, ..., axis=axis, epsilon=epsilon)")
+@rule("LayerNormalization(x, scale, ..., axis=axis, epsilon=epsilon)", since_opset=17)
 def decompose_layer_norm(op: Builder, node: Node, x: Value, scale: Value, axis: int, epsilon: float) -> Rewritten:
     if (axes := _axes_from(axis, x)) is None or not x.type.dtype:
         return None
@@ -49,7 +47,7 @@ def decompose_layer_norm(op: Builder, node: Node, x: Value, scale: Value, axis: 
     )
 
 
-@below(23, "RMSNormalization(x, scale, axis=axis, epsilon=epsilon)")
+@rule("RMSNormalization(x, scale, axis=axis, epsilon=epsilon)", since_opset=23)
 def decompose_rms_norm(op: Builder, x: Value, scale: Value, axis: int, epsilon: float) -> Rewritten:
     if (axes := _axes_from(axis, x)) is None or not x.type.dtype or not scale.type.dtype:
         return None
@@ -75,7 +73,7 @@ def decompose_group_norm(
     return op.Add(scaled, op.Reshape(bias, by_channel))
 
 
-@below(20, "Gelu(x, approximate=approximate)")
+@rule("Gelu(x, approximate=approximate)", since_opset=20)
 def decompose_gelu(op: Builder, x: Value, approximate: str) -> Rewritten:
     if not x.type.dtype:
         return None
@@ -87,7 +85,7 @@ def decompose_gelu(op: Builder, x: Value, approximate: str) -> Rewritten:
     return op.Mul(op.Mul(x, op.Add(step, like(x, 1))), like(x, 0.5))
 
 
-@rule("ReduceLogSumExp(x, axes=axes, keepdims=keepdims)", wanted=lambda options: (target_of(options) or 0) >= 28)
+@rule("ReduceLogSumExp(x, axes=axes, keepdims=keepdims)", since_opset=9)
 def decompose_log_sum_exp(op: Builder, node: Node, x: Value, axes: list[int] | None, keepdims: int) -> Rewritten:
     """The largest element is taken out first."""
     if not x.type.dtype or not is_float(to_numpy(x.type.dtype)) or op.graph.setting(node, "noop_with_empty_axes"):
@@ -99,7 +97,7 @@ def decompose_log_sum_exp(op: Builder, node: Node, x: Value, axes: list[int] | N
     return result if keepdims else op.Squeeze(result, **over)
 
 
-@below(12, "(GreaterOrEqual | LessOrEqual)(a, b)")
+@rule("(GreaterOrEqual | LessOrEqual)(a, b)", since_opset=12)
 def decompose_comparison(op: Builder, node: Node, a: Value, b: Value) -> Rewritten:
     """With a NaN, neither a comparison nor its opposite holds."""
     strict, opposite = ("Greater", "Less") if node.op == "GreaterOrEqual" else ("Less", "Greater")
@@ -108,7 +106,7 @@ def decompose_comparison(op: Builder, node: Node, a: Value, b: Value) -> Rewritt
     return op.Or(op.node(strict, a, b), op.Equal(a, b))
 
 
-@below(14, "Trilu(x, ..., upper=upper)")
+@rule("Trilu(x, ..., upper=upper)", since_opset=14)
 def decompose_trilu(op: Builder, node: Node, x: Value, upper: int) -> Rewritten:
     if not x.type.dtype or x.type.dtype == TensorProto.STRING:
         return None
@@ -120,7 +118,7 @@ def decompose_trilu(op: Builder, node: Node, x: Value, upper: int) -> Rewritten:
     return op.Where(is_cut, like(x, 0), x)
 
 
-@below(18, "BitwiseNot(x)")
+@rule("BitwiseNot(x)", since_opset=18)
 def decompose_bitwise_not(op: Builder, x: Value) -> Rewritten:
     return op.Sub(like(x, -1), x) if x.type.dtype else None
 

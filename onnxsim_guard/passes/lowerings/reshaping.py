@@ -5,9 +5,10 @@ from collections.abc import Iterable
 import numpy as np
 
 from onnxsim_guard.passes.engine import Builder, Node, Operand, Rewritten, Value
-from onnxsim_guard.passes.opsets.drafting import below, index, ints, like
+from onnxsim_guard.passes.engine.drafting import index, ints, like
+from onnxsim_guard.passes.lowerings.below import below
 from onnxsim_guard.passes.opsets.empties import risk_of
-from onnxsim_guard.passes.opsets.target import Target
+from onnxsim_guard.passes.opsets.target import OpsetTarget
 from onnxsim_guard.symbolic.expressions import Size
 
 
@@ -36,4 +37,4 @@ def restored(op: Builder, node: Node, flat: Operand, *, kept: int) -> str:
 def _assume_nonzero(op: Builder, node: Node, sizes: Iterable[Size]) -> None:
     doubtful = [size for size in sizes if not node.facts.is_positive(size)]
     op.assume_nonzero(doubtful)
-    op.context.cached(Target).note_nonzero(doubtful, node)
+    op.context.cached(OpsetTarget).note_nonzero(doubtful, node)

@@ -1,0 +1,1 @@
+"""Which nodes the user's next tool takes. It edits nothing."""
