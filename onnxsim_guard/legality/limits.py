@@ -3,6 +3,10 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from functools import cache
+from onnxsim_guard.legality.features import DEFAULTS_LEFT_OUT, DEFAULTS_WRITTEN, features_of
+from onnxsim_guard.legality.quirks import QUIRKS
+from onnxsim_guard.options.measured import EVERY_OP, LACKING
 from onnxsim_guard.analysis.dataflow import Node
 from onnxsim_guard.analysis.graph import Graph
 from onnxsim_guard.analysis.replacement import Replacement
@@ -15,6 +19,7 @@ class Objection(NamedTuple):
     # A tool, or a flag.
     by: str
     form: str
+    is_of_spelling: bool = False
 
     @property
     def is_binding(self) -> bool:
@@ -30,7 +35,8 @@ class Limits:
         return bool(self._options.target or self.bans)
 
     def objections(self, graph: Graph, node: Node) -> list[Objection]:
-        return [*(Objection(*each) for each in self.bans.broken_by(graph, node)), *self._of_tools(graph, node)]
+        banned = (Objection(*each) for each in self.bans.broken_by(graph, node))
+        return [*banned, *dict.fromkeys(self._of_tools(graph, node))]
 
     def are_broken_by(self, graph: Graph, replacement: Replacement) -> bool:
         """Whether the new nodes meet an objection that the old ones do not."""
@@ -42,6 +48,22 @@ class Limits:
 
     def _of_tools(self, graph: Graph, node: Node) -> Iterator[Objection]:
         """Constant nodes are for the policy, which folds those that a tool does not take."""
+        features = cache(lambda: features_of(graph, node))
         for tool in () if node.constant else self._options.target:
-            if node.op in PROFILES[tool].lacks:
-                yield Objection(tool, node.op)
+            for support in PROFILES[tool].supports:
+                if node.op not in support.takes:
+                    yield Objection(tool, node.op)
+                    continue
+                forms = (*support.refuses.get(node.op, ()), *support.refuses.get(EVERY_OP, ()))
+                yield from (_objection(tool, node, form) for form in forms if _has_form(features(), form))
+            quirks = (quirk for quirk in QUIRKS if (quirk.tool, quirk.op) == (tool, node.op))
+            yield from (Objection(tool, q.form, q.is_of_spelling) for q in quirks if q.is_in(graph, node))
+
+
+def _has_form(features: set[str], form: list[str]) -> bool:
+    return all((each.removeprefix(LACKING) in features) != each.startswith(LACKING) for each in form)
+
+
+def _objection(tool: str, node: Node, form: list[str]) -> Objection:
+    is_of_spelling = DEFAULTS_LEFT_OUT in form or DEFAULTS_WRITTEN in form
+    return Objection(tool, f"{node.op} ({', '.join(form)})" if form else node.op, is_of_spelling)

@@ -7,10 +7,11 @@ lower-case ONNX names, so float32 is "float".
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from typing import TypeVar
 
 from onnxsim_guard import ops
+from onnxsim_guard.options.measured import Support, support_in
 
 _Member = TypeVar("_Member")
 
@@ -19,8 +20,8 @@ _Member = TypeVar("_Member")
 class Profile:
     """The defaults describe onnxruntime, which runs a model as it is. A set that is None holds everything."""
 
-    # The ops that it cannot apply to an activation. One that is not listed may not have been tried.
-    lacks: frozenset[str] = frozenset()
+    # The files under `measured` that say which nodes it takes, other than constant ones. With none, it takes all.
+    sources: tuple[str, ...] = ()
     # The (op, dtype) pairs that it takes with all inputs constant.
     held: frozenset[tuple[str, str]] | None = None
     # Exceptions, for a tool that takes all else.
@@ -47,6 +48,20 @@ class Profile:
     # The bytes in which it stores one element.
     int64_bytes: int = 8
     bool_bytes: int = 1
+
+    @property
+    def supports(self) -> list[Support]:
+        return [*map(support_in, self.sources)]
+
+    @cached_property
+    def lacks(self) -> frozenset[str]:
+        """The ops of the standard that it takes in no form."""
+        return frozenset(op for each in self.supports for op in ops.STANDARD if op not in each.takes or [] in each.refuses.get(op, ()))
+
+    @property
+    def opsets(self) -> range | None:
+        ranges = [each.opsets for each in self.supports]
+        return range(max(each.start for each in ranges), min(each.stop for each in ranges)) if ranges else None
 
     def takes(self, op: str, *dtypes: str) -> bool:
         """Give the result's dtype; for a comparison, the input's; for a Cast, both."""
@@ -87,10 +102,10 @@ _BROADCASTING = ops.named(f"{_ARITHMETIC} Where")
 PROFILES = {
     "onnxruntime": Profile(),
     "openvino": Profile(
-        lacks=ops.named("ConcatFromSequence SequenceMap"), held=_TRIED, gather_index_rank=2, broadcasting=_BROADCASTING
+        sources=("openvino",), held=_TRIED, gather_index_rank=2, broadcasting=_BROADCASTING
     ),
     "mnn": Profile(
-        lacks=ops.named("Attention GroupNormalization Mish RMSNormalization RotaryEmbedding Scan SequenceMap"),
+        sources=("mnn",),
         copies_kernels=True,
         held=_TRIED - _each("Where", f"{_NUMBERS} float16") - _each("ConstantOfShape Trilu", "float16"),
         refolds_up_to=math.inf,
@@ -102,7 +117,7 @@ PROFILES = {
         bool_bytes=4,
     ),
     "ncnn": Profile(
-        lacks=ops.SEQUENCES | ops.named("Attention If Loop LpNormalization RotaryEmbedding Scan Trilu"),
+        sources=("ncnn",),
         held=_TRIED,
         plain_weights=ops.named("Gemm"),
         refolds_up_to=math.inf,
@@ -112,8 +127,7 @@ PROFILES = {
         int64_bytes=4,
     ),
     "tract": Profile(
-        lacks=ops.SEQUENCES
-        | ops.named("Attention Gelu If Loop"),  # It reads Attention, Gelu and If, but cannot save them.
+        sources=("tract",),
         held=_TRIED - _each("Pad", "bool"),
         refolds_up_to=4 << 20,
         always_refolds=ops.named("ConstantOfShape Range"),  # Also an Expand of one element.
@@ -123,10 +137,7 @@ PROFILES = {
     ),
     # It guesses each constant's layout from its sizes, so other ops work in one model and fail in the next.
     "onnx2tf": Profile(
-        # Its Loop and SequenceLength need TensorFlow's own kernels, which plain TFLite does not have.
-        lacks=ops.named("""
-            Attention ConcatFromSequence Loop RMSNormalization RotaryEmbedding Scan SequenceEmpty SequenceInsert
-            SequenceLength SequenceMap SplitToSequence Trilu"""),
+        sources=("onnx2tf",),
         held=_each("ConstantOfShape", f"{_NUMBERS} float16"),
         plain_weights=ops.named("Conv ConvTranspose"),
         refolds_up_to=math.inf,
@@ -137,14 +148,10 @@ PROFILES = {
     ),
     # Not run, but read from NVIDIA's table of operators for 10.15. That has the 8-bit types only as quantized
     # values, inputs or outputs, and does not say what is folded. The table for 8.4 wants plain kernels.
+    "opencv": Profile(sources=("opencv4", "opencv5")),
+    "rknn": Profile(sources=("rknn",)),
     "tensorrt": Profile(
-        lacks=ops.SEQUENCES
-        | ops.named("""
-            AffineGrid Bernoulli BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor CenterCropPad Col2Im Compress
-            ConvInteger DFT Det DynamicQuantizeLinear ImageDecoder MatMulInteger MaxRoiPool MaxUnpool MelWeightMatrix
-            Multinomial NegativeLogLikelihoodLoss Optional OptionalGetElement OptionalHasElement QLinearConv
-            QLinearMatMul RegexFullMatch SoftmaxCrossEntropyLoss StringConcat StringNormalizer StringSplit
-            TfIdfVectorizer Unique"""),
+        sources=("tensorrt",),
         held=_TRIED - _each("Cast", "int8 uint8 int16") - _each("Pad", "bool"),
         plain_weights=ops.named("Conv ConvTranspose"),
     ),
@@ -170,7 +177,7 @@ def combine(names: tuple[str, ...]) -> Profile:
     """The profile that suits all these tools: what each takes, and the most that any folds or stores."""
     profiles = [PROFILES[name] for name in names] or [Profile()]
     return Profile(
-        lacks=frozenset(op for profile in profiles for op in profile.lacks),
+        sources=tuple(source for profile in profiles for source in profile.sources),
         held=_common(profile.held for profile in profiles),
         refused=frozenset(pair for profile in profiles for pair in profile.refused),
         plain_weights=frozenset(op for profile in profiles for op in profile.plain_weights),

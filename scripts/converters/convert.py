@@ -1,14 +1,16 @@
 """Convert models with one tool, weigh the converted files, run them, and compare them with onnxruntime.
 
     FOLDER/conv/bin/python convert.py openvino|mnn|ncnn|tract|quantize MODEL...
-    FOLDER/opencv4/bin/python convert.py opencv4 MODEL...      and likewise opencv5
+    FOLDER/opencv4/bin/python convert.py opencv4 MODEL...      and likewise opencv5 and rknn
     FOLDER/tf/bin/python convert.py onnx2tf MODEL...
 
-It prints a line of JSON for each model. `stage` is how far it came: reference, convert, run, wrong or ok.
+It prints the tool's version, and then a line of JSON for each model. `stage` is how far it came: reference, convert,
+run, wrong or ok. A file MODEL.npz, where there is one, holds the inputs and then the first output that is expected.
 It runs under the converter's own Python, so it imports nothing of the project's.
 """
 
 import importlib
+import importlib.metadata
 import importlib.util
 import json
 import multiprocessing
@@ -28,8 +30,8 @@ import onnxruntime
 SOURCE = "model.onnx"
 # A converter's own program is stopped first, so that it never outlives the process that started it.
 SECONDS_PER_PROGRAM, SECONDS_PER_STAGE = 240, 300
-# Both are fractions of the largest output.
-TOLERANCE, QUANTIZED_TOLERANCE = 2e-3, 0.25
+# As fractions of the largest output. RKNN computes in float16.
+TOLERANCE, WIDER_TOLERANCES = 2e-3, {"rknn": 3e-2, "quantize": 0.25}
 
 
 def size_of(*files):
@@ -140,6 +142,19 @@ def with_opencv(feed, output, converted):
     return network.forward(output)
 
 
+def with_rknn(feed, output, converted):
+    """For the RK3588, and run in the toolkit's simulator."""
+    from rknn.api import RKNN
+
+    toolkit = RKNN()
+    toolkit.config(target_platform="rk3588")
+    if toolkit.load_onnx(SOURCE) or toolkit.build(do_quantization=False) or toolkit.export_rknn("model.rknn"):
+        raise RuntimeError("the toolkit refuses it")
+    converted(bytes=size_of("model.rknn"))
+    toolkit.init_runtime()
+    return toolkit.inference([*feed.values()], data_format=["nchw"] * len(feed))[0]
+
+
 def with_quantize(feed, output, converted):
     """Weighs and runs the 8-bit model, and counts the weights that each quantizer reached."""
     from onnxruntime.quantization import QuantType, quantize_dynamic
@@ -156,16 +171,17 @@ def with_quantize(feed, output, converted):
     return session_for("dynamic.onnx").run([output], feed)[0]
 
 
-# Each has the module that is slow to import, which all the models of one call share.
+# Each has the module that is slow to import, which all the models of one call share, and the package that it is in.
 TOOLS = {
-    "openvino": (with_openvino, "openvino"),
-    "mnn": (with_mnn, "MNN"),
-    "ncnn": (with_ncnn, "ncnn"),
-    "tract": (with_tract, "tract"),
-    "onnx2tf": (with_onnx2tf, "onnx2tf"),
-    "opencv4": (with_opencv, "cv2"),
-    "opencv5": (with_opencv, "cv2"),
-    "quantize": (with_quantize, "onnxruntime.quantization.matmul_nbits_quantizer"),
+    "openvino": (with_openvino, "openvino", "openvino"),
+    "mnn": (with_mnn, "MNN", "MNN"),
+    "ncnn": (with_ncnn, "ncnn", "ncnn"),
+    "tract": (with_tract, "tract", "tract"),
+    "onnx2tf": (with_onnx2tf, "onnx2tf", "onnx2tf"),
+    "opencv4": (with_opencv, "cv2", "opencv-python-headless"),
+    "opencv5": (with_opencv, "cv2", "opencv-python-headless"),
+    "rknn": (with_rknn, "rknn.api", "rknn-toolkit2"),
+    "quantize": (with_quantize, "onnxruntime.quantization.matmul_nbits_quantizer", "onnxruntime"),
 }
 
 
@@ -175,9 +191,21 @@ def feed_for(session):
         shape = [size if isinstance(size, int) else 2 for size in value.shape]
         if "int" not in value.type:
             feed[value.name] = generator.random(shape, np.float32)
+        elif "mask" in value.name:  # The last token is padding.
+            feed[value.name] = np.ones(shape, np.int64) * (np.arange(shape[-1]) < shape[-1] - 1)
         else:
-            feed[value.name] = np.ones(shape, np.int64) if "mask" in value.name else generator.integers(1, 16, shape)
+            feed[value.name] = generator.integers(1, 16, shape).astype(value.type[len("tensor(") : -1])
     return feed
+
+
+def sample_for(path):
+    """The inputs, and the first output."""
+    if (given := Path(f"{path}.npz")).exists():
+        *feed, (_, expected) = np.load(given).items()
+        return dict(feed), expected
+    session = session_for(str(path))
+    feed = feed_for(session)
+    return feed, session.run(None, feed)[0]
 
 
 def distance_between(expected, actual):
@@ -189,16 +217,15 @@ def attempt(tool, path, folder, send):
     for stream in (1, 2):
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
     try:
-        onnx.save(onnx.load(path), Path(folder, SOURCE))
+        model, (feed, expected) = onnx.load(path), sample_for(path)
         os.chdir(folder)
-        session = session_for(SOURCE)
-        feed, output = feed_for(session), session.get_outputs()[0].name
-        [expected] = session.run([output], feed)
+        onnx.save(model, SOURCE)
+        output = model.graph.output[0].name
         send({"stage": "convert"})
         actual = TOOLS[tool][0](feed, output, lambda **facts: send({"stage": "run", **facts}))
         layouts = [actual, np.moveaxis(actual, -1, 1)] if tool == "onnx2tf" and actual.ndim > 2 else [actual]
         distance = min(distance_between(expected, layout) for layout in layouts)
-        tolerance = QUANTIZED_TOLERANCE if tool == "quantize" else TOLERANCE
+        tolerance = WIDER_TOLERANCES.get(tool, TOLERANCE)
         send({"stage": "ok" if distance < tolerance else "wrong", "distance": distance})
     except (Exception, SystemExit) as error:
         send({"error": " ".join(repr(error).split())[:300]})
@@ -225,9 +252,10 @@ def outcome_of(tool, path):
 
 
 def main(tool="", *paths):
-    if tool not in TOOLS or not paths:
+    if tool not in TOOLS:
         sys.exit(__doc__)
     importlib.import_module(TOOLS[tool][1])
+    print(f"version {importlib.metadata.version(TOOLS[tool][2])}", flush=True)
     for path in paths:
         print(json.dumps(outcome_of(tool, path)), flush=True)
 

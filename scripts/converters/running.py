@@ -5,9 +5,11 @@ import subprocess
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 CONVERTERS = ("openvino", "mnn", "ncnn", "tract", "onnx2tf")
 TOOLS = (*CONVERTERS, "quantize")
-OWN_ENVIRONMENTS = {"onnx2tf": "tf", "opencv4": "opencv4", "opencv5": "opencv5"}
+OWN_ENVIRONMENTS = {"onnx2tf": "tf", "opencv4": "opencv4", "opencv5": "opencv5", "rknn": "rknn"}
 
 
 class Outcome(NamedTuple):
@@ -31,9 +33,22 @@ def python_for(environments, tool):
 
 def convert(environments, tool, paths):
     """The outcome for each path, in order. One call shares the tool's import between them."""
+    lines = _lines(environments, tool, paths) if paths else []
+    return [Outcome(**json.loads(line)) for line in lines if line.startswith("{")]
+
+
+def version_of(environments, tool):
+    return next(line.split()[1] for line in _lines(environments, tool, []) if line.startswith("version "))
+
+
+def with_sample(path, feed, expected):
+    """The model at this path is to be judged on these inputs, against this first output."""
+    np.savez(f"{path}.npz", **feed, **{"expected output": expected})
+    return path
+
+
+def _lines(environments, tool, paths):
     python = python_for(environments, tool)
-    if not paths:
-        return []
     if not python.exists():
         raise SystemExit(f"{python} does not exist (scripts/converters/setup {environments} {tool} makes it)")
     done = subprocess.run(
@@ -41,4 +56,4 @@ def convert(environments, tool, paths):
     )
     if done.returncode:
         raise SystemExit(f"{tool} did not run:\n{done.stderr}")
-    return [Outcome(**json.loads(line)) for line in done.stdout.splitlines() if line.startswith("{")]
+    return done.stdout.splitlines()

@@ -18,7 +18,7 @@ def note_illegal(context: Context) -> PassResult:
 def illegal_nodes(context: Context) -> list[IllegalNode]:
     limits = context.limits
     nodes = context.graph.nodes if limits else ()
-    return [IllegalNode(node.name, node.op, *each) for node in nodes for each in limits.objections(context.graph, node)]
+    return [IllegalNode(node.name, node.op, each.by, each.form) for node in nodes for each in limits.objections(context.graph, node)]
 
 
 def require_legal(context: Context) -> None:

@@ -87,7 +87,7 @@ class _Try:
             return None
         cured = [(each, objection) for each in matched for objection in self._objections(each)]
         originals = [
-            IllegalNode(each.name, each.op, *why, rule.name) for each, why in cured if each.name not in self._chains
+            IllegalNode(each.name, each.op, why.by, why.form, rule.name) for each, why in cured if each.name not in self._chains
         ]
         lowering = replace(replacement, is_lowering=True, assumes_finite=True)
         if (ruling := commit(context, lowering, Evidence.WAIVED if rule.lossy else None)).evidence:

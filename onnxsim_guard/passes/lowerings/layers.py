@@ -24,7 +24,7 @@ def _axes_from(axis: int, x: Value) -> list[int] | None:
     return list(range(axis, 0)) if axis < 0 else None if x.rank is None else list(range(axis - x.rank, 0))
 
 
-def _root_mean_square(op: Builder, tensor: Operand, dtype: int, axes: list[int], epsilon: float) -> str:
+def root_mean_square(op: Builder, tensor: Operand, dtype: int, axes: list[int], epsilon: float) -> str:
     two, small = np.array(2, to_numpy(dtype)), np.array(epsilon, to_numpy(dtype))
     return op.node("Sqrt", op.Add(op.ReduceMean(op.Pow(tensor, two), axes=axes), small))
 
@@ -37,7 +37,7 @@ def decompose_layer_norm(op: Builder, node: Node, x: Value, scale: Value, axis: 
     wide = cast(op, x, x.type.dtype, dtype)
     mean = op.ReduceMean(wide, axes=axes)
     centred = op.Sub(wide, mean)
-    deviation = _root_mean_square(op, centred, dtype, axes, epsilon)
+    deviation = root_mean_square(op, centred, dtype, axes, epsilon)
     scaled = op.Mul(cast(op, op.Div(centred, deviation), dtype, x.type.dtype), scale)
     return results_of(
         node,
@@ -53,7 +53,7 @@ def decompose_rms_norm(op: Builder, x: Value, scale: Value, axis: int, epsilon: 
         return None
     dtype = precise(x)
     wide = cast(op, x, x.type.dtype, dtype)
-    normal = op.Div(wide, _root_mean_square(op, wide, dtype, axes, epsilon))
+    normal = op.Div(wide, root_mean_square(op, wide, dtype, axes, epsilon))
     return op.Mul(cast(op, normal, dtype, scale.type.dtype), scale)
 
 

@@ -35,7 +35,7 @@ class _PoolWindow(NamedTuple):
         return (size + self.before + self.after + overhang - self.span) // self.stride + 1
 
 
-def _windows(op: Builder, node: Node, kernel: list[int]) -> list[_PoolWindow]:
+def windows_of(op: Builder, node: Node, kernel: list[int]) -> list[_PoolWindow]:
     rank = len(kernel)
     strides, dilations = (op.graph.setting(node, name) or [1] * rank for name in ("strides", "dilations"))
     pads = op.graph.setting(node, "pads") or [0] * 2 * rank
@@ -47,7 +47,7 @@ def _ceiling_windows(op: Builder, pool: Node) -> list[_PoolWindow]:
     """Empty unless ceil_mode decides how many there are."""
     if not op.graph.setting(pool, "ceil_mode") or op.graph.setting(pool, "auto_pad").startswith("SAME"):
         return []
-    return _windows(op, pool, op.graph.setting(pool, "kernel_shape") or [])
+    return windows_of(op, pool, op.graph.setting(pool, "kernel_shape") or [])
 
 
 @adapter(ops.POOLING, 22, up=True, down=True)
@@ -82,16 +82,16 @@ def pad_instead_of_ceil_mode(op: Builder, node: Node) -> Rewritten:
     given = np.array([(window.before, window.after) for window in windows], np.int64).T
     pads = given + np.array([(0, window.overhang) for window in windows], np.int64).T
     if op.graph.setting(node, "count_include_pad") and given.any():
-        x, pads = op.Pad(x, pads=_of_every_axis(given)), pads - given
+        x, pads = op.Pad(x, pads=of_every_axis(given)), pads - given
     # onnxruntime wants each pad shorter than the kernel, which a dilated one's need not be.
     elif node.op == "MaxPool" and (pads >= op.graph.setting(node, "kernel_shape")).any():
         if op.opset < 11 or len(node.outputs) > 1 or node.output.type.dtype not in FLOATS:
             return None
-        x, pads = op.Pad(x, np.array(_of_every_axis(pads), np.int64), like(node.output, -np.inf)), 0 * pads
+        x, pads = op.Pad(x, np.array(of_every_axis(pads), np.int64), like(node.output, -np.inf)), 0 * pads
     return op.copy(node, x, pads=pads.ravel().tolist(), auto_pad=None, ceil_mode=None, count_include_pad=None)
 
 
-def _of_every_axis(pads: np.ndarray) -> list[int]:
+def of_every_axis(pads: np.ndarray) -> list[int]:
     """The batch and the channels get none."""
     return [pad for side in pads.tolist() for pad in (0, 0, *side)]
 
@@ -123,7 +123,7 @@ def _total_pads(op: Builder, form: Form) -> list[int] | None:
     kernel: list[Any] = form.get("kernel_shape") or list(form.node.input(1).sizes or ())[2:]
     if not kernel or not all(isinstance(size, int) for size in kernel):
         return None
-    windows, extras = _windows(op, form.node, kernel), form.get("output_padding") or [0] * len(kernel)
+    windows, extras = windows_of(op, form.node, kernel), form.get("output_padding") or [0] * len(kernel)
     totals: list[Size] = [window.span - window.stride + extra for window, extra in zip(windows, extras, strict=False)]
     if wanted := form.get("output_shape"):
         axes = zip(totals, windows, (form.node.input(0).sizes or ())[2:], wanted[-len(kernel) :], strict=False)

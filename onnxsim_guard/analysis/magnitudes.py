@@ -1,0 +1,180 @@
+"""Which values cannot be NaN or infinite, as long as the model's inputs are finite and no ordinary number overflows.
+
+What does make them is followed: a mask's huge numbers, an infinite constant, and a pole such as a divisor of 0.
+"""
+
+import math
+from collections.abc import Callable
+from functools import reduce
+from typing import NamedTuple
+
+import ml_dtypes
+import numpy as np
+from onnx import TensorProto
+
+from onnxsim_guard.ir.arrays import to_array
+from onnxsim_guard import ops
+from onnxsim_guard.analysis.dataflow import Node, Value, reach
+from onnxsim_guard.analysis.graph import Graph
+from onnxsim_guard.ir.types import FLOATS, to_numpy
+
+_ORDINARY = 2.0**40
+_LARGEST_EXPONENT = 80
+_NEVER_NEGATIVE = ops.NEVER_NEGATIVE | ops.named("HardSigmoid ReduceL1 ReduceL2 ReduceSumSquare Sigmoid Softmax Softplus")
+# On ordinary numbers, these may still overflow or have no value.
+_WILD = ops.POLES.keys() - {"BatchNormalization"} | ops.named("BitCast Cosh CumProd Expm1 MeanVarianceNormalization Mod ReduceProd Sinh")
+# Each element of the result is one of an input's, or lies between them.
+_WITHIN = ops.COPYING | ops.named("Cast Concat DepthToSpace ReduceMax ReduceMin ScatterND SpaceToDepth Where")
+
+
+class Interval(NamedTuple):
+    """An end is NaN if the value may be."""
+
+    low: float
+    high: float
+
+    def is_within(self, bound: float) -> bool:
+        return -bound <= self.low and self.high <= bound
+
+
+_ANYTHING = Interval(math.nan, math.nan)
+
+
+class Magnitudes:
+    def __init__(self, graph: Graph) -> None:
+        self._graph, self._known = graph, dict[Value, Interval]()
+
+    def is_finite(self, value: Value) -> bool:
+        return all(map(math.isfinite, self.of(value)))
+
+    def of(self, value: Value) -> Interval:
+        behind = reach([value], lambda each: () if each in self._known else self._sources(each))
+        for each in sorted(behind, key=lambda each: each.producer.order if each.producer else ()):
+            if each not in self._known:
+                self._known[each] = self._held_in(self._interval(each), each.type.dtype)
+        return self._known[value]
+
+    def _sources(self, value: Value) -> list[Value]:
+        """A layer's weights are not read."""
+        node = value.producer
+        if node is None or node.has_bodies or not _is_real(value) or value.content is not None:
+            return []
+        is_layer = node.op in ops.BLENDING - {"Attention"} and not node.constant
+        return [each for each in node.sources if _is_real(each) and not (is_layer and each.constant)]
+
+    def _interval(self, value: Value) -> Interval:
+        node = value.producer
+        if not _is_real(value):
+            return Interval(0, 1) if value.type.dtype == TensorProto.BOOL else Interval(-_ORDINARY, _ORDINARY)
+        if value.type.dtype and (value.tensor is not None or value.content is not None):
+            array = self._graph.evaluator.stored(value)
+            return Interval(float(array.min()), float(array.max())) if array.size else Interval(0, 0)
+        if node is None:
+            return Interval(-_ORDINARY, _ORDINARY) if value.scope is self._graph.graphs[0] else _ANYTHING
+        if node.has_bodies or node.op not in ops.STANDARD:
+            return _ANYTHING
+        given = [self._known.get(each, _ANYTHING) for each in self._sources(value)]
+        with np.errstate(all="ignore"):
+            found = self._result(node, given)
+        if all(each.is_within(_ORDINARY) for each in given) and all(map(math.isfinite, found)) and not node.constant:
+            return Interval(*np.clip(found, -_ORDINARY, _ORDINARY))
+        return found
+
+    def _result(self, node: Node, given: list[Interval]) -> Interval:
+        operands = [self.of(each) for each in node.inputs if each and node.op in _ARITHMETIC]
+        if operands:
+            return _ARITHMETIC[node.op](*operands)
+        if node.op in _WITHIN and self._graph.setting(node, "reduction") in (None, "none"):
+            return _hull(given or [self.of(node.input(0))])
+        if node.op == "ConstantOfShape":
+            fills = [to_array(entry.t).astype(float).item() for entry in node.proto.attribute]
+            return _hull([Interval(fill, fill) for fill in fills])
+        if node.op == "Softmax" and self._has_a_finite_place_in_each_row(node):
+            return Interval(0, 1)
+        if node.op in ops.SATURATING - {"Softplus"} and all(math.isfinite(end) for each in given for end in each):
+            return Interval(0 if node.op in _NEVER_NEGATIVE else -1, 1)
+        if node.op in _WILD or not all(each.is_within(_ORDINARY) for each in given):
+            return _ANYTHING
+        if node.op in ("ReduceMean", "ReduceSum") and given and given[0].low >= 0:
+            return Interval(given[0].low, _ORDINARY)
+        return Interval(0 if node.op in _NEVER_NEGATIVE else -_ORDINARY, _ORDINARY)
+
+    def _has_a_finite_place_in_each_row(self, softmax: Node) -> bool:
+        """As with a causal mask of minus infinity."""
+        add, rank = softmax.input(0).made_by("Add"), softmax.input(0).rank
+        if add is None or not rank or self._graph.setting(softmax, "axis") % rank != rank - 1:
+            return False
+        for scores, mask in (add.inputs, add.inputs[::-1]):
+            array = self._graph.evaluator.probe(mask) if scores and mask and self.of(scores).is_within(_ORDINARY) else None
+            if array is not None and array.ndim and array.size:
+                return bool((np.abs(array.astype(np.float64).max(axis=-1)) <= _ORDINARY).all())
+        return False
+
+    def _held_in(self, interval: Interval, dtype: int) -> Interval:
+        """A huge number may overflow its type. In 16 bits, any sum with the least number does."""
+        if dtype not in FLOATS:
+            return interval
+        kind = to_numpy(dtype)
+        if (largest := float(ml_dtypes.finfo(kind).max)) < _ORDINARY:  # type: ignore[no-untyped-call]
+            return interval if interval.is_within(_ORDINARY) and largest not in map(abs, interval) else _ANYTHING
+        with np.errstate(over="ignore"):
+            return Interval(*np.array(interval).astype(kind).astype(float))
+
+
+def _is_real(value: Value) -> bool:
+    return not value.type.dtype or value.type.dtype in FLOATS
+
+
+def _hull(intervals: list[Interval]) -> Interval:
+    return Interval(float(np.min(intervals)), float(np.max(intervals))) if intervals else Interval(0, 0)
+
+
+def _at_corners(function: np.ufunc) -> Callable[..., Interval]:
+    def apply(a: Interval, b: Interval) -> Interval:
+        corners = function.outer(np.array(a, float), np.array(b, float))
+        return Interval(corners.min(), corners.max())
+
+    return lambda *operands: reduce(apply, operands)
+
+
+def _product(a: Interval, b: Interval) -> Interval:
+    """The same interval twice is that of a square."""
+    if not all(map(math.isfinite, (*a, *b))):
+        return _ANYTHING
+    found = _at_corners(np.multiply)(a, b)
+    return found._replace(low=max(found.low, 0)) if a is b else found
+
+
+def _quotient(a: Interval, b: Interval) -> Interval:
+    return _at_corners(np.divide)(a, b) if b.low > 0 or b.high < 0 else _ANYTHING
+
+
+def _power(base: Interval, exponent: Interval) -> Interval:
+    if exponent.low != exponent.high or not 0 < exponent.low <= 4 or not base.is_within(_ORDINARY):
+        return _ANYTHING
+    if base.low >= 0 or exponent.low % 2 == 0:
+        return Interval(max(base.low, 0) ** exponent.low, _ORDINARY)
+    return Interval(-_ORDINARY, _ORDINARY) if exponent.low % 1 == 0 else _ANYTHING
+
+
+def _clipped(x: Interval, *bounds: Interval) -> Interval:
+    """A lone bound may be either."""
+    return _hull([*bounds] if len(bounds) == 2 and x.low <= x.high else [x, *bounds])
+
+
+_ARITHMETIC: dict[str, Callable[..., Interval]] = {
+    "Add": _at_corners(np.add),
+    "Sum": _at_corners(np.add),
+    "Sub": _at_corners(np.subtract),
+    "Max": _at_corners(np.maximum),
+    "Min": _at_corners(np.minimum),
+    "Mul": _product,
+    "Div": _quotient,
+    "Pow": _power,
+    "Clip": _clipped,
+    "Neg": lambda x: Interval(-x.high, -x.low),
+    "Reciprocal": lambda x: _quotient(Interval(1, 1), x),
+    "Sqrt": lambda x: Interval(*np.sqrt(x)),
+    "Log": lambda x: Interval(*np.log(x)),
+    "Exp": lambda x: Interval(*np.exp(x)) if x.high <= _LARGEST_EXPONENT else _ANYTHING,
+}

@@ -1,0 +1,27 @@
+"""What each tool was shown to take. `python -m scripts.converters.probe` writes the files beside this one."""
+
+import json
+from collections.abc import Mapping
+from functools import cache
+from importlib.resources import files
+from typing import NamedTuple
+
+EVERY_OP = "*"
+# In front of a feature that a node must not have, to be of that form.
+LACKING = "no "
+
+
+class Support(NamedTuple):
+    version: str
+    opsets: range
+    # Any other op counts as not taken.
+    takes: frozenset[str]
+    # By op, the forms in which it is not taken. A node has a form if it has all of its features.
+    refuses: Mapping[str, list[list[str]]]
+
+
+@cache
+def support_in(name: str) -> Support:
+    data = json.loads(files(__name__).joinpath(f"{name}.json").read_bytes())
+    oldest, newest = data["opsets"]
+    return Support(data["version"], range(oldest, newest + 1), frozenset(data["takes"]), data["refuses"])

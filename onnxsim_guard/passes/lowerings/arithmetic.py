@@ -1,0 +1,198 @@
+"""Element-wise ops, reductions and products in plainer ones."""
+
+import math
+from collections.abc import Callable
+from functools import reduce
+
+import numpy as np
+
+from onnxsim_guard import ops
+from onnxsim_guard.ir.types import FLOATS
+from onnxsim_guard.passes.engine import Builder, Node, Operand, Rewritten, Value, rule
+from onnxsim_guard.passes.engine.drafting import cast, ints, like, precise
+from onnxsim_guard.passes.lowerings.indexing import mixed_along
+from onnxsim_guard.passes.lowerings.masks import is_finite
+
+_Number = Callable[[float], np.ndarray]
+_LONGEST_RUNNING_SUM = 1024
+
+# Each takes the builder, the operand, and a maker of constants of its type.
+_FORMULAS: dict[str, Callable[[Builder, Value, _Number], str]] = {
+    "Abs": lambda op, x, n: op.Max(x, op.Mul(x, n(-1))),
+    "Ceil": lambda op, x, n: op.Neg(op.Floor(op.Neg(x))),
+    "Floor": lambda op, x, n: op.Neg(op.Ceil(op.Neg(x))),
+    "HardSwish": lambda op, x, n: op.Mul(x, op.Clip(op.Add(op.Mul(x, n(1 / 6)), n(0.5)), min=n(0), max=n(1))),
+    "Neg": lambda op, x, n: op.Mul(x, n(-1)),
+    "Reciprocal": lambda op, x, n: op.Div(n(1), x),
+    "Relu": lambda op, x, n: op.Max(x, n(0)),
+    "Sigmoid": lambda op, x, n: op.Div(n(1), op.Add(op.Exp(op.Mul(x, n(-1))), n(1))),
+    "Softplus": lambda op, x, n: op.Add(op.Relu(x), op.Log(op.Add(op.Exp(op.Mul(op.Abs(x), n(-1))), n(1)))),
+    "Softsign": lambda op, x, n: op.Div(x, op.Add(op.Abs(x), n(1))),
+    "Sqrt": lambda op, x, n: op.Pow(x, n(0.5)),
+    "Tan": lambda op, x, n: op.Div(op.Sin(x), op.Cos(x)),
+    "Tanh": lambda op, x, n: op.Sub(op.Mul(op.Sigmoid(op.Mul(x, n(2))), n(2)), n(1)),
+}
+
+
+@rule(_FORMULAS, since_opset=ops.FIRST_OPSET_THAT_ALWAYS_BROADCASTS)
+def spell_out_function(op: Builder, node: Node) -> Rewritten:
+    x = node.input(0)
+    return _FORMULAS[node.op](op, x, lambda number: like(x, number)) if x.type.dtype in FLOATS else None
+
+
+@rule("HardSigmoid(x, alpha=alpha, beta=beta)", since_opset=11)
+def spell_out_hard_sigmoid(op: Builder, x: Value, alpha: float, beta: float) -> Rewritten:
+    if not x.type.dtype:
+        return None
+    return op.Clip(op.Add(op.Mul(x, like(x, alpha)), like(x, beta)), like(x, 0), like(x, 1))
+
+
+@rule({"LeakyRelu", "PRelu"}, since_opset=ops.FIRST_OPSET_THAT_ALWAYS_BROADCASTS)
+def spell_out_leaky_relu(op: Builder, node: Node) -> Rewritten:
+    if (x := node.input(0)).type.dtype not in FLOATS:
+        return None
+    slope = node.optional(1) or like(x, op.graph.setting(node, "alpha"))
+    return op.Add(op.Relu(x), op.Mul(op.Min(x, like(x, 0)), slope))
+
+
+@rule("Clip(x, ...)", since_opset=11)
+def clip_by_extremes(op: Builder, node: Node, x: Value) -> Rewritten:
+    raised = op.Max(x, node.input(1)) if node.has_input(1) else x
+    return op.Min(raised, node.input(2)) if node.has_input(2) else raised
+
+
+@rule("(Max | Min)(x, bound)", since_opset=11)
+def bound_by_clip(op: Builder, node: Node, x: Value, bound: Value) -> Rewritten:
+    if bound.rank != 0 or not bound.constant or x.type.dtype not in FLOATS:
+        return None
+    return op.Clip(x, bound) if node.op == "Max" else op.Clip(x, None, bound)
+
+
+@rule(ops.VARIADIC, since_opset=ops.FIRST_OPSET_THAT_ALWAYS_BROADCASTS)
+def combine_in_pairs(op: Builder, node: Node) -> Rewritten:
+    pairwise, operands = node.op if node.op in ("Max", "Min") else "Add", list[Operand](node.inputs)
+    if (pairwise == node.op and len(operands) == 2) or not node.output.type.dtype:
+        return None
+    total = reduce(lambda a, b: op.node(pairwise, a, b), operands)
+    return op.Div(total, like(node.output, len(operands))) if node.op == "Mean" else total
+
+
+@rule("Sub(a, b)")
+def subtract_by_adding(op: Builder, a: Value, b: Value) -> Rewritten:
+    return op.Add(a, op.Mul(b, like(b, -1))) if b.type.dtype in FLOATS else None
+
+
+@rule("Div(a, b)")
+def divide_by_reciprocal(op: Builder, a: Value, b: Value) -> Rewritten:
+    return op.Mul(a, op.Reciprocal(b)) if b.type.dtype in FLOATS else None
+
+
+@rule("Pow(x, exponent)")
+def power_by_products(op: Builder, node: Node, x: Value, exponent: float) -> Rewritten:
+    if x.type.dtype not in FLOATS or not node.keeps_shape or abs(exponent) not in (0.5, 1, 2, 3, 4):
+        return None
+    power = op.Sqrt(x) if abs(exponent) == 0.5 else reduce(op.Mul, [x] * int(abs(exponent)))
+    return op.Div(like(x, 1), power) if exponent < 0 else power
+
+
+@rule("CastLike(x, other)")
+def cast_to_known_type(op: Builder, node: Node, x: Value, other: Value) -> Rewritten:
+    settings = {entry.name: op.graph.setting(node, entry.name) for entry in node.proto.attribute}
+    return op.Cast(x, to=other.type.dtype, **settings) if other.type.dtype else None
+
+
+@rule("Gemm(a, b, ..., alpha=alpha, beta=beta)")
+def gemm_as_matmul(op: Builder, node: Node, a: Value, b: Value, alpha: float, beta: float) -> Rewritten:
+    if not a.type.dtype:
+        return None
+    turned = (op.Transpose(v, perm=[1, 0]) if op.graph.setting(node, name) else v for v, name in ((a, "transA"), (b, "transB")))
+
+    def scaled(tensor: Operand, factor: float) -> Operand:
+        return tensor if factor == 1 else op.Mul(tensor, like(a, factor))
+
+    product = scaled(op.MatMul(*turned), alpha)
+    return op.Add(product, scaled(node.input(2), beta)) if node.has_input(2) and beta else product
+
+
+@rule("MatMul(a, b)", since_opset=11)
+def matmul_as_gemm(op: Builder, node: Node, a: Value, b: Value) -> Rewritten:
+    if b.rank != 2 or not a.rank or a.rank < 2:
+        return None
+    if a.rank == 2:
+        return op.Gemm(a, b)
+    result = op.Concat(op.Slice(op.Shape(a), ints(0), ints(-1)), op.Slice(op.Shape(b), ints(1), ints(2)), axis=0)
+    return op.Reshape(op.Gemm(op.Flatten(a, axis=a.rank - 1), b), result)
+
+
+def _reduced_axes(op: Builder, node: Node) -> list[int] | None:
+    axes, rank = op.graph.setting(node, "axes"), node.input(0).rank
+    if not rank or (axes is None and node.has_input(1)) or (not axes and op.graph.setting(node, "noop_with_empty_axes")):
+        return None
+    return sorted(axis % rank for axis in axes or range(rank))
+
+
+# What is done to each element before the sum, and to the sum.
+_SUMS = {"ReduceL1": ("Abs", ""), "ReduceL2": ("Mul", "Sqrt"), "ReduceLogSum": ("", "Log"), "ReduceSumSquare": ("Mul", "")}
+
+
+@rule(_SUMS.keys() | {"ReduceMean"})
+def reduce_by_sum(op: Builder, node: Node) -> Rewritten:
+    x, (before, after) = node.input(0), _SUMS.get(node.op, ("", ""))
+    if (axes := _reduced_axes(op, node)) is None or x.type.dtype not in FLOATS:
+        return None
+    count, dtype = math.prod((x.sizes or ())[axis] for axis in axes), precise(x)
+    if node.op == "ReduceMean" and not isinstance(count, int):
+        return None
+    terms = cast(op, x, x.type.dtype, dtype)
+    terms = op.node(before, *[terms] * (1 + (before == "Mul"))) if before else terms
+    total = op.ReduceSum(terms, axes=axes, keepdims=op.graph.setting(node, "keepdims"))
+    if node.op == "ReduceMean":
+        total = op.Div(total, op.Cast(np.array(count, np.int64), to=dtype))
+    return cast(op, op.node(after, total) if after else total, dtype, x.type.dtype)
+
+
+@rule(ops.REDUCING)
+def reduce_named_axes(op: Builder, node: Node) -> Rewritten:
+    """With each axis named, and kept."""
+    is_kept = op.graph.setting(node, "keepdims")
+    if (axes := _reduced_axes(op, node)) is None or (is_kept and op.graph.setting(node, "axes") == axes):
+        return None
+    reduced = op.node(node.op, node.input(0), axes=axes, keepdims=1)
+    return reduced if is_kept else op.Squeeze(reduced, axes=axes)
+
+
+@rule({"ReduceMax", "ReduceMin"})
+def reduce_by_opposite(op: Builder, node: Node) -> Rewritten:
+    x, opposite = node.input(0), "ReduceMin" if node.op == "ReduceMax" else "ReduceMax"
+    if (axes := _reduced_axes(op, node)) is None or x.type.dtype not in FLOATS:
+        return None
+    return op.Neg(op.node(opposite, op.Neg(x), axes=axes, keepdims=op.graph.setting(node, "keepdims")))
+
+
+@rule("CumSum(x, axis, exclusive=exclusive, reverse=reverse)")
+def running_sum_by_product(op: Builder, x: Value, axis: float, exclusive: int, reverse: int) -> Rewritten:
+    length = x.sizes[int(axis)] if x.sizes else None
+    if not isinstance(length, int) or length > _LONGEST_RUNNING_SUM or x.type.dtype not in FLOATS or not is_finite(op.context, x):
+        return None
+    summed, rank = np.triu(np.ones((length, length)), exclusive), x.rank or 0
+    return mixed_along(op, x, int(axis) % rank, like(x, summed.T if reverse else summed), rank)
+
+
+RULES = [
+    spell_out_function,
+    spell_out_hard_sigmoid,
+    spell_out_leaky_relu,
+    clip_by_extremes,
+    bound_by_clip,
+    combine_in_pairs,
+    subtract_by_adding,
+    divide_by_reciprocal,
+    power_by_products,
+    cast_to_known_type,
+    gemm_as_matmul,
+    matmul_as_gemm,
+    reduce_named_axes,
+    reduce_by_sum,
+    reduce_by_opposite,
+    running_sum_by_product,
+]
