@@ -1,5 +1,6 @@
-"""Writing a Loop out as one copy of its body for each turn."""
+"""Writing a Loop or a Scan out as one copy of its body for each turn."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -27,21 +28,41 @@ def unroll(loop: NodeProto, turns: int, names: scopes.Names, opset: int) -> Unro
     body, result = GraphProto(), Unrolled()
     body.CopyFrom(scopes.bodies(loop)[0])
     graph = result.graph
-    for scope in scopes.graphs(body):
-        returned = set() if scope is body else {value.name for value in scope.output}
-        graph.initializer.extend(tensor for tensor in scope.initializer if tensor.name not in returned)
-        scopes.keep_only(scope.initializer, lambda tensor, returned=returned: tensor.name in returned)  # type: ignore[misc]
+    _hoist_tensors(body, graph)
     states = loop.input[2:]
     stacks: list[list[str]] = [[] for _ in loop.output[len(states) :]]
     for turn in range(turns):
         counters = _counters(body, turn, graph, names)
-        results = _add_turn(result, body, turn, [*counters, *states], names)
+        results = _add_turn(result, body, turn, [*counters, *states], names)[1:]
         states = results[: len(states)]
         for stack, name in zip(stacks, results[len(states) :], strict=True):
             stack.append(name)
     finals = [*states, *(_stack(graph, stack, names, opset) for stack in stacks)]
     _name_results(graph, finals, loop.output[:], names)
     return result
+
+
+def unroll_scan(
+    original: GraphProto, states: Sequence[str], rows: Sequence[Sequence[str]], names: scopes.Names
+) -> tuple[GraphProto, list[str], list[list[str]]]:
+    """`rows` has each turn's further inputs. Returns the copies, the last states, and the rows of each other result."""
+    body, result, made = GraphProto(), Unrolled(), []
+    body.CopyFrom(original)
+    stored = (tensor.name for scope in scopes.graphs(body) for tensor in scope.initializer)
+    scopes.rename_values(body, {name: names.fresh(f"{name}_shared") for name in stored})
+    _hoist_tensors(body, result.graph)
+    for turn, row in enumerate(rows):
+        results = _add_turn(result, body, turn, [*states, *row], names)
+        states = results[: len(states)]
+        made.append(results[len(states) :])
+    return result.graph, list(states), list(map(list, zip(*made, strict=True)))
+
+
+def _hoist_tensors(body: GraphProto, graph: GraphProto) -> None:
+    for scope in scopes.graphs(body):
+        returned = set() if scope is body else {value.name for value in scope.output}
+        graph.initializer.extend(tensor for tensor in scope.initializer if tensor.name not in returned)
+        scopes.keep_only(scope.initializer, lambda tensor, returned=returned: tensor.name in returned)  # type: ignore[misc]
 
 
 def _counters(body: GraphProto, turn: int, graph: GraphProto, names: scopes.Names) -> list[str]:
@@ -55,7 +76,7 @@ def _counters(body: GraphProto, turn: int, graph: GraphProto, names: scopes.Name
 
 
 def _add_turn(result: Unrolled, body: GraphProto, turn: int, inputs: list[str], names: scopes.Names) -> list[str]:
-    """Returns the names of the turn's results, without its condition."""
+    """Returns the names of the turn's results."""
     renames = dict(zip((value.name for value in body.input), inputs, strict=True))
     for scope in scopes.graphs(body):
         renames |= {name: names.fresh(f"{name}_{turn}") for name in scopes.defined_names(scope) if name not in renames}
@@ -68,7 +89,7 @@ def _add_turn(result: Unrolled, body: GraphProto, turn: int, inputs: list[str], 
         node.name = names.fresh(f"{node.name}_{turn}")
         result.originals[node.name] = original
     result.graph.MergeFrom(copy)
-    return [renames.get(value.name, value.name) for value in body.output[1:]]
+    return [renames.get(value.name, value.name) for value in body.output]
 
 
 def _stack(graph: GraphProto, rows: list[str], names: scopes.Names, opset: int) -> str:

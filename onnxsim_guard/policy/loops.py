@@ -10,6 +10,7 @@ from onnxsim_guard.analysis.dataflow import Node, Value
 from onnxsim_guard.analysis.result import Analysis
 from onnxsim_guard.ir import scopes
 from onnxsim_guard.policy.accounts import record_bytes
+from onnxsim_guard.policy.counters import counted_turns
 from onnxsim_guard.report import NOTICEABLE_BYTES
 from onnxsim_guard.sizes import KIB
 
@@ -52,41 +53,45 @@ def unrollings(analysis: Analysis) -> Iterator[tuple[Node, Unrolling | str]]:
         members[id(node.scope)].append(node)
     for loop in loops:
         body = scopes.bodies(loop.proto)[0]
-        turns = _turns(analysis, loop, body)
+        turns, is_counted = _turns(analysis, loop, body)
         if turns is None:
             yield loop, "its number of turns is not known before it runs"
         elif obstacle := _obstacle(analysis, loop, body, turns):
             yield loop, obstacle
         else:
             nodes = [node for graph in scopes.graphs(body) for node in members[id(graph)]]
-            yield loop, _priced(analysis, loop, body, turns, nodes)
+            yield loop, _priced(analysis, loop, body, turns, nodes, is_counted)
 
 
-def _turns(analysis: Analysis, loop: Node, body: GraphProto) -> int | None:
+def _turns(analysis: Analysis, loop: Node, body: GraphProto) -> tuple[int | None, bool]:
+    """The number, if it is known, and whether the condition had to be run to find it."""
     evaluator = analysis.evaluator
     if len(body.input) < 2 or len(body.input) != len(loop.inputs) or len(body.output) != len(loop.proto.output) + 1:
-        return None
+        return None, False
     starts = evaluator.scalar(loop.input(1)) if loop.has_input(1) else True
     if not starts:
-        return None if starts is None else 0
+        return None if starts is None else 0, False
     counts = evaluator.symbolic(loop.input(0)).elements if loop.has_input(0) else None
-    if not counts or not isinstance(counts[0], int):
-        return None
+    count = max(counts[0], 0) if counts and isinstance(counts[0], int) else None
+    if count is None and loop.has_input(0):
+        return None, False
     # onnxruntime obeys the body's condition even where the Loop itself has none.
     goes_on = analysis.values[body.output[0].name]
     while goes_on.producer and goes_on.producer.op == "Identity":
         goes_on = goes_on.producer.input(0)
     never_breaks = goes_on.name == body.input[1].name or evaluator.scalar(goes_on)
-    return max(counts[0], 0) if never_breaks or counts[0] <= 1 else None
+    if never_breaks or count in (0, 1):
+        return count, False
+    turns = counted_turns(analysis, loop, body, count)
+    # The standard does not obey it there, so a Loop that it would stop has no one meaning.
+    return turns if loop.has_input(1) or turns == count else None, True
 
 
 def _obstacle(analysis: Analysis, loop: Node, body: GraphProto, turns: int) -> str | None:
     if not turns and _stacked_count(body):
         return "after no turn at all, runtimes disagree on the shapes of its results"
-    if any(scopes.attribute(proto, "seed") for proto in scopes.nodes(body)):
-        return "its body draws random numbers from a seed, so every copy would draw the same"
-    if any(graph.quantization_annotation for graph in scopes.graphs(body)) or any(map(_names_body, scopes.nodes(body))):
-        return "something refers to values of its body by name"
+    if obstacle := copying_obstacle(body):
+        return obstacle
     if any(value.type.HasField("optional_type") for value in body.input):
         return "it carries an optional value, which its body may return as a plain one"
     written = {name for proto in body.node for name in proto.output} if turns else set()
@@ -98,6 +103,14 @@ def _obstacle(analysis: Analysis, loop: Node, body: GraphProto, turns: int) -> s
     return None
 
 
+def copying_obstacle(body: GraphProto) -> str | None:
+    if any(scopes.attribute(proto, "seed") for proto in scopes.nodes(body)):
+        return "its body draws random numbers from a seed, so every copy would draw the same"
+    if any(graph.quantization_annotation for graph in scopes.graphs(body)) or any(map(_names_body, scopes.nodes(body))):
+        return "something refers to values of its body by name"
+    return None
+
+
 def _names_body(proto: NodeProto) -> bool:
     return bool(proto.domain and scopes.bodies(proto))
 
@@ -106,7 +119,9 @@ def _stacked_count(body: GraphProto) -> int:
     return len(body.output) - len(body.input) + 1
 
 
-def _priced(analysis: Analysis, loop: Node, body: GraphProto, turns: int, nodes: list[Node]) -> Unrolling:
+def _priced(
+    analysis: Analysis, loop: Node, body: GraphProto, turns: int, nodes: list[Node], is_counted: bool
+) -> Unrolling:
     """The body's weights are stored once, whatever the number of turns."""
     results = {value.name for value in body.output[1:]}
     # The node that only passes the condition on is dead in every copy.
@@ -126,7 +141,7 @@ def _priced(analysis: Analysis, loop: Node, body: GraphProto, turns: int, nodes:
         added_nodes=turns * len(copied) + stacking_nodes - len(nodes) - 1,
         added_bytes=turns * one_turn + stacking_bytes - sum(map(_copy_bytes, (*nodes, loop))),
         weight=weight if is_heavy else None,
-        is_usual=not stacked and not any(node.has_bodies for node in nodes),
+        is_usual=not stacked and not is_counted and not any(node.has_bodies for node in nodes),
     )
 
 

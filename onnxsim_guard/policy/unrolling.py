@@ -21,7 +21,6 @@ _ORDERS = {
     Reason.ALWAYS_FOLD: "--always-fold",
     Reason.ALLOW_BLOAT: "--allow-bloat",
     Reason.SHOULD_FOLD: "should_fold",
-    Reason.TARGET: "--for",
 }
 
 
@@ -69,15 +68,15 @@ def _decide(loops: LoopPlan, unrolling: Unrolling, overrides: Overrides) -> bool
         by = "should_fold returned False" if said.reason is Reason.SHOULD_FOLD else "--never-fold names it"
         refusal = said.reason, by, ""
     else:
-        refusal = _past_hard_limits(loops, unrolling, order)
+        refusal = _past_hard_limits(loops, unrolling, _flag(order, overrides) if order else "")
         refusal = refusal or (None if order else _past_default_limits(loops, unrolling, overrides))
     if refusal:
         loops.kept[loop] = Decision(loop.name, loop.op, Action.HELD, refusal[0], added, *refusal[1:])
         loops.unguarded_bytes += unrolling.unguarded_bytes
         return False
     reason = order or (Reason.WITHIN_BUDGET if added > 0 else Reason.NO_GROWTH)
-    why = f"{_ORDERS[order]} asks for it" if order else "it fits the budget"
-    if order is Reason.TARGET:
+    why = f"{_flag(order, overrides)} asks for it" if order else "it fits the budget"
+    if order is Reason.TARGET and "Loop" not in overrides.options.without:
         why = "a tool of --for lacks Loop"
     detail = f"{why}; its {unrolling.turns:,} turns are unrolled into {max(unrolling.added_nodes, 0):,} more nodes"
     loops.chosen.append((unrolling, Decision(loop.name, loop.op, Action.FOLDED, reason, added, detail)))
@@ -90,12 +89,18 @@ def _decide(loops: LoopPlan, unrolling: Unrolling, overrides: Overrides) -> bool
 
 def _general_order(unrolling: Unrolling, overrides: Overrides) -> Reason | None:
     options = overrides.options
-    if "Loop" in options.next_tool.lacks:
+    if "Loop" in options.next_tool.lacks or "Loop" in options.without:
         return Reason.TARGET
     return Reason.ALLOW_BLOAT if options.allow_bloat and unrolling.is_made_by_onnxsim else None
 
 
-def _past_hard_limits(loops: LoopPlan, unrolling: Unrolling, order: Reason | None) -> tuple[Reason, str, str] | None:
+def _flag(order: Reason, overrides: Overrides) -> str:
+    if order is Reason.TARGET:
+        return "--without" if "Loop" in overrides.options.without else "--for"
+    return _ORDERS[order]
+
+
+def _past_hard_limits(loops: LoopPlan, unrolling: Unrolling, order: str) -> tuple[Reason, str, str] | None:
     budget, added = loops.budget, unrolling.added_bytes
     if unrolling.added_nodes > 0 and loops.nodes + unrolling.added_nodes > MOST_NODES:
         return Reason.UNROLLING, f"{_adds(unrolling)}, and no unrolling takes a model past {MOST_NODES:,} nodes", ""
@@ -104,7 +109,7 @@ def _past_hard_limits(loops: LoopPlan, unrolling: Unrolling, order: Reason | Non
     detail = f"{_adds(unrolling)}, taking the model past the {format_size(budget.max_size)} of --max-size"
     remedy = budget_remedy(budget, loops.size + added + budget.reserve)
     if order:
-        return Reason.MAX_SIZE, f"{detail}, which overrules {_ORDERS[order]}", remedy
+        return Reason.MAX_SIZE, f"{detail}, which overrules {order}", remedy
     return Reason.MAX_SIZE, detail, f"{remedy} {always_fold_flag(unrolling.loop)}"
 
 
