@@ -6,6 +6,6 @@ from onnxsim_guard.passes.shapes import arithmetic, no_ops, sequences, targets
 
 simplify_shapes = RuleSet(
     "simplify_shapes",
-    [*no_ops.RULES, *arithmetic.RULES, *targets.RULES, sequences.split_without_sequence, fuse_gemm],
+    [*no_ops.RULES, *arithmetic.RULES, *targets.RULES, *sequences.RULES, fuse_gemm],
     admits=computes_at_run_time,
 )
