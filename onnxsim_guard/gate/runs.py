@@ -18,6 +18,7 @@ from onnxsim_guard.gate.difference import (
     has_short_numbers,
     is_as_accurate,
 )
+from onnxsim_guard.gate.layouts import put_time_first
 from onnxsim_guard.gate.probes import Demand
 from onnxsim_guard.gate.samples import is_float
 from onnxsim_guard.gate.shortening import Shortening
@@ -95,6 +96,7 @@ class Runs:
         return self._outputs(self._old, feeds, shortening, self._in_float64)[place]
 
     def _with_kernels(self, model: ModelProto) -> ModelProto:
+        put_time_first(model.graph)
         return precision.with_kernels(model, self._kernels.loads)
 
     def _in_float64(self, model: ModelProto) -> ModelProto:

@@ -30,13 +30,20 @@ class Bans:
 
     def broken_by(self, graph: Graph, node: Node) -> Iterator[tuple[str, str]]:
         """Each flag that forbids the node, with the form that it forbids."""
-        if not self._names.isdisjoint((node.op, node.proto.op_type, scopes.domain_of(node.proto))):
+        if not self._names.isdisjoint((node.op, node.proto.op_type, _domain(graph, node))):
             yield WITHOUT, node.op
         values = [*filter(None, node.inputs), *node.outputs]
         for dtype in sorted({v.type.dtype for v in values if v.type.dtype in self.types and not _is_excused(node, v)}):
             yield WITHOUT, f"{node.op} with {type_name(dtype)}"
         if self.max_rank and (rank := max((value.rank or 0 for value in values), default=0)) > self.max_rank:
             yield MAX_RANK, f"{node.op} of rank {rank}"
+
+
+def _domain(graph: Graph, node: Node) -> str:
+    """onnxruntime saves two norms of its own in ONNX's domain, where the model's opset has no such op."""
+    is_norm = node.op in ("LayerNormalization", "SimplifiedLayerNormalization")
+    is_stray = is_norm and graph.inference.schema(node.proto, node.op) is None
+    return "com.microsoft" if is_stray else scopes.domain_of(node.proto)
 
 
 def _is_excused(node: Node, value: Value) -> bool:

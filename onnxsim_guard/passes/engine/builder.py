@@ -92,6 +92,12 @@ class Builder:
         """A node that is made already. Its results must have fresh names."""
         self._draft.nodes.append((proto, self._scope))
 
+    def add_graph(self, graph: GraphProto) -> None:
+        """The same for all of a graph's nodes, with its constants and saved shapes."""
+        self._draft.nodes += [(proto, self._scope) for proto in graph.node]
+        self._draft.tensors += [(tensor, self._scope) for tensor in graph.initializer]
+        self._draft.saved_shapes += [(entry, self._scope) for entry in graph.value_info]
+
     def assume_nonzero(self, sizes: Iterable[Size]) -> None:
         """The gate leaves out the tests in which one of these is 0, so the user must be told."""
         self._draft.nonzero += tuple(sizes)

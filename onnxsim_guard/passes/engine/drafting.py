@@ -43,6 +43,13 @@ def cast(op: Builder, tensor: Operand, given: int, wanted: int) -> Operand:
     return tensor if given == wanted else op.Cast(tensor, to=wanted)
 
 
+def clamp(op: Builder, tensor: Operand, low: Operand, high: Operand) -> str:
+    """Before opset 11, the bounds are attributes, and so must be arrays."""
+    if op.opset < 11 and isinstance(low, np.ndarray) and isinstance(high, np.ndarray):
+        return op.node("Clip", tensor, min=float(low), max=float(high))
+    return op.node("Clip", tensor, low, high)
+
+
 def results_of(node: Node, *makers: Callable[[], Operand]) -> dict[Value, Operand]:
     """One maker for each of the op's outputs. Only those that the node has are called."""
     by_name = dict(zip(node.proto.output, makers, strict=False))

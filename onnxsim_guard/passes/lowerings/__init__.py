@@ -3,7 +3,18 @@
 They are tried in this order, on what the target does not take. Their results are in the model's own opset.
 """
 
-from onnxsim_guard.passes.lowerings import attention, einsum, grids, layers, retyping, settings
+from onnxsim_guard.passes.lowerings import (
+    attention,
+    contrib,
+    einsum,
+    grids,
+    layers,
+    recurrent,
+    retyping,
+    sampling,
+    scans,
+    settings,
+)
 from onnxsim_guard.passes.lowerings.definitions import inline_definition
 
 LOWERINGS = [
@@ -11,6 +22,10 @@ LOWERINGS = [
     *attention.RULES,
     *grids.RULES,
     einsum.einsum_as_matmul,
+    sampling.grid_sample_by_gather,
+    recurrent.unroll_recurrence,
+    scans.unroll_fixed_scan,
+    *contrib.RULES,
     *settings.RULES,
     *retyping.RULES,
     inline_definition,

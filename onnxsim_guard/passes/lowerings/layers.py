@@ -1,6 +1,7 @@
 """Norms, activations and comparisons in older ops, in the forms that exporters wrote and toolchains recognize."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 from onnx import TensorProto
@@ -20,7 +21,7 @@ from onnxsim_guard.passes.engine.drafting import (
 from onnxsim_guard.passes.lowerings.reshaping import restored
 
 
-def _axes_from(axis: int, x: Value) -> list[int] | None:
+def axes_from(axis: int, x: Value) -> list[int] | None:
     return list(range(axis, 0)) if axis < 0 else None if x.rank is None else list(range(axis - x.rank, 0))
 
 
@@ -29,16 +30,44 @@ def _root_mean_square(op: Builder, tensor: Operand, dtype: int, axes: list[int],
     return op.node("Sqrt", op.Add(op.ReduceMean(op.Pow(tensor, two), axes=axes), small))
 
 
-@rule("LayerNormalization(x, scale, ..., axis=axis, epsilon=epsilon)", since_opset=17)
-def decompose_layer_norm(op: Builder, node: Node, x: Value, scale: Value, axis: int, epsilon: float) -> Rewritten:
-    if (axes := _axes_from(axis, x)) is None or not x.type.dtype:
-        return None
-    dtype, stash = precise(x), op.graph.setting(node, "stash_type")
-    wide = cast(op, x, x.type.dtype, dtype)
+class Normalized(NamedTuple):
+    scaled: str
+    mean: str
+    deviation: str
+
+
+def layer_norm(op: Builder, tensor: Operand, x: Value, scale: Value, axes: list[int], epsilon: float) -> Normalized:
+    """Without its bias. The tensor has the type of `x`, here and in the next two."""
+    dtype = precise(x)
+    wide = cast(op, tensor, x.type.dtype, dtype)
     mean = op.ReduceMean(wide, axes=axes)
     centred = op.Sub(wide, mean)
     deviation = _root_mean_square(op, centred, dtype, axes, epsilon)
-    scaled = op.Mul(cast(op, op.Div(centred, deviation), dtype, x.type.dtype), scale)
+    return Normalized(op.Mul(cast(op, op.Div(centred, deviation), dtype, x.type.dtype), scale), mean, deviation)
+
+
+def rms_norm(op: Builder, tensor: Operand, x: Value, scale: Value, axes: list[int], epsilon: float) -> str:
+    dtype = precise(x)
+    wide = cast(op, tensor, x.type.dtype, dtype)
+    normal = op.Div(wide, _root_mean_square(op, wide, dtype, axes, epsilon))
+    return op.Mul(cast(op, normal, dtype, scale.type.dtype), scale)
+
+
+def gelu(op: Builder, tensor: Operand, x: Value, approximate: str) -> str:
+    if approximate == "tanh":
+        cubic = op.Add(tensor, op.Mul(op.Pow(tensor, like(x, 3)), like(x, 0.044715)))
+        step = op.Tanh(op.Mul(cubic, like(x, math.sqrt(2 / math.pi))))
+    else:
+        step = op.Erf(op.Div(tensor, like(x, math.sqrt(2))))
+    return op.Mul(op.Mul(tensor, op.Add(step, like(x, 1))), like(x, 0.5))
+
+
+@rule("LayerNormalization(x, scale, ..., axis=axis, epsilon=epsilon)", since_opset=17)
+def decompose_layer_norm(op: Builder, node: Node, x: Value, scale: Value, axis: int, epsilon: float) -> Rewritten:
+    if (axes := axes_from(axis, x)) is None or not x.type.dtype:
+        return None
+    dtype, stash = precise(x), op.graph.setting(node, "stash_type") or TensorProto.FLOAT
+    scaled, mean, deviation = layer_norm(op, x, x, scale, axes, epsilon)
     return results_of(
         node,
         lambda: op.Add(scaled, node.input(2)) if node.has_input(2) else scaled,
@@ -49,12 +78,9 @@ def decompose_layer_norm(op: Builder, node: Node, x: Value, scale: Value, axis: 
 
 @rule("RMSNormalization(x, scale, axis=axis, epsilon=epsilon)", since_opset=23)
 def decompose_rms_norm(op: Builder, x: Value, scale: Value, axis: int, epsilon: float) -> Rewritten:
-    if (axes := _axes_from(axis, x)) is None or not x.type.dtype or not scale.type.dtype:
+    if (axes := axes_from(axis, x)) is None or not x.type.dtype or not scale.type.dtype:
         return None
-    dtype = precise(x)
-    wide = cast(op, x, x.type.dtype, dtype)
-    normal = op.Div(wide, _root_mean_square(op, wide, dtype, axes, epsilon))
-    return op.Mul(cast(op, normal, dtype, scale.type.dtype), scale)
+    return rms_norm(op, x, x, scale, axes, epsilon)
 
 
 @rule("GroupNormalization(x, scale, bias, num_groups=groups, epsilon=epsilon)")
@@ -75,14 +101,7 @@ def decompose_group_norm(
 
 @rule("Gelu(x, approximate=approximate)", since_opset=20)
 def decompose_gelu(op: Builder, x: Value, approximate: str) -> Rewritten:
-    if not x.type.dtype:
-        return None
-    if approximate == "tanh":
-        cubic = op.Add(x, op.Mul(op.Pow(x, like(x, 3)), like(x, 0.044715)))
-        step = op.Tanh(op.Mul(cubic, like(x, math.sqrt(2 / math.pi))))
-    else:
-        step = op.Erf(op.Div(x, like(x, math.sqrt(2))))
-    return op.Mul(op.Mul(x, op.Add(step, like(x, 1))), like(x, 0.5))
+    return gelu(op, x, x, approximate) if x.type.dtype else None
 
 
 @rule("ReduceLogSumExp(x, axes=axes, keepdims=keepdims)", since_opset=9)

@@ -87,6 +87,9 @@ def _layer_norm(call: Call) -> list[Tensor]:
 @rule(contrib="SkipLayerNormalization SkipSimplifiedLayerNormalization")
 def _skip_layer_norm(call: Call) -> list[Tensor]:
     result = Tensor(call.input(0).dtype, call.input(0).shape)
+    # The skip is spread over the input. onnxruntime does not check its batch, but the op is defined for no other.
+    for size, other in zip((result.shape or ())[::-1], (call.input(1).shape or ())[::-1], strict=False):
+        call.facts.require_equal(call.facts.broadcast(size, other), size)
     statistic = Tensor(TensorProto.FLOAT, result.shape and (*result.shape[:-1], 1))
     return [result, statistic, statistic, result]
 

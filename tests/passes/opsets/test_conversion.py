@@ -168,13 +168,13 @@ def test_function_whose_setting_comes_from_its_caller_is_inlined():
 
 
 def test_refusal_lists_each_op_and_the_lowest_opset_that_works():
-    text = """(float[1,2,4,4] x, float[1,4,4,2] g, int32[N] n) => (float[?,?,?,?] y, int32[?] m) {
-        a = GridSample(x, g)  b = Gelu(a)  y = GridSample(b, g)  m = BitwiseAnd(n, n) }"""
+    text = """(float[1,4,2] x, int32[N] n) => (float[?,?,?] y, int32[?] m) {
+        a = DFT(x)  b = Gelu(a)  y = DFT(b)  m = BitwiseAnd(n, n) }"""
     model = model_at(20, text)
-    model.graph.node[0].name = "warp"
+    model.graph.node[0].name = "spectrum"
 
     for call in (simplify_safe, plan):
-        with pytest.raises(GuardError, match=r"2 GridSample, at 'warp'.*1 BitwiseAnd.*lowest opset that works is 18$"):
+        with pytest.raises(GuardError, match=r"2 DFT, at 'spectrum'.*1 BitwiseAnd.*lowest opset that works is 18$"):
             call(model, target_opset_version=13)
 
 
