@@ -90,7 +90,8 @@ def unfuse_gelu(op: Builder, node: Node) -> Rewritten:
 def unfuse_gelu_bias(op: Builder, node: Node) -> Rewritten:
     """For where the last bit of the sum is watched. This step keeps every bit, and the next has no sum."""
     op_type = node.proto.op_type.removeprefix("Bias")
-    return op.node(op_type, op.Add(node.input(0), node.input(1)), domain=node.proto.domain)
+    name = op.graph.names.fresh(f"{node.name}/{op_type}")  # What the gate declined goes by the old name.
+    return op.node(op_type, op.Add(node.input(0), node.input(1)), name=name, domain=node.proto.domain)
 
 
 @rule(_microsoft("QuickGelu"), when=_is_typed)
