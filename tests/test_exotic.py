@@ -133,13 +133,12 @@ def test_functions_and_their_overloads_survive():
 
 def test_sequences_and_optionals():
     model = parse(
-        """g (float[4] x) => (float[4] y, bool present) {
-            both = SequenceConstruct(k, k)  all = SequenceInsert(both, x)  last = SequenceAt(all, two)
+        """g (float[4] x, int64 at) => (float[4] y, bool present) {
+            both = SequenceConstruct(k, k)  all = SequenceInsert(both, x)  last = SequenceAt(all, at)
             maybe = Optional(last)  present = OptionalHasElement(maybe)  y = OptionalGetElement(maybe)
             none = Optional <type = float[4]> ()
         }""",
         k=random(4),
-        two=2,
     )
 
     assert "SequenceInsert" in ops(guard(model).model)

@@ -244,10 +244,10 @@ def test_operand_of_opset_6_still_lines_up_from_its_axis():
 def test_command_keeps_weights_in_a_side_file_and_writes_nothing_when_refused(cli, tmp_path):
     text = "g (float[N,512] x) => (float[?,?] y) { m = MatMul(x, w)  y = LayerNormalization(m, s) }"
     model = parse(text, w=random(512, 512), s=random(512))
-    source, refused = saved_with_side_file(model, tmp_path / "in.onnx"), model_at(16, DOWN["grid sample"][2])
+    source, refused = saved_with_side_file(model, tmp_path / "in.onnx"), model_at(17, UP["dft"][2])
 
     cli(source, tmp_path / "out.onnx", "--target-opset", "12", "--save-as-external-data")
-    status = cli(saved(refused, tmp_path / "warp.onnx"), tmp_path / "no.onnx", "--target-opset", "12").status
+    status = cli(saved(refused, tmp_path / "spectrum.onnx"), tmp_path / "no.onnx", "--target-opset", "12").status
 
     assert_same_outputs(model, onnx.load(tmp_path / "out.onnx"))
     assert (tmp_path / "out.onnx").stat().st_size < 10_000
