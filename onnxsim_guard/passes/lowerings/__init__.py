@@ -4,6 +4,18 @@ They are tried in this order, on what the target does not take. Their results ar
 """
 
 from onnxsim_guard.passes.lowerings import arithmetic, attention, einsum, grids, indexing, layers, masks, moves, retyping, settings, spatial, spellings
+from onnxsim_guard.passes.lowerings import (
+    attention,
+    contrib,
+    einsum,
+    grids,
+    layers,
+    recurrent,
+    retyping,
+    sampling,
+    scans,
+    settings,
+)
 from onnxsim_guard.passes.lowerings.definitions import inline_definition
 
 LOWERINGS = [
@@ -13,6 +25,10 @@ LOWERINGS = [
     *attention.RULES,
     *grids.RULES,
     einsum.einsum_as_matmul,
+    sampling.grid_sample_by_gather,
+    recurrent.unroll_recurrence,
+    scans.unroll_fixed_scan,
+    *contrib.RULES,
     *settings.RULES,
     *retyping.RULES,
     *indexing.RULES,
