@@ -24,7 +24,7 @@ from onnxsim_guard.passes.folding.sink import sink_constants
 from onnxsim_guard.passes.folding.unroll import unroll_loops
 from onnxsim_guard.passes.fusions import fuse_standard_ops
 from onnxsim_guard.passes.leftovers import remove_leftovers
-from onnxsim_guard.passes.legalizing.conversion import keep_within_target, lower_opset
+from onnxsim_guard.passes.legalizing.conversion import goes_below_the_rules, keep_within_target, lower_opset
 from onnxsim_guard.passes.legalizing.leftovers import note_illegal
 from onnxsim_guard.passes.legalizing.legalizer import Legalize
 from onnxsim_guard.passes.movement import simplify_movement
@@ -46,9 +46,7 @@ def pipeline() -> Pass:
     algebra = Fixpoint("algebra", RunRewriters(), fold_into_weights, simplify_movement, merge_clips, tidy=own_passes)
     return Sequence(
         own_passes,  # Steps 1 and 2: narrow, then hold or fold.
-        Legalize(tidy=own_passes),  # Under --for, --without and --max-rank.
-        lower_opset,  # Under --target-opset. A higher one was reached before the pipeline.
-        own_passes,
+        *_legalizing(own_passes),  # Under --target-opset, --for, --without and --max-rank.
         sink_constants,  # Under --include-subgraph.
         RunOnnxsim(),  # Step 3.
         algebra,  # What onnxsim has uncovered goes through the first two steps again.
@@ -66,9 +64,14 @@ def pipeline() -> Pass:
     )
 
 
+def _legalizing(tidy: Pass) -> tuple[Pass, ...]:
+    """A higher opset was reached before the pipeline."""
+    return Legalize(tidy, wanted=goes_below_the_rules), lower_opset, tidy, Legalize(tidy)
+
+
 def dry_run() -> Pass:
     """The same as far as the plan, which is not carried out."""
     edits = (*CANONICALIZE, insert_narrowing_casts, cheapen, fit_target, unroll_loops, simplify_shapes)
     planning = Fixpoint("planning", *edits, tidy=TIDY)
     notes = (explain_held, note_statistics, note_illegal, note_planned_fit)
-    return Sequence(planning, Legalize(tidy=planning), lower_opset, planning, *notes)
+    return Sequence(planning, *_legalizing(planning), *notes)

@@ -180,7 +180,10 @@ class Conversion:
 
 @dataclass(frozen=True)
 class IllegalNode:
-    """A node that a tool of --for, or the flag --without or --max-rank, does not take in this `form`."""
+    """A node that a tool of --for, or the flag --without or --max-rank, does not take in this `form`.
+
+    With no `node`, it is the model's opset that is not taken.
+    """
 
     node: str
     op_type: str
@@ -188,6 +191,8 @@ class IllegalNode:
     form: str
     # The rule that rewrote it, if one did.
     rule: str = ""
+    # Under --inspect, whether a run with the same flags would be rid of it.
+    is_curable: bool = False
 
 
 @dataclass(frozen=True)
@@ -301,6 +306,8 @@ class Report:
     unfused: tuple[Unfused, ...] = ()
     legalized: tuple[IllegalNode, ...] = ()
     illegal: tuple[IllegalNode, ...] = ()
+    # The opset that --for chose.
+    opset_for_tools: int | None = None
 
     @property
     def fails_check(self) -> bool:
@@ -356,6 +363,9 @@ class Inspection:
     savings: tuple[Saving, ...]
     # The part of the patterned bytes that is in such tensors.
     narrowable_bytes: int = 0
+    # The tools and flags that it was held against, and what they do not take.
+    targets: tuple[str, ...] = ()
+    illegal: tuple[IllegalNode, ...] = ()
 
     def to_dict(self) -> dict[str, Any]:
         return {"version": FORMAT_VERSION, **_plain(asdict(self))}

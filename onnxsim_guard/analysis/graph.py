@@ -59,15 +59,19 @@ class Graph(Analysis):
         return all(is_so_already(old, self.values.get(name)) for old, name in replacement.values.items())
 
     def preview(self, replacement: Replacement) -> list[Node]:
-        """The new nodes as they would be analysed. The graph stays as it is."""
-        names = (name for proto, _ in replacement.nodes for name in scopes.reads(proto))
+        """The new nodes and their readers, as they would be analysed. The graph stays as it is."""
+        nodes, renames = [*replacement.nodes], {old.name: new for old, new in replacement.values.items()}
+        for reader in replacement.plain_readers:
+            nodes.append((NodeProto.FromString(reader.proto.SerializeToString()), reader.scope))
+            scopes.rename_in(nodes[-1][0].input, renames)
+        names = (name for proto, _ in nodes for name in scopes.reads(proto))
         values = {name: copy(self.values[name]) for name in names if name in self.values}
         draft = Analysis(self.model, self.evaluator, self.symbols, self.inference, [], values, [], False, self.premises)
         sweep, root = Sweep(draft, self.premises), next(iter(replacement.producers), None)
         facts = (root.facts if root else self.symbols.facts).child()
         for tensor, scope in replacement.tensors:
             sweep.define_stored(tensor, scope)
-        for proto, scope in replacement.nodes:
+        for proto, scope in nodes:
             sweep.add(proto, scope, facts, root.depth if root else 0)
         return draft.nodes
 

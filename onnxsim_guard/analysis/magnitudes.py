@@ -12,17 +12,21 @@ import ml_dtypes
 import numpy as np
 from onnx import TensorProto
 
-from onnxsim_guard.ir.arrays import to_array
 from onnxsim_guard import ops
 from onnxsim_guard.analysis.dataflow import Node, Value, reach
 from onnxsim_guard.analysis.graph import Graph
+from onnxsim_guard.ir.arrays import to_array
 from onnxsim_guard.ir.types import FLOATS, to_numpy
 
 _ORDINARY = 2.0**40
 _LARGEST_EXPONENT = 80
-_NEVER_NEGATIVE = ops.NEVER_NEGATIVE | ops.named("HardSigmoid ReduceL1 ReduceL2 ReduceSumSquare Sigmoid Softmax Softplus")
+_NEVER_NEGATIVE = ops.NEVER_NEGATIVE | ops.named(
+    "HardSigmoid ReduceL1 ReduceL2 ReduceSumSquare Sigmoid Softmax Softplus"
+)
 # On ordinary numbers, these may still overflow or have no value.
-_WILD = ops.POLES.keys() - {"BatchNormalization"} | ops.named("BitCast Cosh CumProd Expm1 MeanVarianceNormalization Mod ReduceProd Sinh")
+_WILD = ops.POLES.keys() - {"BatchNormalization"} | ops.named(
+    "BitCast Cosh CumProd Expm1 MeanVarianceNormalization Mod ReduceProd Sinh"
+)
 # Each element of the result is one of an input's, or lies between them.
 _WITHIN = ops.COPYING | ops.named("Cast Concat DepthToSpace ReduceMax ReduceMin ScatterND SpaceToDepth Where")
 
@@ -105,7 +109,9 @@ class Magnitudes:
         if add is None or not rank or self._graph.setting(softmax, "axis") % rank != rank - 1:
             return False
         for scores, mask in (add.inputs, add.inputs[::-1]):
-            array = self._graph.evaluator.probe(mask) if scores and mask and self.of(scores).is_within(_ORDINARY) else None
+            array = (
+                self._graph.evaluator.probe(mask) if scores and mask and self.of(scores).is_within(_ORDINARY) else None
+            )
             if array is not None and array.ndim and array.size:
                 return bool((np.abs(array.astype(np.float64).max(axis=-1)) <= _ORDINARY).all())
         return False

@@ -56,6 +56,15 @@ class Replacement:
         return list(dict.fromkeys(value.producer for value in self.values if value.producer))
 
     @property
+    def plain_readers(self) -> list[Node]:
+        """Those that get the new values, stay, and have no bodies, in running order."""
+        found = {
+            node for value in self.values for node in value.consumers if self.readers is None or node in self.readers
+        }
+        staying = (node for node in found.difference(self.producers) if not node.has_bodies)
+        return sorted(staying, key=lambda node: node.order)
+
+    @property
     def scopes(self) -> dict[str, GraphProto]:
         """That of each new value."""
         computed = {name: scope for node, scope in self.nodes for name in node.output[:] if name}

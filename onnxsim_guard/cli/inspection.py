@@ -1,5 +1,6 @@
 """An inspection as one screen of text."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 from onnxsim_guard.cli.summary import Line, declaration_lines, first_of
@@ -29,7 +30,7 @@ def lines(found: Inspection) -> Iterator[Line]:
         yield "The largest tensors:", "bold"
     for tensor in found.largest[:_TENSORS_SHOWN]:
         yield f"  {format_size(tensor.bytes):>10}  {_described(tensor)}", ""
-    yield from ((line, "") for line in advice(found))
+    yield from ((line, "") for line in (*advice(found), *legality(found)))
 
 
 def heading(found: Inspection) -> str:
@@ -61,6 +62,21 @@ def advice(found: Inspection) -> Iterator[str]:
         yield f"{saving.flag} {verb} about {format_size(saving.bytes)}{' (lossy)' * saving.is_lossy}."
     if not found.savings:
         yield "Neither --shrink nor --fp16-quantize would save anything."
+
+
+def legality(found: Inspection) -> Iterator[str]:
+    for target in found.targets:
+        refused = Counter(
+            (each.form, each.is_curable, bool(each.node)) for each in found.illegal if each.refused_by == target
+        )
+        flag = target if target.startswith("--") else f"--for {target}"
+        yield (
+            f"What {target} does not take in this file:"
+            if refused
+            else f"Nothing in this file is known to stop {target}."
+        )
+        for (form, is_curable, is_node), count in refused.items():
+            yield f"  {f'{count} ' * is_node}{form}: {f'{flag} cures it' if is_curable else 'it would stay'}"
 
 
 def kind_of(tensor: StoredTensor) -> str:

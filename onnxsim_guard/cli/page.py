@@ -50,7 +50,7 @@ def render(outcomes: Sequence[Outcome]) -> str:
 def _section(outcome: Outcome) -> dict[str, object]:
     report, problems = outcome.report, [outcome.error] if outcome.error else []
     if found := outcome.inspection:
-        notes = [*inspection.facts(found), *inspection.advice(found)]
+        notes = [*inspection.facts(found), *inspection.advice(found), *inspection.legality(found)]
         return {"input": inspection.heading(found), "notes": notes, "found": found, "parts": inspection.parts(found)}
     if report is None:
         return {"input": outcome.input, "problems": problems}

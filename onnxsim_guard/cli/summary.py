@@ -1,6 +1,6 @@
 """A report as lines of text: the one-screen summary, and the full list for --explain."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from onnxsim_guard.cli.numbering import numbered
@@ -109,6 +109,10 @@ def explanation(report: Report) -> Iterator[Line]:
         yield f"undid {undone.pass_name} at {', '.join(undone.nodes)}: {undone.difference}", ""
     for declined in report.rewrites.declined:
         yield f"declined {declined.pass_name} at {', '.join(declined.nodes)}: {declined.difference}", ""
+    for each in report.legalized:
+        yield f"rewrote {each.node} with {each.rule}: {each.refused_by} takes no {each.form}", ""
+    for each in (each for each in report.illegal if each.node):
+        yield f"kept {each.node}, though {each.refused_by} takes no {each.form}", ""
     for formula in report.unfused:
         yield f"{formula.node} [{formula.op_type}] is not fused into {formula.into}: {formula.why}", ""
     for entry in report.float16.kept if report.float16 else ():
@@ -200,6 +204,14 @@ def fit_lines(report: Report) -> Iterator[Line]:
     elif folded:
         total = format_size(sum(decision.bytes or 0 for decision in folded))
         yield f"Folded {len(folded)} nodes for the next tool, adding {total}; the largest is {sentence(folded[0])}", ""
+    for objector in dict.fromkeys(each.refused_by for each in report.legalized):
+        counts = Counter(
+            op for _, op in dict.fromkeys((e.node, e.op_type) for e in report.legalized if e.refused_by == objector)
+        )
+        kinds = first_of([f"{count} {op}" for op, count in counts.most_common()], _NODES_SHOWN)
+        yield f"Rewrote {_count(counts.total(), 'node')} for {objector}, assuming finite inputs: {kinds}.", ""
+    if report.opset_for_tools:
+        yield f"Converted to opset {report.opset_for_tools}, for the next tool.", ""
     for conversion in report.conversions:
         projected = f"Converted by {conversion.tool}, it is projected at {format_size(conversion.bytes)}"
         if conversion.refolded_bytes < NOTICEABLE_BYTES:

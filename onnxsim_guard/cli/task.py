@@ -13,7 +13,7 @@ def perform(request: Request, *, dry_run: bool) -> Outcome:
     name, follow_up = str(request.input), FollowUp(request)
     try:
         if request.inspects:
-            return Outcome(name, Status.OK, inspection=inspect_model(request.input))
+            return Outcome(name, Status.OK, inspection=inspect_model(request.input, request.options))
         with Job(request.input, request.options, None if dry_run else request.output) as job:
             if dry_run:
                 report = job.plan()

@@ -10,9 +10,11 @@ from typing import Any
 from onnx import ModelProto, TensorProto
 
 from onnxsim_guard import logs
+from onnxsim_guard.driver.job import Job
 from onnxsim_guard.driver.reporting import declarations
 from onnxsim_guard.ir import debug_info, scopes
 from onnxsim_guard.ir.types import type_name
+from onnxsim_guard.legality.bans import MAX_RANK, WITHOUT
 from onnxsim_guard.options import Options
 from onnxsim_guard.passes.engine import manager
 from onnxsim_guard.passes.engine.context import Context
@@ -28,10 +30,18 @@ _LARGEST_LISTED = 20
 _TAG_BYTES = 2
 
 
-def inspect_model(path: Path) -> Inspection:
+def inspect_model(path: Path, options: Options) -> Inspection:
     logs.progress.info("reading the model")
     with closing(Weights()) as weights:
-        return _inspect(read(path, weights))
+        found = _inspect(read(path, weights))
+    if not options.has_limits:
+        return found
+    with Job(path, options) as job:
+        before, after = job.illegal_nodes()
+    left = {(each.refused_by, each.node) for each in after}
+    flags = [flag for flag, given in ((WITHOUT, options.without), (MAX_RANK, options.max_rank)) if given]
+    illegal = (replace(each, is_curable=(each.refused_by, each.node) not in left) for each in before)
+    return replace(found, targets=(*options.target, *flags), illegal=tuple(illegal))
 
 
 def _inspect(source: Source) -> Inspection:

@@ -18,8 +18,9 @@ from onnxsim_guard.driver.onnxruntime_rewrites import optimize_in_onnxruntime
 from onnxsim_guard.driver.recovery import Recovery
 from onnxsim_guard.driver.reporting import cautions, describe, unguarded
 from onnxsim_guard.errors import GuardError, explained
-from onnxsim_guard.ir import debug_info
+from onnxsim_guard.ir import debug_info, scopes
 from onnxsim_guard.ir.scopes import copy_of
+from onnxsim_guard.legality.names import check_names
 from onnxsim_guard.options import Options
 from onnxsim_guard.passes.engine import manager
 from onnxsim_guard.passes.engine.context import Context
@@ -27,14 +28,15 @@ from onnxsim_guard.passes.engine.manager import FunctionPass, Pass
 from onnxsim_guard.passes.finishing.finish import finish
 from onnxsim_guard.passes.finishing.save_shapes import forget_shapes
 from onnxsim_guard.passes.legalizing.conversion import raise_opset
-from onnxsim_guard.passes.legalizing.leftovers import require_legal
+from onnxsim_guard.passes.legalizing.leftovers import illegal_in, note_illegal, require_legal, warnings_of_illegal
+from onnxsim_guard.passes.opsets.versions import with_opset_for_tools
 from onnxsim_guard.passes.preparing.pinning import overruled_dims
 from onnxsim_guard.passes.preparing.prepare import prepare
-from onnxsim_guard.pipeline import dry_run
+from onnxsim_guard.pipeline import dry_run, pipeline
 from onnxsim_guard.policy import accounts
 from onnxsim_guard.policy.budget import Budget
 from onnxsim_guard.policy.explanation import explain_folds
-from onnxsim_guard.report import Check, Report, Snapshot, Verdict
+from onnxsim_guard.report import Check, IllegalNode, Report, Snapshot, Verdict
 from onnxsim_guard.storage.encoding import encode
 from onnxsim_guard.storage.links import is_stream, leads_to_blob
 from onnxsim_guard.storage.reading import ModelLike, read
@@ -85,6 +87,8 @@ class Job:
         self._destination = Destination.choose(output, source, inline_limit) if output else None
         self._whole = source
         source, options, cut_warnings = cut.select(source, options)
+        check_names(options.without, source.model)
+        options = with_opset_for_tools(options, source.model)
         self.source, self.options = source, options
         model = optimize_in_onnxruntime(source, self.scratch) if options.onnxruntime_optimization else source.model
         # Growth counts from the model without its debugging metadata, so that dropping that makes no room for folds.
@@ -99,7 +103,7 @@ class Job:
         start.findings.warnings += unused
         manager.run(raise_opset, start)
         # The user asked for what these add.
-        if options.inline_functions or options.target_opset_version or options.constant_inputs:
+        if options.inline_functions or options.has_limits or options.target_opset_version or options.constant_inputs:
             start.budget = start.budget.with_ordered(encode(start.model, weights).size - size)
 
     def plan(self) -> Report:
@@ -109,6 +113,13 @@ class Job:
         context.findings.decisions += explain_folds(context.plan)
         after = accounts.projected_snapshot(context.graph, context.plan.costs)
         return replace(self._describe(context, after, []), dry_run=True)
+
+    def illegal_nodes(self) -> tuple[list[IllegalNode], list[IllegalNode]]:
+        """Those of the model as it is, and those that would be left in the result."""
+        context = self._start.fork(self._start.switches, self._start.budget)
+        before = illegal_in(context, scopes.opsets(self.source.model).get(""))
+        manager.run(pipeline(), context)
+        return before, context.findings.illegal
 
     def run(self, follow_up: Pass | None = None) -> tuple[Context, Report]:
         """`follow_up` may change the result after it is checked and before it is saved. It includes any float16."""
@@ -127,6 +138,8 @@ class Job:
             warnings += certify(self.source, context)
             if follow_up:
                 manager.run(follow_up, context)
+                manager.run(note_illegal, context)
+                require_legal(context)
             contract.require_valid(simplified, context.model, "a step that follows simplification")
             size = self._measure(context)
             check = self._verify_again(context, comparer, check, quantized=follow_up is not None)
@@ -140,6 +153,7 @@ class Job:
         return FunctionPass("convert_to_float16", partial(convert_to_float16, self.options, lambda: self.scratch), None)
 
     def _describe(self, context: Context, after: Snapshot, warnings: list[str]) -> Report:
+        warnings = [*warnings, *warnings_of_illegal(context)]
         return replace(describe(self._whole, context, after, warnings), dropped_debug_bytes=self._debug_bytes)
 
     def _verify_again(self, context: Context, comparer: Comparer | None, check: Check, *, quantized: bool) -> Check:

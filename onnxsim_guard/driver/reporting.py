@@ -49,6 +49,7 @@ def describe(source: Source, context: Context, after: Snapshot, warnings: list[s
         float16=findings.float16,
         legalized=tuple(findings.legalized),
         illegal=tuple(findings.illegal),
+        opset_for_tools=None if options.target_opset_version else options.opset_for_tools,
     )
 
 
@@ -100,7 +101,7 @@ def cautions(source: Source, context: Context) -> list[str]:
 
 def _misspellings(source: Source, context: Context) -> list[str]:
     # Listing onnxsim's passes takes an import of it, which the names that we skip ourselves are not worth.
-    skipped = context.options.skipped_optimizers - unwanted_fusions(context.options.target)
+    skipped = context.options.skipped_optimizers - unwanted_fusions(context.options.target, context.options.without)
     known = [step.name for step in pipeline().steps(context.options)] if skipped else []
     unknown = sorted(skipped.difference(known))
     return context.overrides.unmatched(context.declared.model, source.model) + [

@@ -74,9 +74,11 @@ def rank_feature(rank: int) -> str:
 def _operands(node: Node) -> Iterator[str]:
     """By the newest names that the standard has for them."""
     schema = schema_at(node.op, ops.NEWEST_OPSET)
-    for place, value in enumerate(node.inputs if schema and schema.inputs else ()):
-        if value and value.type.elements != 0:
+    for place, value in enumerate(node.inputs):
+        if schema and schema.inputs and value and value.type.elements != 0:
             yield f"{'stored' if value.constant else 'computed'} {formal_at(schema.inputs, place).name}"
+    if any(value.constant and value.rank and len(value.consumers) > 1 for value in node.reads):
+        yield "a constant that other nodes read"
     if len(node.outputs) > 1 and node.op != "Split":
         yield "several results"
 
@@ -84,7 +86,11 @@ def _operands(node: Node) -> Iterator[str]:
 def _attributes(graph: Graph, node: Node) -> Iterator[str]:
     schema = graph.inference.schema(node.proto, node.op)
     for entry in node.proto.attribute if schema else ():
-        if entry.name in _NUMBERS or entry.type not in _PLAIN or (value := scopes.plain(entry)) == defaults_of(schema).get(entry.name):
+        if (
+            entry.name in _NUMBERS
+            or entry.type not in _PLAIN
+            or (value := scopes.plain(entry)) == defaults_of(schema).get(entry.name)
+        ):
             continue
         if entry.name in _NEUTRAL:
             yield from [entry.name] * any(each != _NEUTRAL[entry.name] for each in value)
@@ -98,7 +104,7 @@ def _axes(graph: Graph, node: Node) -> Iterator[str]:
     if not node.has_input(0) or not (rank := max(node.input(0).rank or 0, node.output.rank or 0)):
         return
     axes = _listed(graph.setting(node, "axes")) or _listed(graph.setting(node, "axis"))
-    rank = node.input(0).rank if node.op in ops.GATHERING else rank
+    rank = (node.input(0).rank or 0) if node.op in ops.GATHERING else rank
     places = {axis % rank for axis in axes if rank}
     if len(places) > 1:
         yield "several axes"
@@ -125,6 +131,8 @@ def _broadcasting(graph: Graph, node: Node) -> Iterator[str]:
         yield "a computed operand of a lower rank"
     if all(map(is_spread, node.reads)):
         yield "operands that all broadcast"
+    if any(value.made_by("Conv") for value in computed):
+        yield "after a Conv"
     if len(node.inputs) > 2 and node.op in ops.VARIADIC:
         yield "three operands or more"
 
@@ -173,8 +181,15 @@ def _padding(graph: Graph, node: Node) -> Iterator[str]:
 
 
 def _joining(graph: Graph, node: Node) -> Iterator[str]:
-    if any(value.constant for value in node.reads) and any(not (value.constant or value.producer) for value in node.reads):
+    if any(value.constant for value in node.reads) and any(
+        not (value.constant or value.producer) for value in node.reads
+    ):
         yield "a constant beside an input of the model"
+
+
+def _attending(graph: Graph, node: Node) -> Iterator[str]:
+    if node.input(0).rank == 3:
+        yield "heads that share an axis"
 
 
 def _casting(graph: Graph, node: Node) -> Iterator[str]:
@@ -187,8 +202,9 @@ _BY_OP: list[tuple[frozenset[str], Callable[[Graph, Node], Iterator[str]]]] = [
     (ops.named("Slice"), _slicing),
     (ops.GATHERING | ops.SCATTERING - {"TensorScatter"}, _indexing),
     (ops.named("MatMul"), _multiplying),
-    (_SLIDING | ops.SCALING | {"GlobalAveragePool", "GridSample"}, _sliding),
+    (_SLIDING | ops.SCALING | ops.named("GlobalAveragePool GridSample InstanceNormalization"), _sliding),
     (ops.named("Pad"), _padding),
     (ops.named("Concat"), _joining),
+    (ops.ATTENDING, _attending),
     (ops.named("Cast"), _casting),
 ]

@@ -1,17 +1,17 @@
 """The target that --for, --without and --max-rank make together, and its objections to a node."""
 
 from collections.abc import Iterator
+from functools import cache
 from typing import NamedTuple
 
-from functools import cache
-from onnxsim_guard.legality.features import DEFAULTS_LEFT_OUT, DEFAULTS_WRITTEN, features_of
-from onnxsim_guard.legality.quirks import QUIRKS
-from onnxsim_guard.options.measured import EVERY_OP, LACKING
 from onnxsim_guard.analysis.dataflow import Node
 from onnxsim_guard.analysis.graph import Graph
 from onnxsim_guard.analysis.replacement import Replacement
 from onnxsim_guard.legality.bans import Bans
+from onnxsim_guard.legality.features import DEFAULTS_LEFT_OUT, DEFAULTS_WRITTEN, features_of
+from onnxsim_guard.legality.quirks import QUIRKS
 from onnxsim_guard.options import Options
+from onnxsim_guard.options.support import EVERY_OP, LACKING
 from onnxsim_guard.options.targets import PROFILES
 
 
@@ -32,18 +32,18 @@ class Limits:
         self._options, self.bans = options, Bans(options)
 
     def __bool__(self) -> bool:
-        return bool(self._options.target or self.bans)
+        return self._options.has_limits
 
     def objections(self, graph: Graph, node: Node) -> list[Objection]:
         banned = (Objection(*each) for each in self.bans.broken_by(graph, node))
         return [*banned, *dict.fromkeys(self._of_tools(graph, node))]
 
     def are_broken_by(self, graph: Graph, replacement: Replacement) -> bool:
-        """Whether the new nodes meet an objection that the old ones do not."""
+        """Whether the new nodes, or their readers, meet an objection that the old ones do not."""
         if not self:
             return False
         new = {each for node in graph.preview(replacement) for each in self.objections(graph, node)}
-        old = (node for node in (*replacement.matched, *replacement.producers) if new)
+        old = (node for node in (*replacement.matched, *replacement.producers, *replacement.plain_readers) if new)
         return bool(new.difference(each for node in old for each in self.objections(graph, node)))
 
     def _of_tools(self, graph: Graph, node: Node) -> Iterator[Objection]:

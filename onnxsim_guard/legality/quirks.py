@@ -41,11 +41,20 @@ def _multiplies_by_the_step(graph: Graph, node: Node) -> bool:
 
 def _gates_another_value(graph: Graph, node: Node) -> bool:
     products = (reader for reader in node.output.consumers if reader.op == "Mul")
-    return scopes.attribute(node.proto, "beta") is not None and any(node.input(0) not in each.reads for each in products)
+    return scopes.attribute(node.proto, "beta") is not None and any(
+        node.input(0) not in each.reads for each in products
+    )
 
 
 QUIRKS = (
     Quirk("halved_erf_step", "opencv", "Mul", "Gelu spelt x * (0.5 * (1 + erf))", _halves_the_step),
-    Quirk("hard_sigmoid_gate", "opencv", "HardSigmoid", "HardSigmoid as the gate of another value", _gates_another_value, True),
+    Quirk(
+        "hard_sigmoid_gate",
+        "opencv",
+        "HardSigmoid",
+        "HardSigmoid as the gate of another value",
+        _gates_another_value,
+        True,
+    ),
     Quirk("unsaved_gelu", "tract", "Mul", "Gelu spelt with x * (1 + erf)", _multiplies_by_the_step),
 )

@@ -69,6 +69,8 @@ class Options:
     initializers_as_constants: bool = True
     inline_functions: bool = False
     target_opset_version: int | str | None = None
+    # Without that, the nearest opset that the tools of --for take, if the model's own is not one.
+    opset_for_tools: int | None = None
     onnxruntime_optimization: bool = False
 
     # How onnxsim simplifies.
@@ -136,6 +138,11 @@ class Options:
     def next_tool(self) -> Profile:
         """What suits every tool that the user named."""
         return combine(self.target)
+
+    @property
+    def has_limits(self) -> bool:
+        """Whether some nodes are illegal, whatever the opset."""
+        return bool(self.without or self.max_rank or self.next_tool.sources)
 
     @property
     def measures_float16(self) -> bool:

@@ -21,7 +21,7 @@ def make_options(skip_fuse_bn: bool = False, **given: Any) -> Options:
     if skip_fuse_bn:
         parsed["skipped_optimizers"] = frozenset({*parsed.get("skipped_optimizers", ()), "fuse_bn_into_conv"})
     options = Options(**parsed)
-    unwanted = unwanted_fusions(options.target).difference(options.extra_optimizers)
+    unwanted = unwanted_fusions(options.target, options.without).difference(options.extra_optimizers)
     return replace(options, skipped_optimizers=options.skipped_optimizers | unwanted)
 
 

@@ -11,7 +11,7 @@ from functools import cache, cached_property
 from typing import TypeVar
 
 from onnxsim_guard import ops
-from onnxsim_guard.options.measured import Support, support_in
+from onnxsim_guard.options.support import Support, support_in
 
 _Member = TypeVar("_Member")
 
@@ -20,7 +20,7 @@ _Member = TypeVar("_Member")
 class Profile:
     """The defaults describe onnxruntime, which runs a model as it is. A set that is None holds everything."""
 
-    # The files under `measured` that say which nodes it takes, other than constant ones. With none, it takes all.
+    # The files under `support` that say which nodes it takes, other than constant ones. With none, it takes all.
     sources: tuple[str, ...] = ()
     # The (op, dtype) pairs that it takes with all inputs constant.
     held: frozenset[tuple[str, str]] | None = None
@@ -56,7 +56,12 @@ class Profile:
     @cached_property
     def lacks(self) -> frozenset[str]:
         """The ops of the standard that it takes in no form."""
-        return frozenset(op for each in self.supports for op in ops.STANDARD if op not in each.takes or [] in each.refuses.get(op, ()))
+        return frozenset(
+            op
+            for each in self.supports
+            for op in ops.STANDARD
+            if op not in each.takes or [] in each.refuses.get(op, ())
+        )
 
     @property
     def opsets(self) -> range | None:
@@ -101,9 +106,7 @@ _BROADCASTING = ops.named(f"{_ARITHMETIC} Where")
 
 PROFILES = {
     "onnxruntime": Profile(),
-    "openvino": Profile(
-        sources=("openvino",), held=_TRIED, gather_index_rank=2, broadcasting=_BROADCASTING
-    ),
+    "openvino": Profile(sources=("openvino",), held=_TRIED, gather_index_rank=2, broadcasting=_BROADCASTING),
     "mnn": Profile(
         sources=("mnn",),
         copies_kernels=True,
@@ -146,10 +149,10 @@ PROFILES = {
         broadcasting=frozenset(),
         keeps_two_adds=False,
     ),
-    # Not run, but read from NVIDIA's table of operators for 10.15. That has the 8-bit types only as quantized
-    # values, inputs or outputs, and does not say what is folded. The table for 8.4 wants plain kernels.
     "opencv": Profile(sources=("opencv4", "opencv5")),
     "rknn": Profile(sources=("rknn",)),
+    # Not run, but read from NVIDIA's table of operators for 10.15. That has the 8-bit types only as quantized
+    # values, inputs or outputs, and does not say what is folded. The table for 8.4 wants plain kernels.
     "tensorrt": Profile(
         sources=("tensorrt",),
         held=_TRIED - _each("Cast", "int8 uint8 int16") - _each("Pad", "bool"),
@@ -193,9 +196,9 @@ def combine(names: tuple[str, ...]) -> Profile:
     )
 
 
-def unwanted_fusions(names: tuple[str, ...]) -> frozenset[str]:
+def unwanted_fusions(names: tuple[str, ...], without: frozenset[str]) -> frozenset[str]:
     """onnxsim's passes that make an op which these tools lack. Only onnxruntime, named alone, gets its own ops."""
-    lacking = frozenset(name for name, op in _OP_OF_FUSION.items() if op in combine(names).lacks)
+    lacking = frozenset(name for name, op in _OP_OF_FUSION.items() if op in combine(names).lacks | without)
     return lacking if names == ("onnxruntime",) else lacking | ONNXRUNTIME_FUSIONS
 
 

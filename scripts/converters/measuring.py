@@ -1,4 +1,4 @@
-"""From a tool's outcomes on the models of op_forms.py to the data in onnxsim_guard/options/measured."""
+"""From a tool's outcomes on the models of op_forms.py to the data in onnxsim_guard/options/support."""
 
 import json
 from collections import defaultdict
@@ -7,10 +7,16 @@ from functools import cache
 from onnx import defs, helper
 
 from onnxsim_guard import ops, simplify_safe
-from onnxsim_guard.legality.features import DEFAULTS_LEFT_OUT, DEFAULTS_WRITTEN, defaults_in, features_of, shared_features
 from onnxsim_guard.ir import scopes
+from onnxsim_guard.legality.features import (
+    DEFAULTS_LEFT_OUT,
+    DEFAULTS_WRITTEN,
+    defaults_in,
+    features_of,
+    shared_features,
+)
 from onnxsim_guard.options import Options
-from onnxsim_guard.options.measured import EVERY_OP, LACKING
+from onnxsim_guard.options.support import EVERY_OP, LACKING
 from onnxsim_guard.passes.preparing.prepare import prepare
 from onnxsim_guard.policy.budget import Budget
 from onnxsim_guard.storage.reading import read
@@ -21,7 +27,8 @@ from scripts.converters.op_models import op_model
 # Ops that every tool takes, and that changed in many opsets.
 _COMMON = (
     "@13 c = Conv <kernel_shape = [1, 1]> (a, W(4, 8, 1, 1)); r = Relu(c); p = MaxPool <kernel_shape = [2, 2], strides = [1, 1]> (r); "
-    "t = Transpose <perm = [0, 2, 3, 1]> (p); f = Reshape(t, [1, 45, 4]); y = Softmax <axis = 2> (f)"
+    "t = Transpose <perm = [0, 2, 3, 1]> (p); f = Reshape(t, [1, 45, 4]); s = Softmax <axis = 2> (f); "
+    "m = ReduceMean <axes = [-1]> (f); y = Add(s, m)"
 )
 _WAYS = DEFAULTS_LEFT_OUT, DEFAULTS_WRITTEN
 _OPSETS = range(7, min(ops.NEWEST_OPSET, defs.onnx_opset_version()) + 1)
@@ -35,7 +42,9 @@ def op_models():
 @cache
 def opset_models():
     common = op_model(_COMMON)
-    return {opset: common._replace(model=simplify_safe(common.model, target_opset_version=opset).model) for opset in _OPSETS}
+    return {
+        opset: common._replace(model=simplify_safe(common.model, target_opset_version=opset).model) for opset in _OPSETS
+    }
 
 
 def _graph_of(model):
@@ -66,7 +75,7 @@ def measurement(version, works):
         failing = [way for way in _WAYS if (line, way) not in working]
         graph, is_shown = _graph_of(sample.model), len(failing) < len(_WAYS)
         on_trial = _nodes(graph)[sample.place]
-        for node in _nodes(graph) if is_shown else [on_trial]:
+        for node in (node for node in _nodes(graph) if node is on_trial or (is_shown and not node.constant)):
             features = features_of(graph, node).difference(_WAYS)
             shared[is_shown].update(shared_features(node))
             shown[node.op].append(features) if is_shown else failed.append((node.op, features))
@@ -74,7 +83,8 @@ def measurement(version, works):
                 fussy[node.op].append((failing[0], features))
     for op, cases in fussy.items():
         is_one_way = len({way for way, _ in cases}) == 1
-        refuses[op] |= {(way,) if is_one_way else (way, *sorted(features)) for way, features in cases}
+        usual = set.intersection(*shown[op])
+        refuses[op] |= {(way,) if is_one_way else (way, *sorted(features - usual)) for way, features in cases}
     everywhere = shared[False] - shared[True]
     refuses[EVERY_OP] = {(feature,) for feature in everywhere}
     for op, features in failed:

@@ -21,7 +21,10 @@ def _broadcasting():
     for op in sorted(ops.ARITHMETIC | {"Max", "Min", "Pow"}):
         yield from (f"{op}(unit, other_unit)", f"{op}(unit, {{2}})", f"{op}({{2}}, unit)", f"{op}(unit, by_channel)")
     for op in sorted(ops.ARITHMETIC):
-        yield from (f"{op}(a, row)", f"{op}(by_channel, by_place)", f"{op}(ids, [2])")
+        yield from (f"{op}(a, row)", f"{op}(a, by_place)", f"{op}(by_channel, by_place)", f"{op}(ids, [2])")
+        for shape in ("1, 8, 1", "8, 1"):
+            yield f"c = Reshape(by_channel, [{shape}]); r = Reshape(a, [1, 8, 60]); y = {op}(r, c)"
+        yield f"c = Reshape(by_channel, [1, 8, 1]); r = Reshape(by_place, [1, 1, 60]); y = {op}(r, c)"
     for op in ("Max", "Mean", "Min", "Sum"):
         yield from (f"{op}(a, b)", f"{op}(a, b, unit)")
     yield from ("Max(ids, [5])", "Min(ids, [5])")
@@ -57,16 +60,25 @@ def _pooling():
 
 
 def _recurrent():
-    for op, gates in (("GRU", 3), ("LSTM", 4), ("RNN", 1)):
-        size = f"hidden_size = 5{', linear_before_reset = 1' * (op == 'GRU')}"
-        for count, direction in ((1, ""), (2, ', direction = "bidirectional"')):
-            weights = f"W({count}, {5 * gates}, 16), W({count}, {5 * gates}, 5), W({count}, {10 * gates})"
-            weights += f", , W({count}, 1, 5)" + f", W({count}, 1, 5)" * (op == "LSTM")
-            # As PyTorch writes it.
-            after = "y = Squeeze(h, [1])" if count == 1 else "t = Transpose <perm = [0, 2, 1, 3]> (h); y = Reshape(t, [0, 0, -1])"
-            yield f"!h = {op} <{size}{direction}> (steps, {weights}); {after}"
-        yield f"!h = {op} <{size}> (steps, W(1, {5 * gates}, 16), W(1, {5 * gates}, 5), W(1, {10 * gates})); y = Squeeze(h, [1])"
-    yield "!h = GRU <hidden_size = 5> (steps, W(1, 15, 16), W(1, 15, 5), W(1, 30), , W(1, 1, 5)); y = Squeeze(h, [1])"
+    """PyTorch writes every state, in and out."""
+    for op, gates, states in (("GRU", 3, 1), ("LSTM", 4, 2), ("RNN", 1, 1)):
+        size, results = (
+            f"hidden_size = 5{', linear_before_reset = 1' * (op == 'GRU')}",
+            "h, last" + ", cell" * (states - 1),
+        )
+        one_way, both_ways = (
+            f"steps, W({n}, {5 * gates}, 16), W({n}, {5 * gates}, 5), W({n}, {10 * gates})" for n in (1, 2)
+        )
+        first, squeezed = ", " + ", W(1, 1, 5)" * states, "y = Squeeze(h, [1])"
+        yield f"!{results} = {op} <{size}> ({one_way}{first}); {squeezed}"
+        yield f"!{results} = {op} <{size}> ({one_way}); {squeezed}"
+        yield f"!h = {op} <{size}> ({one_way}{first}); {squeezed}"
+        joined = (
+            "t = Transpose <perm = [0, 2, 1, 3]> (h); r = Reshape(t, [0, 0, -1]); y = Transpose <perm = [1, 0, 2]> (r)"
+        )
+        yield f'!{results} = {op} <{size}, direction = "bidirectional"> ({both_ways}, {", W(2, 1, 5)" * states}); {joined}'
+        if op == "GRU":
+            yield f"!{results} = GRU <hidden_size = 5> ({one_way}{first}); {squeezed}"
 
 
 _IMAGE = "float[1, 8, 6, 10]"
@@ -145,6 +157,9 @@ _OTHERS = f"""
     flat = Reshape(ids, [12]); y = Gather <axis = 2> (tokens, flat)
     GatherElements <axis = 3> (a, places)
     GatherElements <axis = 1> (vector, ids)
+    !p = GatherElements <axis = 3> (a, places); q = GatherElements <axis = 3> (b, places); y = Add(p, q)
+    !p = Concat <axis = 1> (plane, a); q = Concat <axis = 1> (plane, b); y = Add(p, q)
+    !p = Sub(plane, a); q = Sub(plane, b); y = Mul(p, q)
     GatherND(a, pairs)
     i = Reshape(ids, [1, 12, 1]); y = GatherND <batch_dims = 1> (vector, i)
     @10 Scatter <axis = 1> (vector, spots, first_three)
@@ -297,7 +312,7 @@ _OTHERS = f"""
     !s = Shape(a); y = Reshape(b, s)
     @14 !s = Shape(a); y = Reshape(b, s)
     !s = Size(a); f = Cast <to = 1> (s); y = Div(b, f)
-    s = Shape(a); !c = ConstantOfShape(s); y = Add(a, c)
+    s = Shape(a); !c = ConstantOfShape <value = float[1] {{2}}> (s); y = Add(a, c)
     s = Shape(a); n = Gather(s, [[3]]); !r = Range([[0]], n, [[1]]); f = Cast <to = 1> (r); y = Add(a, f)
     s = Shape(a); n = Gather(s, [[3]]); !w = BlackmanWindow(n); y = Mul(a, w)
     s = Shape(a); n = Gather(s, [[3]]); !w = HammingWindow(n); y = Mul(a, w)

@@ -45,6 +45,7 @@ _COMPUTED = {
 _STORED = {
     "stored_flags": random(1, 1, 6, 10) > 0,
     "stored_mask": np.tril(np.ones((6, 6), bool)),
+    "plane": random(1, 1, 6, 10, seed=4),
     "yes": np.array(True),
     "table": _NUMBERS.integers(0, 16, (3, 5)),
     "places": _NUMBERS.integers(0, 10, _IMAGE),
@@ -108,9 +109,11 @@ def op_model(line):
 
 
 def _add_idle_layer(graph, place, source, result, shape):
-    """A layer that changes nothing. Tools choose layouts, and ncnn finds the batch axis, by the layers around a node."""
+    """It changes nothing. Tools choose layouts, and ncnn finds the batch axis, by the layers around a node."""
     spatial = [1] * (len(shape) - 2)
-    graph.initializer.append(from_array(np.eye(shape[1], dtype=np.float32).reshape(shape[1], shape[1], *spatial), f"{result}_eye"))
+    graph.initializer.append(
+        from_array(np.eye(shape[1], dtype=np.float32).reshape(shape[1], shape[1], *spatial), f"{result}_eye")
+    )
     graph.initializer.append(from_array(np.zeros(shape[1], np.float32), f"{result}_zeros"))
     settings = {"kernel_shape": spatial, "strides": spatial} if spatial else {"transB": 1}
     operands = [source, f"{result}_eye", f"{result}_zeros"]

@@ -79,6 +79,10 @@ class Findings:
     # The nodes that were rewritten for a target, and those that it still does not take.
     legalized: list[IllegalNode] = field(default_factory=list)
     illegal: list[IllegalNode] = field(default_factory=list)
+    # What the user can do about those, by the tool or the flag that objects.
+    ways_out: dict[str, str] = field(default_factory=dict)
+    # Whether a lowering was passed over for its size.
+    outgrew_budget: bool = False
 
     def warn_of_bound(self, loop: str) -> None:
         warning = (

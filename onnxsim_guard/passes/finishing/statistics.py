@@ -1,9 +1,5 @@
 """Passes that edit nothing, and note what the report will need while the analysis is at hand."""
 
-from collections import Counter
-
-from onnx import defs
-
 from onnxsim_guard.analysis.blanks import find_blanks
 from onnxsim_guard.analysis.evaluation import is_small
 from onnxsim_guard.ir import debug_info
@@ -15,7 +11,6 @@ from onnxsim_guard.policy.accounts import plus, projected_size, unguarded_snapsh
 from onnxsim_guard.policy.cost_model import CostModel
 from onnxsim_guard.report import GRAPH, Action, Conversion
 
-_LOWEST_ADVISED_OPSET = 13
 _QUANTIZED_OPS = ("Conv", "Gemm", "MatMul")
 
 
@@ -72,25 +67,7 @@ def _note_fit(context: Context, costs: CostModel) -> PassResult:
     findings.conversions = [_conversion(context, costs, name) for name in targets if name in CONVERTERS]
     if misfits := [(node, why) for node in held if (why := fit.misfit(targets, node))]:
         findings.warnings.append(_overruled(misfits))
-    findings.warnings += filter(None, (_lacked_ops(context, name) for name in targets))
     return UNCHANGED
-
-
-def _lacked_ops(context: Context, tool: str) -> str | None:
-    nodes = [node for node in context.graph.nodes if node.op in PROFILES[tool].lacks and not node.constant]
-    if not nodes:
-        return None
-    counts = ", ".join(f"{count} {op}" for op, count in Counter(node.op for node in nodes).items())
-    holds = "is projected to have" if context.is_dry_run else "still has"
-    way_out = "export the model without them"
-    opsets = range(context.graph.inference.opset, _LOWEST_ADVISED_OPSET - 1, -1)
-    if older := next(
-        (opset for opset in opsets if not any(node.proto.domain or defs.has(node.op, opset) for node in nodes)), None
-    ):
-        way_out = f"try --target-opset {older}, or {way_out}"
-    if any(node.op in ("If", "Loop") for node in nodes):
-        way_out = f"--set-dim or --set-input may settle a condition or a count; otherwise {way_out}"
-    return f"the result {holds} ops that {tool} lacks: {counts}, first at {nodes[0].name}; {way_out}"
 
 
 def _conversion(context: Context, costs: CostModel, name: str) -> Conversion:

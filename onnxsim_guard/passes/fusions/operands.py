@@ -22,9 +22,13 @@ def fusion(op_type: str, formula: str, *onnxsim_passes: str, **settings: Any) ->
     first = max(first_opset(op_type), _FIRST_OPSET_OF_USE)
 
     def is_wanted(options: Options) -> bool:
-        target = options.target_opset_version
+        target = options.target_opset_version or options.opset_for_tools
         is_in_target = not isinstance(target, int) or target >= first
-        return is_in_target and op_type not in options.next_tool.lacks and options.optimizes(*onnxsim_passes)
+        return (
+            is_in_target
+            and op_type not in options.next_tool.lacks | options.without
+            and options.optimizes(*onnxsim_passes)
+        )
 
     return rule(formula, wanted=is_wanted, since_opset=first, makes=op_type, **settings)
 

@@ -21,6 +21,7 @@ from onnxsim_guard.passes.engine import (
 )
 from onnxsim_guard.passes.engine.commits import Overhaul, judge
 from onnxsim_guard.passes.engine.manager import FunctionPass, Step
+from onnxsim_guard.passes.legalizing.checkpoint import Checkpoint
 from onnxsim_guard.passes.legalizing.legalizer import lowering_for, lowering_steps
 from onnxsim_guard.passes.opsets.envelope import values_in_the_way
 from onnxsim_guard.passes.opsets.forms import ObstacleError
@@ -30,6 +31,7 @@ from onnxsim_guard.passes.opsets.messages import (
     OpsetError,
     refusal,
     warning_of_empty_tensors,
+    warning_of_obstacles,
     warning_of_unrun_nodes,
 )
 from onnxsim_guard.passes.opsets.negatives import FIRST_OPSET_WITH_NEGATIVES
@@ -37,6 +39,13 @@ from onnxsim_guard.passes.opsets.second_judge import ConversionVerifier
 from onnxsim_guard.passes.opsets.target import OpsetTarget
 from onnxsim_guard.passes.opsets.versions import ir_version_of, is_newer, target_of
 from onnxsim_guard.storage.encoding import encode
+
+# Many rules need ops or inputs that came with it.
+_OLDEST_OPSET_FOR_RULES = 13
+
+
+def goes_below_the_rules(options: Options) -> bool:
+    return (target_of(options) or _OLDEST_OPSET_FOR_RULES) < _OLDEST_OPSET_FOR_RULES
 
 
 class _ConvertingPass(FunctionPass):
@@ -87,6 +96,8 @@ def _convert_outside_budget(context: Context, target: int) -> PassResult:
 
 
 def _convert_or_refuse(context: Context, source: int, target: int) -> PassResult:
+    if context.options.target_opset_version is None:
+        return _convert_if_possible(context, target)
     if context.model.training_info:
         raise OpsetError(f"the model's training graphs cannot be converted to opset {target}; drop --target-opset")
     untouched = context.fork(context.switches, context.budget)
@@ -104,6 +115,18 @@ def _convert_or_refuse(context: Context, source: int, target: int) -> PassResult
         last = next((opset for opset in higher if not is_newer(untouched.model, opset)), higher.stop)
         nearer = [*range(target + 1, last), last]
     raise refusal(obstacles, target, nearer[bisect_left(nearer[:-1], True, key=works)], context.symbols)
+
+
+def _convert_if_possible(context: Context, target: int) -> PassResult:
+    """For a tool of --for. If there is no way, the opset stays, and is reported with what else the tool lacks."""
+    checkpoint = Checkpoint(context)
+    if not context.model.training_info:
+        if not (obstacles := _convert(context)):
+            return PassResult(modified=True, summary=f"now at {target}")
+        checkpoint.restore()
+        context.findings.warnings.append(warning_of_obstacles(obstacles, target))
+    context.switches = replace(context.switches, options=replace(context.options, opset_for_tools=None))
+    return PassResult(modified=True, summary="no way")
 
 
 def _convert(context: Context) -> list[Obstacle]:

@@ -3,13 +3,11 @@
 A rewrite for --for, --without or --max-rank that leads to a node with no way on is taken back, and the next is tried.
 """
 
-from collections.abc import Iterator
-from copy import copy
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import NamedTuple, Protocol
 
 from onnxsim_guard.gate.verdicts import Ruling
-from onnxsim_guard.ir import scopes
 from onnxsim_guard.legality.limits import Objection
 from onnxsim_guard.options import Options
 from onnxsim_guard.passes.engine import (
@@ -24,8 +22,8 @@ from onnxsim_guard.passes.engine import (
     commit,
     manager,
 )
-from onnxsim_guard.passes.engine.commits import Overhaul
 from onnxsim_guard.passes.engine.manager import Fixpoint, Pass, Step
+from onnxsim_guard.passes.legalizing.checkpoint import Checkpoint
 from onnxsim_guard.passes.lowerings import LOWERINGS
 from onnxsim_guard.policy.accounts import projected_size
 from onnxsim_guard.policy.unrolling import MOST_NODES
@@ -74,6 +72,7 @@ class _Try:
         # For each new node, by its name: the rewrites that led to it, and the objections that the last one was to meet.
         self._chains: dict[str, tuple[tuple[_Hop, ...], list[Objection]]] = {}
         self._size, self.added = projected_size(context.graph, context.plan.costs), 0
+        self.outgrew_budget = False
 
     def takes(self, node: Node) -> bool:
         return not self._objections(node)
@@ -83,11 +82,16 @@ class _Try:
         chain = max((self._chains[each.name][0] for each in matched if each.name in self._chains), key=len, default=())
         hop = _Hop(chain[0].origin if chain else node.name, rule.name, node.op)
         added = _bytes_added(replacement)
-        if hop in chain or hop in self._dead_ends or not self._affords(added):
+        if hop in chain or hop in self._dead_ends:
+            return None
+        if not self._affords(added):
+            self.outgrew_budget = True
             return None
         cured = [(each, objection) for each in matched for objection in self._objections(each)]
         originals = [
-            IllegalNode(each.name, each.op, why.by, why.form, rule.name) for each, why in cured if each.name not in self._chains
+            IllegalNode(each.name, each.op, why.by, why.form, rule.name)
+            for each, why in cured
+            if each.name not in self._chains
         ]
         lowering = replace(replacement, is_lowering=True, assumes_finite=True)
         if (ruling := commit(context, lowering, Evidence.WAIVED if rule.lossy else None)).evidence:
@@ -136,42 +140,28 @@ def _bytes_added(replacement: Replacement) -> int:
 class Legalize:
     name = "legalize"
 
-    def __init__(self, tidy: Pass) -> None:
+    def __init__(self, tidy: Pass, wanted: Callable[[Options], bool] = lambda options: True) -> None:
         """`tidy` folds what the rules draft from constants and sizes."""
-        self._tidy = tidy
+        self._tidy, self._wanted = tidy, wanted
 
     def __call__(self, context: Context) -> PassResult:
-        limits = context.limits
-        if not limits or not any(limits.objections(context.graph, node) for node in context.graph.nodes):
+        nodes = context.graph.nodes if context.limits and self._wanted(context.options) else ()
+        if not any(context.limits.objections(context.graph, node) for node in nodes):
             return UNCHANGED
-        first, dead_ends = context.revision, set[_Hop]()
-        restore = _Checkpoint(context).restore
+        first, dead_ends, outgrew_budget = context.revision, set[_Hop](), False
+        restore = Checkpoint(context).restore
         for tries_left in reversed(range(_MOST_TRIES)):
             attempt = _Try(context, dead_ends)
             rules = replace(lowering_for(attempt), admits=_LOWERING.admits, commits=attempt.commits)
             manager.run(Fixpoint("legalizing", rules, tidy=self._tidy), context)
+            outgrew_budget |= attempt.outgrew_budget
             if not tries_left or not (stuck := attempt.stuck()):
                 break
             dead_ends |= stuck
             restore()
         context.budget = context.budget.with_ordered(attempt.added)
+        context.findings.outgrew_budget |= outgrew_budget
         return PassResult(context.revision != first, summary=f"{len(context.findings.legalized)} nodes rewritten")
 
     def steps(self, options: Options) -> Iterator[Step]:
         return lowering_steps(options)
-
-
-class _Checkpoint:
-    def __init__(self, context: Context) -> None:
-        self._context, self._model = context, scopes.copy_of(context.model)
-        self._state = _copies({"declined": context.declined, "budget": context.budget})
-        self._findings = _copies(vars(context.findings))
-
-    def restore(self) -> None:
-        commit(self._context, Overhaul(self._model), Evidence.EXACT)
-        vars(self._context).update(_copies(self._state))
-        vars(self._context.findings).update(_copies(self._findings))
-
-
-def _copies(fields: dict[str, object]) -> dict[str, object]:
-    return {name: copy(field) for name, field in fields.items()}

@@ -3,18 +3,23 @@
 They are tried in this order, on what the target does not take. Their results are in the model's own opset.
 """
 
-from onnxsim_guard.passes.lowerings import arithmetic, attention, einsum, grids, indexing, layers, masks, moves, retyping, settings, spatial, spellings
 from onnxsim_guard.passes.lowerings import (
+    arithmetic,
     attention,
     contrib,
     einsum,
     grids,
+    indexing,
     layers,
+    masks,
+    moves,
     recurrent,
     retyping,
     sampling,
     scans,
     settings,
+    spatial,
+    spellings,
 )
 from onnxsim_guard.passes.lowerings.definitions import inline_definition
 

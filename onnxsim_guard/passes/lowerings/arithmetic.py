@@ -91,7 +91,7 @@ def divide_by_reciprocal(op: Builder, a: Value, b: Value) -> Rewritten:
 def power_by_products(op: Builder, node: Node, x: Value, exponent: float) -> Rewritten:
     if x.type.dtype not in FLOATS or not node.keeps_shape or abs(exponent) not in (0.5, 1, 2, 3, 4):
         return None
-    power = op.Sqrt(x) if abs(exponent) == 0.5 else reduce(op.Mul, [x] * int(abs(exponent)))
+    power = op.Sqrt(x) if abs(exponent) == 0.5 else reduce(op.Mul, [x.name] * int(abs(exponent)))
     return op.Div(like(x, 1), power) if exponent < 0 else power
 
 
@@ -105,7 +105,10 @@ def cast_to_known_type(op: Builder, node: Node, x: Value, other: Value) -> Rewri
 def gemm_as_matmul(op: Builder, node: Node, a: Value, b: Value, alpha: float, beta: float) -> Rewritten:
     if not a.type.dtype:
         return None
-    turned = (op.Transpose(v, perm=[1, 0]) if op.graph.setting(node, name) else v for v, name in ((a, "transA"), (b, "transB")))
+    turned = (
+        op.Transpose(v, perm=[1, 0]) if op.graph.setting(node, name) else v
+        for v, name in ((a, "transA"), (b, "transB"))
+    )
 
     def scaled(tensor: Operand, factor: float) -> Operand:
         return tensor if factor == 1 else op.Mul(tensor, like(a, factor))
@@ -126,13 +129,22 @@ def matmul_as_gemm(op: Builder, node: Node, a: Value, b: Value) -> Rewritten:
 
 def _reduced_axes(op: Builder, node: Node) -> list[int] | None:
     axes, rank = op.graph.setting(node, "axes"), node.input(0).rank
-    if not rank or (axes is None and node.has_input(1)) or (not axes and op.graph.setting(node, "noop_with_empty_axes")):
+    if (
+        not rank
+        or (axes is None and node.has_input(1))
+        or (not axes and op.graph.setting(node, "noop_with_empty_axes"))
+    ):
         return None
     return sorted(axis % rank for axis in axes or range(rank))
 
 
 # What is done to each element before the sum, and to the sum.
-_SUMS = {"ReduceL1": ("Abs", ""), "ReduceL2": ("Mul", "Sqrt"), "ReduceLogSum": ("", "Log"), "ReduceSumSquare": ("Mul", "")}
+_SUMS = {
+    "ReduceL1": ("Abs", ""),
+    "ReduceL2": ("Mul", "Sqrt"),
+    "ReduceLogSum": ("", "Log"),
+    "ReduceSumSquare": ("Mul", ""),
+}
 
 
 @rule(_SUMS.keys() | {"ReduceMean"})
@@ -172,7 +184,12 @@ def reduce_by_opposite(op: Builder, node: Node) -> Rewritten:
 @rule("CumSum(x, axis, exclusive=exclusive, reverse=reverse)")
 def running_sum_by_product(op: Builder, x: Value, axis: float, exclusive: int, reverse: int) -> Rewritten:
     length = x.sizes[int(axis)] if x.sizes else None
-    if not isinstance(length, int) or length > _LONGEST_RUNNING_SUM or x.type.dtype not in FLOATS or not is_finite(op.context, x):
+    if (
+        not isinstance(length, int)
+        or length > _LONGEST_RUNNING_SUM
+        or x.type.dtype not in FLOATS
+        or not is_finite(op.context, x)
+    ):
         return None
     summed, rank = np.triu(np.ones((length, length)), exclusive), x.rank or 0
     return mixed_along(op, x, int(axis) % rank, like(x, summed.T if reverse else summed), rank)

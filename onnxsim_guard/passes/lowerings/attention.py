@@ -97,7 +97,8 @@ def _key_heads(op: Builder, node: Node, of_queries: Size, of_keys: Size) -> Oper
 def _bias(op: Builder, node: Node, queries: Operand, keys: Operand) -> Operand:
     """What the masks add to the scores. None if there is no mask."""
     q, mask, past = node.input(0), node.optional(3), node.optional(4)
-    hidden, bias = like(q, -np.inf), None
+    # A finite mask can be computed without Where. In 16 bits, a score could outweigh it.
+    hidden, bias = like(q, np.finfo(to_numpy(q.type.dtype)).min if precise(q) == q.type.dtype else -np.inf), None
     if mask:
         is_flags = mask.type.dtype == TensorProto.BOOL
         bias = op.Where(mask, like(q, 0), hidden) if is_flags else cast(op, mask, mask.type.dtype, q.type.dtype)

@@ -93,9 +93,12 @@ def gather_by_list(op: Builder, node: Node, x: Value, index: Value, axis: int) -
         return None
     places, axis, _ = stored
     if places.ndim == 1:
-        return None if np.array_equal(places, op.graph.evaluator.probe(index)) else op.Gather(x, places, axis=axis)
+        given = op.graph.evaluator.probe(index)
+        return op.Gather(x, places, axis=axis) if given is not None and given.min() < 0 else None
     listed, result = op.Gather(x, places.ravel(), axis=axis), node.output.type.static
-    return op.Squeeze(listed, axes=[axis]) if not places.ndim else result and op.Reshape(listed, ints(*result))
+    if not places.ndim:
+        return op.Squeeze(listed, axes=[axis])
+    return op.Reshape(listed, ints(*result)) if result else None
 
 
 @rule("Gather(x, index, axis=axis)")
@@ -182,7 +185,9 @@ def _strided(op: Builder, x: Value, shape: Sequence[int], axis: int, places: ran
     whole_steps = x if span == shape[axis] else _cut(op, x, axis, first, first + span)
     rows = op.Reshape(whole_steps, ints(1, math.prod(shape[:axis]) * len(places), places.step * inner))
     start = (places.start - first) * inner
-    return op.node("Reshape", _cut(op, rows, 2, start, start + inner), ints(*shape[:axis], len(places), *shape[axis + 1 :]))
+    return op.node(
+        "Reshape", _cut(op, rows, 2, start, start + inner), ints(*shape[:axis], len(places), *shape[axis + 1 :])
+    )
 
 
 @rule({"Slice"})

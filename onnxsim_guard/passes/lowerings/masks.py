@@ -28,7 +28,7 @@ _MOVED = {
 _SPELLABLE = _LOGIC | ops.COMPARING | _MOVED.keys() | {"Cast"}
 # Python's stack bounds the length of a formula.
 _MOST_NODES = 200
-_ONE, _ZERO = np.float32(1).reshape(()), np.float32(0).reshape(())
+_ONE, _ZERO = np.ones((), np.float32), np.zeros((), np.float32)
 
 
 def _magnitudes(context: Context) -> Magnitudes:
@@ -151,7 +151,7 @@ class _Numbers:
         if a.type.dtype in FLOATS:
             sign = cast(op, op.Sign(difference), a.type.dtype, _REAL)
         else:
-            sign = op.Clip(op.Cast(difference, to=_REAL), min=np.float32(-1), max=np.float32(1))
+            sign = op.Clip(op.Cast(difference, to=_REAL), min=-_ONE, max=_ONE)
         if node.op in ("Greater", "Less"):
             return op.Relu(sign)
         return op.Sub(_ONE, op.Abs(sign) if node.op == "Equal" else op.Relu(sign))
@@ -160,7 +160,9 @@ class _Numbers:
 def is_comparable_by_arithmetic(context: Context, comparison: Node) -> bool:
     """By the sign of a difference, which in a short or an unsigned integer may wrap."""
     dtype = comparison.input(0).type.dtype
-    return dtype in (TensorProto.INT32, TensorProto.INT64) or (dtype in FLOATS and is_finite(context, *comparison.reads))
+    return dtype in (TensorProto.INT32, TensorProto.INT64) or (
+        dtype in FLOATS and is_finite(context, *comparison.reads)
+    )
 
 
 def _is_whole(value: Value) -> bool:
@@ -181,7 +183,9 @@ def select_by_arithmetic(op: Builder, node: Node) -> Rewritten:
     """An infinite constant comes of a division by 0, so that nothing multiplies it."""
     condition, branches, dtype = node.input(0), (node.input(1), node.input(2)), node.output.type.dtype
     numbers = [None if value.rank else op.graph.evaluator.scalar(value) for value in branches]
-    is_usable = (number in (-math.inf, math.inf) or is_finite(op.context, v) for v, number in zip(branches, numbers, strict=True))
+    is_usable = (
+        number in (-math.inf, math.inf) or is_finite(op.context, v) for v, number in zip(branches, numbers, strict=True)
+    )
     if not (dtype in FLOATS or _is_whole(node.output)) or not all(is_usable):
         return None
     taken = cast(op, _Numbers(op).of(condition), _REAL, dtype)

@@ -41,6 +41,16 @@ def give_operands_one_rank(op: Builder, node: Node) -> Rewritten:
     return op.copy(node, *(raised.get(value, value) for value in node.inputs))
 
 
+@rule(ops.BROADCASTING, since_opset=ops.FIRST_OPSET_THAT_ALWAYS_BROADCASTS)
+def broadcast_by_expand(op: Builder, node: Node) -> Rewritten:
+    short = [value for value in node.reads if not value.constant and value.sizes != node.output.sizes]
+    whole = next((value for value in node.reads if value.sizes and value.sizes == node.output.sizes), None)
+    if not short or not (whole or node.output.type.static):
+        return None
+    shape = ints(*fixed) if (fixed := node.output.type.static) else op.Shape(whole)
+    return op.copy(node, *(op.Expand(value, shape) if value in short else value for value in node.inputs))
+
+
 @rule("MatMul(a, b)", since_opset=11)
 def multiply_vector_as_matrix(op: Builder, a: Value, b: Value) -> Rewritten:
     if not (spare := [axis for axis, value in ((-2, a), (-1, b)) if value.rank == 1]):
@@ -54,9 +64,9 @@ def _repeats(node: Node) -> list[int] | None:
     before, after = node.input(0).sizes, node.output.sizes
     if before is None or after is None or len(before) != len(after):
         return None
-    pairs = list(zip(before, after, strict=True))
-    known = [1 if old == new else new // old for old, new in pairs if old == new or (isinstance(new, int) and isinstance(old, int) and old and new)]
-    return known if len(known) == len(pairs) else None
+    counts = [1 if old == new else new // old if old and new else 0 for old, new in zip(before, after, strict=True)]
+    known = [count for count in counts if isinstance(count, int) and count]
+    return known if len(known) == len(counts) else None
 
 
 @rule({"Expand"})
@@ -135,7 +145,9 @@ def pad_by_copies(op: Builder, node: Node) -> Rewritten:
     shape = list(x.type.static)
     for axis, amounts in pads.items():
         if mode == "constant":
-            before, after = ([like(x, np.full([*shape[:axis], n, *shape[axis + 1 :]], filler))] if n else [] for n in amounts)
+            before, after = (
+                [like(x, np.full([*shape[:axis], n, *shape[axis + 1 :]], filler))] if n else [] for n in amounts
+            )
             result = op.Concat(*before, result, *after, axis=axis)
         else:
             result = op.Gather(result, np.pad(np.arange(shape[axis], dtype=np.int64), amounts, mode), axis=axis)
@@ -147,6 +159,7 @@ RULES = [
     unsqueeze_axis_by_axis,
     reshape_plainly,
     give_operands_one_rank,
+    broadcast_by_expand,
     multiply_vector_as_matrix,
     expand_by_tile,
     repeat_by_concat,

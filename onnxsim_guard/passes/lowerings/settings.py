@@ -12,6 +12,7 @@ from onnxsim_guard.passes.engine.drafting import (
     index,
     ints,
     length,
+    like,
     positions,
     precise,
     results_of,
@@ -30,7 +31,7 @@ def slice_shape(op: Builder, x: Value, start: int, end: int | None) -> Rewritten
     return op.Slice(op.Shape(x), ints(start), ints(TO_THE_END if end is None else end))
 
 
-@below(13, ops.SOFTMAXES)
+@rule(ops.SOFTMAXES, since_opset=13)
 def move_softmax_axis_last(op: Builder, node: Node) -> Rewritten:
     x, axis = node.input(0), op.graph.setting(node, "axis")
     if x.rank is None or axis % x.rank == x.rank - 1:
@@ -58,17 +59,19 @@ def reduce_no_axes(op: Builder, node: Node) -> Rewritten:
     return op.Mul(x, x) if node.op == "ReduceSumSquare" else op.node(_OF_ONE_ELEMENT.get(node.op, "Identity"), x)
 
 
-@rule({"Split"}, since_opset=13)
+@rule({"Split"}, since_opset=10)
 def split_into_slices(op: Builder, node: Node) -> Rewritten:
-    """For lengths that are only known at run time."""
     x, given, axis, count = node.input(0), node.optional(1), op.graph.setting(node, "axis"), len(node.outputs)
-    if count != len(node.proto.output) or (given.constant if given else not op.graph.setting(node, "num_outputs")):
+    if count != len(node.proto.output):
         return None
-    chunk = None if given else op.Div(op.Add(op.Gather(op.Shape(x), ints(axis)), ints(count - 1)), ints(count))
     bounds: list[Operand] = [ints(0)]
-    for place in range(count - 1):
-        size = chunk or op.Gather(given, ints(place))
-        bounds.append(op.Add(bounds[-1], size) if place else size)
+    if lengths := op.graph.setting(node, "split"):
+        bounds += map(ints, np.cumsum(lengths[:-1]))
+    else:
+        chunk = None if given else op.Div(op.Add(op.Gather(op.Shape(x), ints(axis)), ints(count - 1)), ints(count))
+        for place in range(count - 1):
+            size = chunk or op.Gather(given, ints(place))
+            bounds.append(op.Add(bounds[-1], size) if place else size)
     bounds.append(ints(TO_THE_END))
     return {value: op.Slice(x, *bounds[place : place + 2], ints(axis)) for place, value in enumerate(node.outputs)}
 
@@ -88,7 +91,7 @@ def pad_every_axis(op: Builder, node: Node, x: Value, pads: Value, axes: Value) 
     return op.copy(node, x, every, *node.inputs[2:3] * node.has_input(2))
 
 
-@below(19, "Pad(x, pads, ..., mode='wrap')")
+@rule("Pad(x, pads, ..., mode='wrap')", since_opset=19)
 def wrap_by_gather(op: Builder, node: Node, x: Value, pads: Value) -> Rewritten:
     amounts = op.graph.evaluator.listed(pads)
     axes = op.graph.evaluator.listed(node.input(3)) if node.has_input(3) else range(len(amounts or ()) // 2)
@@ -144,11 +147,29 @@ def scatter_mean_by_sums(op: Builder, node: Node, x: Value, indices: Value, upda
     return cast(op, op.Div(total if is_real else op.Sub(total, op.Mod(total, count)), count), dtype, x.type.dtype)
 
 
-@below(12, "(ArgMax | ArgMin)(x, axis=axis, select_last_index=1)")
+@rule("(ArgMax | ArgMin)(x, axis=axis, select_last_index=1)", since_opset=12)
 def search_from_the_end(op: Builder, node: Node, x: Value, axis: int) -> Rewritten:
     backwards = op.Slice(x, ints(-1), ints(-TO_THE_END), ints(axis), ints(-1))
     place = op.copy(node, backwards, select_last_index=None)[0]
     return op.Sub(op.Sub(length(op, x, axis), index(1)), place)
+
+
+@rule("DequantizeLinear(QuantizeLinear(x, scale, zero), scale, zero)", shares=True, since_opset=11)
+def round_in_floats(op: Builder, node: Node, x: Value, scale: Value, zero: Value) -> Rewritten:
+    """For a target that has no short integers either."""
+    offset, is_float32 = op.graph.evaluator.scalar(zero), x.type.dtype == scale.type.dtype == TensorProto.FLOAT
+    if (
+        not op.context.limits
+        or scale.rank
+        or not isinstance(offset, int)
+        or not is_float32
+        or to_numpy(zero.type.dtype).kind not in "iu"
+    ):
+        return None
+    limits = np.iinfo(to_numpy(zero.type.dtype))
+    return op.Mul(
+        op.Clip(op.Round(op.Div(x, scale)), like(x, limits.min - offset), like(x, limits.max - offset)), scale
+    )
 
 
 @rule(ops.QUANTIZING, since_opset=13)
@@ -203,6 +224,7 @@ RULES = [
     pad_instead_of_ceil_mode,
     scatter_mean_by_sums,
     search_from_the_end,
+    round_in_floats,
     quantize_by_arithmetic,
     drop_inference_dropout,
     resolve_plain_optional,

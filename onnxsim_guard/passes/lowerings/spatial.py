@@ -4,7 +4,6 @@ from contextlib import suppress
 
 import numpy as np
 
-from onnxsim_guard.passes.lowerings.layers import root_mean_square
 from onnxsim_guard import ops
 from onnxsim_guard.analysis.runtime import RunError
 from onnxsim_guard.ir.builder import make_node
@@ -12,6 +11,7 @@ from onnxsim_guard.ir.types import FLOATS
 from onnxsim_guard.passes.engine import Builder, Node, Operand, Rewritten, Value, rule
 from onnxsim_guard.passes.engine.drafting import cast, ints, like, precise
 from onnxsim_guard.passes.lowerings.indexing import mixed_along
+from onnxsim_guard.passes.lowerings.layers import root_mean_square
 from onnxsim_guard.passes.lowerings.masks import is_finite
 from onnxsim_guard.passes.opsets.windows import of_every_axis, windows_of
 
@@ -104,7 +104,10 @@ def resize_axis_by_axis(op: Builder, node: Node) -> Rewritten:
     """Each mode is linear in the pixels, so its matrix is what it makes of the identity."""
     x, scales = node.input(0), op.graph.setting(node, "scales")
     before, after = x.type.static, node.output.type.static
-    is_plain = not op.graph.setting(node, "axes") and op.graph.setting(node, "keep_aspect_ratio_policy") in (None, "stretch")
+    is_plain = not op.graph.setting(node, "axes") and op.graph.setting(node, "keep_aspect_ratio_policy") in (
+        None,
+        "stretch",
+    )
     is_plain &= op.graph.setting(node, "coordinate_transformation_mode") != "tf_crop_and_resize"
     if not before or not after or not is_plain or x.type.dtype not in FLOATS or not is_finite(op.context, x):
         return None
@@ -125,7 +128,11 @@ def _resizing(op: Builder, node: Node, before: int, after: int, scale: float | N
     amounts = np.array([1, 1, 1, scale], np.float32) if scale else ints(1, before, 1, after)
     proto = make_node("Resize", ["x", "nothing", "amounts"] if scale else ["x", "nothing", "nothing", "amounts"], ["y"])
     proto.attribute.extend(node.proto.attribute)
-    given = {"x": np.eye(before, dtype=np.float32)[None, :, None], "nothing": np.empty(0, np.float32), "amounts": amounts}
+    given = {
+        "x": np.eye(before, dtype=np.float32)[None, :, None],
+        "nothing": np.empty(0, np.float32),
+        "amounts": amounts,
+    }
     with suppress(RunError):
         return op.graph.evaluator.kernels.run(proto, given)[0][0, :, 0]
     return None

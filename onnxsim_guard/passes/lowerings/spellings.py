@@ -2,9 +2,12 @@
 
 import numpy as np
 
+from onnxsim_guard import ops
 from onnxsim_guard.legality.features import defaults_in
 from onnxsim_guard.passes.engine import Builder, Node, Rewritten, Value, rule
 from onnxsim_guard.passes.engine.drafting import like
+
+_MIRRORED = {"Greater": "Less", "Less": "Greater"}
 
 
 def _trips_on_defaults(op: Builder, node: Node) -> bool:
@@ -29,6 +32,21 @@ def write_out_bias(op: Builder, node: Node, x: Value, scale: Value) -> Rewritten
     return op.copy(node, x, scale, like(scale, np.zeros(shape))) if shape and scale.constant else None
 
 
+@rule(ops.RECURRENT)
+def name_every_result(op: Builder, node: Node) -> Rewritten:
+    count = 3 if node.op == "LSTM" else 2
+    if len(node.outputs) == count:
+        return None
+    settings = {entry.name: op.graph.setting(node, entry.name) for entry in node.proto.attribute}
+    results = dict(zip(node.proto.output, op.node_with(count, node.op, *node.inputs, **settings), strict=False))
+    return {value: results[value.name] for value in node.outputs}
+
+
+@rule(_MIRRORED)
+def mirror_comparison(op: Builder, node: Node) -> Rewritten:
+    return op.node(_MIRRORED[node.op], node.input(1), node.input(0))
+
+
 @rule(
     """
     step = Add(Erf(Div(x, divisor) | Mul(x, factor)), 1)
@@ -43,4 +61,4 @@ def respell_gelu(op: Builder, node: Node, x: Value, divisor: float = 1, factor: 
     return op.Mul(x, op.Add(op.Mul(op.Erf(op.Mul(x, like(x, factor / divisor))), half), half))
 
 
-RULES = [write_out_defaults, leave_out_defaults, write_out_bias, respell_gelu]
+RULES = [write_out_defaults, leave_out_defaults, write_out_bias, name_every_result, mirror_comparison, respell_gelu]

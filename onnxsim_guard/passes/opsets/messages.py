@@ -21,10 +21,6 @@ class Obstacle(NamedTuple):
 
 
 def refusal(obstacles: Sequence[Obstacle], target: int, nearest: int, symbols: Symbols) -> OpsetError:
-    by_op: dict[str, list[Obstacle]] = {}
-    for obstacle in obstacles:
-        by_op.setdefault(obstacle.op, []).append(obstacle)
-    causes = "; ".join(f"{len(found)} {op}, at {found[0].node!r}: {found[0].why}" for op, found in by_op.items())
     way_out = f"The {'lowest' if target < nearest else 'highest'} opset that works is {nearest}"
     curable = [obstacle for obstacle in obstacles if obstacle.symbols and obstacle.symbols <= {*symbols.free}]
     if curable:
@@ -32,7 +28,18 @@ def refusal(obstacles: Sequence[Obstacle], target: int, nearest: int, symbols: S
         ops = " and ".join(dict.fromkeys(obstacle.op for obstacle in curable))
         flag = f"--set-dim for {', '.join(names)}" if symbols.are_named(names) else "--overwrite-input-shape"
         way_out += f"; {flag} would open a way for {ops}"
-    return OpsetError(f"the model cannot be converted to opset {target}. In the way: {causes}. {way_out}")
+    return OpsetError(f"the model cannot be converted to opset {target}. In the way: {_causes(obstacles)}. {way_out}")
+
+
+def warning_of_obstacles(obstacles: Sequence[Obstacle], target: int) -> str:
+    return f"the model cannot be converted to opset {target}, as --for would have it. In the way: {_causes(obstacles)}"
+
+
+def _causes(obstacles: Sequence[Obstacle]) -> str:
+    by_op: dict[str, list[Obstacle]] = {}
+    for obstacle in obstacles:
+        by_op.setdefault(obstacle.op, []).append(obstacle)
+    return "; ".join(f"{len(found)} {op}, at {found[0].node!r}: {found[0].why}" for op, found in by_op.items())
 
 
 def warning_of_unrun_nodes(nodes: Sequence[str], opset: int) -> list[str]:

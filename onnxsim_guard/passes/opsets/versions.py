@@ -1,5 +1,7 @@
 """Which opset the user asked for, and what goes with it."""
 
+from dataclasses import replace
+
 from onnx import FunctionProto, ModelProto, defs, helper
 
 from onnxsim_guard.analysis.runtime import newest_opset
@@ -18,13 +20,20 @@ _OTHER_DOMAINS = (defs.ONNX_ML_DOMAIN, defs.AI_ONNX_PREVIEW_TRAINING_DOMAIN)
 def target_of(options: Options) -> int | None:
     target = options.target_opset_version
     if target is None:
-        return None
+        return options.opset_for_tools
     if isinstance(target, str):
         return newest_opset()
     if not _OLDEST_TARGET <= target <= defs.onnx_opset_version():
         known = f"{_OLDEST_TARGET} to {defs.onnx_opset_version()}"
         raise GuardError(f"the model cannot be converted to opset {target}; choose another --target-opset, {known}")
     return target
+
+
+def with_opset_for_tools(options: Options, model: ModelProto) -> Options:
+    taken, opset = options.next_tool.opsets, scopes.opsets(model).get("")
+    if not taken or opset is None or opset in taken:
+        return options
+    return replace(options, opset_for_tools=taken[0] if opset < taken[0] else taken[-1])
 
 
 def ir_version_of(opset: int) -> int:

@@ -1,9 +1,12 @@
 """From the user's model to a context: overrides applied, functions inlined, names unique."""
 
+from contextlib import suppress
+
 from onnx import GraphProto, ModelProto
 
 from onnxsim_guard.analysis import saved_shapes
 from onnxsim_guard.analysis.result import Premises
+from onnxsim_guard.errors import GuardError
 from onnxsim_guard.ir import debug_info, naming, scopes
 from onnxsim_guard.ir.scopes import copy_of
 from onnxsim_guard.options import Options
@@ -23,6 +26,11 @@ def prepare(original: ModelProto, weights: Weights, options: Options, budget: Bu
     repairs = repair(model)
     if options.inline_functions and model.functions:
         model = inline_functions(model)
+    elif (options.without or options.max_rank) and model.functions:
+        model = inline_functions(model, "--without and --max-rank need them inlined")
+    elif options.has_limits and model.functions:
+        with suppress(GuardError):  # The calls stay, and are reported as ops that the tool lacks.
+            model = inline_functions(copy_of(model))
     graph = model.graph
     signature.apply(model, options, weights)
 

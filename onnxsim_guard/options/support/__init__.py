@@ -1,4 +1,4 @@
-"""What each tool was shown to take. `python -m scripts.converters.probe` writes the files beside this one."""
+"""Which nodes each tool takes. `python -m scripts.converters.probe` measures the files here, but for TensorRT's."""
 
 import json
 from collections.abc import Mapping
