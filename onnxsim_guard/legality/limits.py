@@ -29,6 +29,16 @@ class Limits:
     def __bool__(self) -> bool:
         return bool(self._options.target or self.bans)
 
+    @property
+    def max_rank(self) -> int | None:
+        """The most axes that every node may have."""
+        return self.bans.max_rank
+
+    @property
+    def keeps_batch(self) -> bool:
+        """Whether a leading axis of size 1 is worth more nodes. Some tools strip it, and lose track of it otherwise."""
+        return bool(self._options.target)
+
     def objections(self, graph: Graph, node: Node) -> list[Objection]:
         return [*(Objection(*each) for each in self.bans.broken_by(graph, node)), *self._of_tools(graph, node)]
 

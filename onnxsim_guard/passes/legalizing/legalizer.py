@@ -80,7 +80,7 @@ class _Try:
 
     def commits(self, context: Context, rule: Rule, node: Node, replacement: Replacement) -> Ruling | None:
         matched = sorted(replacement.matched, key=lambda each: each.order)
-        chain = max((self._chains[each.name][0] for each in matched if each.name in self._chains), key=len, default=())
+        chain = self._chains[node.name][0] if node.name in self._chains else ()
         hop = _Hop(chain[0].origin if chain else node.name, rule.name, node.op)
         added = _bytes_added(replacement)
         if hop in chain or hop in self._dead_ends or not self._affords(added):
