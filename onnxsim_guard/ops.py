@@ -4,6 +4,8 @@
 NEWEST_OPSET = 29
 # Before this opset, element-wise ops broadcast only on request, or not at all.
 FIRST_OPSET_THAT_ALWAYS_BROADCASTS = 8
+# Before this one, a Cast names its type in words.
+FIRST_OPSET_WITH_NUMBERED_CASTS = 6
 
 
 def named(names: str) -> frozenset[str]:
@@ -81,6 +83,10 @@ IDEMPOTENT = named("Abs Ceil Floor Relu Round Sign")
 # The largest element of a row stays the largest.
 MONOTONE = named("Exp Log LogSoftmax Softmax Sqrt")
 NEVER_NEGATIVE = MEASURING | named("Abs ArgMax ArgMin NonMaxSuppression NonZero Relu")
+# The result is a size or a place, whatever the numbers in the input.
+PLACING = MEASURING | named("ArgMax ArgMin NonMaxSuppression NonZero")
+# They take or give truth values, and arithmetic on 0 and 1 can do their work.
+LOGICAL = COMPARING | named("And IsNaN Not Or Where Xor")
 # The result has each of the first input's elements once.
 MOVING = (RESHAPING - {"Identity"}) | {"Transpose"}
 # Every element of the result is a copy of one of the first input's.

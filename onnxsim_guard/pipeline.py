@@ -29,6 +29,7 @@ from onnxsim_guard.passes.legalizing.leftovers import note_illegal
 from onnxsim_guard.passes.legalizing.legalizer import Legalize
 from onnxsim_guard.passes.movement import simplify_movement
 from onnxsim_guard.passes.opsets.envelope import date_for_target
+from onnxsim_guard.passes.preparing.boundaries import retype_boundaries
 from onnxsim_guard.passes.shapes import simplify_shapes
 from onnxsim_guard.passes.shrink.rebuild import shrink
 from onnxsim_guard.upstream.running import RunOnnxsim, RunRewriters, explain_held
@@ -46,6 +47,7 @@ def pipeline() -> Pass:
     algebra = Fixpoint("algebra", RunRewriters(), fold_into_weights, simplify_movement, merge_clips, tidy=own_passes)
     return Sequence(
         own_passes,  # Steps 1 and 2: narrow, then hold or fold.
+        retype_boundaries,  # Under --without a type.
         Legalize(tidy=own_passes),  # Under --for, --without and --max-rank.
         lower_opset,  # Under --target-opset. A higher one was reached before the pipeline.
         own_passes,
@@ -71,4 +73,4 @@ def dry_run() -> Pass:
     edits = (*CANONICALIZE, insert_narrowing_casts, cheapen, fit_target, unroll_loops, simplify_shapes)
     planning = Fixpoint("planning", *edits, tidy=TIDY)
     notes = (explain_held, note_statistics, note_illegal, note_planned_fit)
-    return Sequence(planning, Legalize(tidy=planning), lower_opset, planning, *notes)
+    return Sequence(planning, retype_boundaries, Legalize(tidy=planning), lower_opset, planning, *notes)

@@ -191,6 +191,16 @@ class IllegalNode:
 
 
 @dataclass(frozen=True)
+class RetypedValue:
+    """An input or an output, as `role` says, to which --without gave another element type."""
+
+    name: str
+    role: str
+    before: str
+    after: str
+
+
+@dataclass(frozen=True)
 class Declaration:
     """An input or an output. `shape` is None if it has no rank, and holds None for a size that is blank."""
 
@@ -301,6 +311,8 @@ class Report:
     unfused: tuple[Unfused, ...] = ()
     legalized: tuple[IllegalNode, ...] = ()
     illegal: tuple[IllegalNode, ...] = ()
+    retyped: tuple[RetypedValue, ...] = ()
+    narrowed_types: tuple[str, ...] = ()
 
     @property
     def fails_check(self) -> bool:

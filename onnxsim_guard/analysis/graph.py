@@ -16,6 +16,7 @@ from onnxsim_guard.analysis.sweep import Sweep
 from onnxsim_guard.ir import scopes
 from onnxsim_guard.ir.builder import make_node
 from onnxsim_guard.storage.validation import MAX_NESTING
+from onnxsim_guard.symbolic.expressions import Size
 
 
 class Graph(Analysis):
@@ -95,6 +96,8 @@ class Graph(Analysis):
         place = min((node.order for node in replacement.producers), default=())
         for proto, scope in replacement.nodes:
             self._insert(proto, scope, place, heirs)
+            for name in replacement.shapes.keys() & proto.output:
+                _give_shape(self.values[heirs.get(name, name)], replacement.shapes[name])
         self._namesakes += [(self.values[heirs.get(name, name)], wish) for name, wish in replacement.namesakes.items()]
         successors = {old: self.values[heirs.get(name, name)] for old, name in replacement.values.items()}
         for old, name in replacement.values.items():
@@ -270,6 +273,12 @@ class Graph(Analysis):
                 self._needs_sweep |= value in node.inputs
             else:
                 heapq.heappush(self._outdated, (node.order, next(self._serials), node))
+
+
+def _give_shape(value: Value, sizes: tuple[Size, ...]) -> None:
+    if value.type.static is None:
+        value.type, value.key = value.type._replace(shape=sizes), None
+        value.symbolic = value.symbolic and value.symbolic._replace(shape=sizes)
 
 
 def _is_used(value: Value) -> bool:

@@ -20,6 +20,8 @@ class Replacement:
     tensors: list[tuple[TensorProto, GraphProto]] = field(default_factory=list)
     # For new nodes whose ops have no rule.
     saved_shapes: list[tuple[ValueInfoProto, GraphProto]] = field(default_factory=list)
+    # Shapes of new values that follow from the old ones', and that the analysis may not find again from the new nodes.
+    shapes: dict[str, tuple[Size, ...]] = field(default_factory=dict)
     # The old nodes that the change is about, besides those that make the old values.
     matched: set[Node] = field(default_factory=set)
     # Names that new values take if the old values of those names go, though their dtypes may differ.
@@ -34,6 +36,8 @@ class Replacement:
     is_lowering: bool = False
     # It need not hold where the old nodes are fed NaN or infinity.
     assumes_finite: bool = False
+    # The types that it replaces with narrower ones.
+    narrows: set[int] = field(default_factory=set)
     # For the user, once the change is made.
     warnings: list[str] = field(default_factory=list)
 

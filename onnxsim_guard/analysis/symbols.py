@@ -57,6 +57,11 @@ class Symbols:
         # After onnxsim, a value's name may stand for something else, so the next analysis forgets what is tied to it.
         self.names_have_moved = False
 
+    def retype(self, name: str, dtype: int) -> None:
+        """An input has another element type from now on."""
+        self.inputs[name] = self.inputs[name]._replace(dtype=dtype)
+        next(value for value in self._main.input if value.name == name).type.tensor_type.elem_type = dtype
+
     def by_name(self) -> "Symbols":
         """Symbols that take hints, with one for each name, and with what is known of these."""
         merged = Symbols(self._main, takes_hints=True)

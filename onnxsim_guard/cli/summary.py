@@ -52,6 +52,10 @@ _FLOAT32_BECAUSE = {
     Float32Reason.NOT_RUN: "in bodies that no test input ran",
     Float32Reason.NO_FORM: "with no float16 form",
 }
+_COST_OF_NARROWING = {
+    "float64": "float64 became float32, which loses precision.",
+    "int64": "int64 became int32, so the model's integers must stay within 2,147,483,647.",
+}
 _VERDICTS = {
     Verdict.SAME: ("the same", "green"),
     Verdict.DIFFERENT: ("different", "red"),
@@ -68,6 +72,7 @@ def summary(report: Report, *, is_explained: bool = False) -> Iterator[Line]:
     yield f"Plain onnxsim is projected to produce {format_size(report.unguarded.bytes)}{times}{stage}.", ""
     if report.cut:
         yield from declaration_lines(report.cut.inputs, report.cut.outputs)
+    yield from retyping_lines(report)
     yield from _held(report.held, is_explained)
     for line in (*_changes(report, is_explained), *_growth(report), *_notes(report, is_explained)):
         yield line, ""
@@ -91,6 +96,9 @@ def one_line(report: Report) -> str:
         parts.append(f"check: {_VERDICTS[report.check.verdict][0]}")
     if worst := report.float16 and report.float16.worst:
         parts.append(f"float16 error: {worst.share:.2%}")
+    if report.retyped:
+        parts.append(f"{len(report.retyped)} of the inputs and outputs retyped")
+    parts += (f"{name} narrowed" for name in report.narrowed_types)
     if report.dropped_debug_bytes:
         parts.append(f"{format_size(report.dropped_debug_bytes)} of debugging metadata dropped")
     if report.side_file:
@@ -139,6 +147,18 @@ def sentence(decision: Decision) -> str:
 
 def origin(decision: Decision) -> str:
     return " at ".join(filter(None, (decision.module, decision.source)))
+
+
+def retyping_lines(report: Report) -> Iterator[Line]:
+    groups: defaultdict[tuple[str, str, str], list[str]] = defaultdict(list)
+    for value in report.retyped:
+        groups[value.role, value.before, value.after].append(value.name)
+    for (role, before, after), names in groups.items():
+        more = len(names) - _DECLARATIONS_SHOWN
+        shown = ", ".join(names[:_DECLARATIONS_SHOWN]) + f" and {more} more" * (more > 0)
+        subject = f"{role.capitalize()}s {shown} are" if len(names) > 1 else f"{role.capitalize()} {shown} is"
+        yield f"{subject} now {after}, not {before}{': 0 for false and 1 for true' * (before == 'bool')}.", "yellow"
+    yield from ((_COST_OF_NARROWING[name], "yellow") for name in report.narrowed_types)
 
 
 def declaration_lines(inputs: Sequence[Declaration], outputs: Sequence[Declaration]) -> Iterator[Line]:

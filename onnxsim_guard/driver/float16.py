@@ -41,7 +41,7 @@ def convert_to_float16(options: Options, scratch: Callable[[], Path], context: C
         logs.progress.info("measuring the model for float16")
         try:
             with Bench(context.model, context.weights, scratch() / "float32.onnx", options.custom_lib) as bench:
-                calibration = Calibration(context.graph, options, bench)
+                calibration = Calibration(context.graph, _with_retyped_samples(options, context), bench)
                 kept = dict(_out_of_range(context, calibration)) | kept
                 kept, errors = _accurate(context, hazards, kept, calibration)
         except (WorkError, CrashError) as error:
@@ -52,6 +52,16 @@ def convert_to_float16(options: Options, scratch: Callable[[], Path], context: C
     convert(context, choice)
     finish(context)
     return PassResult(modified=True, summary=f"{len(choice.stored)} constants halved")
+
+
+def _with_retyped_samples(options: Options, context: Context) -> Options:
+    """They were fitted to the inputs as they were before --without."""
+    dtypes = {value.name: value.after for value in context.findings.retyped}
+    samples = [
+        {name: data.astype(dtypes[name]) if name in dtypes else data for name, data in sample.items()}
+        for sample in options.input_data
+    ]
+    return replace(options, input_data=tuple(samples))
 
 
 def _out_of_range(context: Context, calibration: Calibration) -> Iterator[tuple[str, Float32Reason]]:

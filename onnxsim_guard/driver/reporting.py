@@ -49,6 +49,8 @@ def describe(source: Source, context: Context, after: Snapshot, warnings: list[s
         float16=findings.float16,
         legalized=tuple(findings.legalized),
         illegal=tuple(findings.illegal),
+        retyped=tuple(findings.retyped),
+        narrowed_types=tuple(sorted(map(type_name, findings.narrowed_types))),
     )
 
 

@@ -95,7 +95,7 @@ class Probes:
         if self.has_floats and not self.op_types <= _MOVING:
             is_seen = Strictness.EXACTNESS in strictness
             probes += [*self._offsets(), *self._at_shifts(is_seen), *(self._exact() if is_seen > is_trained else ())]
-        for fill, demand in probes:
+        for fill, demand in probes[:1] if Strictness.SMALL_ONLY in strictness else probes:
             if Strictness.FINITE_ONLY in strictness and not all(map(math.isfinite, fill.values)):
                 continue
             yield [Probe(fill._replace(avoids_zero=divides), demand), Probe(tame(fill, divides), demand)]

@@ -29,6 +29,8 @@ class Strictness(Flag):
     BITS = auto()
     # It owes nothing on NaN and infinity.
     FINITE_ONLY = auto()
+    # It owes nothing on numbers that may overflow int32.
+    SMALL_ONLY = auto()
 
 
 _STRICTNESS_BEFORE = {
@@ -63,7 +65,9 @@ class Steps:
             self._is_current = True
             for values, strictness in _seen_values(graph):
                 self._note((value.name for value in values), strictness)
-        return self._owed(replacement) | (Strictness.FINITE_ONLY if replacement.assumes_finite else Strictness.NONE)
+        finite = Strictness.FINITE_ONLY if replacement.assumes_finite else Strictness.NONE
+        small = Strictness.SMALL_ONLY if TensorProto.INT64 in replacement.narrows else Strictness.NONE
+        return self._owed(replacement) | finite | small
 
     def follow(self, replacement: Replacement) -> None:
         """New values are held to what the values that they replace were."""

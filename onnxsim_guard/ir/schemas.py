@@ -6,10 +6,12 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import Any
 
-from onnx import AttributeProto, NodeProto, defs
+from onnx import AttributeProto, NodeProto, TensorProto, defs
 
 from onnxsim_guard import ops
 from onnxsim_guard.ir.scopes import plain
+
+Formal = defs.OpSchema.FormalParameter
 
 # The ops whose schemas do not promise determinism, each from this opset on. Older versions of onnx do not say.
 _UNPROMISED_FROM = {
@@ -53,6 +55,17 @@ def input_places(schema: defs.OpSchema) -> dict[str, int]:
 def formal_at(formals: Sequence[defs.OpSchema.FormalParameter], place: int) -> defs.OpSchema.FormalParameter:
     """The last one may be variadic."""
     return formals[min(place, len(formals) - 1)]
+
+
+def formals_of(proto: NodeProto, schema: defs.OpSchema) -> tuple[list[Formal], list[Formal]]:
+    """What the schema says of each of the node's inputs and outputs, by place."""
+    sides = ((len(proto.input), schema.inputs), (len(proto.output), schema.outputs))
+    inputs, outputs = ([formal_at(formals, at) for at in range(count) if formals] for count, formals in sides)
+    return inputs, outputs
+
+
+def takes_type(formal: Formal, dtype: int) -> bool:
+    return f"tensor({TensorProto.DataType.Name(dtype).lower()})" in formal.types
 
 
 def with_formals(proto: NodeProto, schema: defs.OpSchema) -> Iterator[tuple[str, defs.OpSchema.FormalParameter]]:

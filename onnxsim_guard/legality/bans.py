@@ -1,4 +1,8 @@
-"""What --without and --max-rank forbid."""
+"""What --without and --max-rank forbid.
+
+Without a type, no input, output or activation has it, except between an op that the standard forces to it and a Cast,
+and only where arithmetic cannot do that op's work. A constant has it only as an operand that is forced to it.
+"""
 
 from collections.abc import Iterator
 
@@ -8,6 +12,7 @@ from onnxsim_guard import ops
 from onnxsim_guard.analysis.dataflow import Node, Value
 from onnxsim_guard.analysis.graph import Graph
 from onnxsim_guard.ir import scopes
+from onnxsim_guard.ir.schemas import formals_of, takes_type
 from onnxsim_guard.ir.types import type_name
 from onnxsim_guard.options import Options
 
@@ -33,12 +38,38 @@ class Bans:
         if not self._names.isdisjoint((node.op, node.proto.op_type, scopes.domain_of(node.proto))):
             yield WITHOUT, node.op
         values = [*filter(None, node.inputs), *node.outputs]
-        for dtype in sorted({v.type.dtype for v in values if v.type.dtype in self.types and not _is_excused(node, v)}):
-            yield WITHOUT, f"{node.op} with {type_name(dtype)}"
+        if any(value.type.dtype in self.types for value in values):
+            unexcused = (*_unforced(graph, node), *(value for value in values if _is_declared(graph, value)))
+            for dtype in sorted(self.types.intersection(value.type.dtype for value in unexcused)):
+                yield WITHOUT, f"{node.op} with {type_name(dtype)}"
         if self.max_rank and (rank := max((value.rank or 0 for value in values), default=0)) > self.max_rank:
             yield MAX_RANK, f"{node.op} of rank {rank}"
 
 
-def _is_excused(node: Node, value: Value) -> bool:
-    """Whether the standard leaves this node no other type for this value."""
-    return node.op == "Cast" or (node.op in ops.COMPARING and value in node.outputs)
+def _is_declared(graph: Graph, value: Value) -> bool:
+    """Whether it is an input or an output of the model. For those of a body, its owner answers."""
+    return value.scope is graph.graphs[0] and (value.exported or (value.producer is None and value.tensor is None))
+
+
+def _unforced(graph: Graph, node: Node) -> Iterator[Value]:
+    """The node's values that need not have their type."""
+    if node.op == "Cast":  # The node at its other end answers for the value, unless that is a Cast too.
+        yield from (value for value in node.reads if value.tensor is not None or value.made_by("Cast"))
+        return
+    if node.op == "Identity" and node.depth and node.output.exported:  # As a Loop hands on its condition.
+        return
+    schema = graph.inference.schema(node.proto, node.op)
+    if schema is None:
+        yield from (*filter(None, node.inputs), *node.outputs)
+        return
+    inputs, outputs = formals_of(node.proto, schema)
+    given = (formal for formal, name in zip(outputs, node.proto.output, strict=False) if name)
+    for value, formal in (*zip(node.inputs, inputs, strict=False), *zip(node.outputs, given, strict=False)):
+        if value and (dtype := value.type.dtype) in STAND_INS:
+            has_arithmetic = dtype == TensorProto.BOOL and node.op in ops.LOGICAL and not _is_on_strings(node)
+            if has_arithmetic or takes_type(formal, STAND_INS[dtype]):
+                yield value
+
+
+def _is_on_strings(node: Node) -> bool:
+    return any(value.type.dtype == TensorProto.STRING for value in node.reads)

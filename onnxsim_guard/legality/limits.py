@@ -1,9 +1,10 @@
 """The target that --for, --without and --max-rank make together, and its objections to a node."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
-from onnxsim_guard.analysis.dataflow import Node
+from onnxsim_guard.analysis.dataflow import Node, Value
 from onnxsim_guard.analysis.graph import Graph
 from onnxsim_guard.analysis.replacement import Replacement
 from onnxsim_guard.legality.bans import Bans
@@ -49,6 +50,14 @@ class Limits:
         new = {each for node in graph.preview(replacement) for each in self.objections(graph, node)}
         old = (node for node in (*replacement.matched, *replacement.producers) if new)
         return bool(new.difference(each for node in old for each in self.objections(graph, node)))
+
+    def are_eased_by(self, graph: Graph, node: Node, dtypes: Mapping[Value, int]) -> bool:
+        """Whether the node would meet fewer objections if these of its values had these element types."""
+        twins = {value: replace(value, type=value.type._replace(dtype=dtype)) for value, dtype in dtypes.items()}
+        inputs = [value and twins.get(value, value) for value in node.inputs]
+        reads, outputs = ([twins.get(value, value) for value in values] for values in (node.reads, node.outputs))
+        retyped = replace(node, inputs=inputs, reads=reads, outputs=outputs)
+        return len(self.objections(graph, retyped)) < len(self.objections(graph, node))
 
     def _of_tools(self, graph: Graph, node: Node) -> Iterator[Objection]:
         """Constant nodes are for the policy, which folds those that a tool does not take."""

@@ -6,8 +6,10 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
+from typing import Any
 
-from onnx import ModelProto
+import numpy as np
+from onnx import ModelProto, TensorProto
 
 from onnxsim_guard import logs, ops
 from onnxsim_guard.analysis.dataflow import Value
@@ -71,7 +73,10 @@ class Comparer:
         is_vouched_for = options.check_rewrites and not (
             result.switches.has_foreign_rewrites or options.downcast_float64
         )
-        return self._check(result.model, "which is rounding, since each rewrite passed its own check" * is_vouched_for)
+        excuse = "which is rounding, since each rewrite passed its own check"
+        if TensorProto.DOUBLE in result.findings.narrowed_types:
+            excuse = "which is the rounding of float32"
+        return self._check(result.model, excuse * is_vouched_for)
 
     def compare(self, model: ModelProto, as_written: ModelProto) -> Check:
         """For a model of any origin, with its weights among the user's. `as_written` lacks our instruments."""
@@ -87,7 +92,7 @@ class Comparer:
             logs.progress.info("looking for the place where the models part")
             feeds = self._runs.load(finding.run).feeds
             with suppress(WorkError, CrashError), self._bench() as first, self._bench(model) as second:
-                parting = find_parting(self._analysis, first, second, feeds, self._runs.difference, finding.output)
+                parting = find_parting(self._analysis, first, second, feeds, self._inner_difference, finding.output)
         name, difference = parting or (finding.output, finding.difference)
         maker = next((node for node in (as_written or model).graph.node if name and name in node.output), None)
         if parting and maker:
@@ -95,6 +100,12 @@ class Comparer:
             detail = f"{check.detail}; the first value that differs is {place}: it {difference.description}"
             check = replace(check, detail=detail)
         return replace(check, value=name or None, node=maker.name if maker else None, distance=difference.gap)
+
+    def _inner_difference(self, expected: Any, actual: Any) -> Difference | None:
+        """Under --without, a value may keep its name in another type."""
+        if self._options.without and isinstance(expected, np.ndarray) and isinstance(actual, np.ndarray):
+            actual = actual.astype(expected.dtype)
+        return self._runs.difference(expected, actual)
 
     def _check(self, model: ModelProto, excuse: str) -> tuple[Check, Finding | None]:
         """`excuse` says why a difference that may be rounding is taken for that, if it is."""
@@ -124,6 +135,8 @@ class Comparer:
 
     def _bench(self, model: ModelProto | None = None) -> Bench:
         """Of the input model, unless another is given."""
+        if model is not None and self._options.without:
+            model = instruments.with_types_of(model, self._reference.graph)
         model, name = (self._runnable_reference, "reference.onnx") if model is None else (model, "result.onnx")
         return Bench(model, self._source.weights, self._scratch / name, self._options.custom_lib)
 

@@ -10,6 +10,7 @@ from onnxsim_guard import ops
 from onnxsim_guard.analysis.result import Analysis
 from onnxsim_guard.ir import scopes
 from onnxsim_guard.ir.builder import NodeWriter, make_node
+from onnxsim_guard.ir.signatures import Retyper
 
 FLOAT, FLOAT16 = TensorProto.FLOAT, TensorProto.FLOAT16
 # What these do depends on the type that they are given, or they only pass it on.
@@ -181,3 +182,19 @@ def _peaks_of_bodies(write: NodeWriter, owner: NodeProto, counts: list[int], ops
     rows = write("Reshape", filled, write.constant(np.array([1, -1, total], np.int64)))
     columns = write("GlobalMaxPool", write("Transpose", rows, perm=[0, 2, 1]))
     return write("Reshape", columns, write.constant(np.array([total], np.int64)))
+
+
+def with_types_of(model: ModelProto, original: GraphProto) -> ModelProto:
+    """With the original's element types at its ends. To cast the original's results would hide an overflow."""
+    main, declared = model.graph, (*original.input, *original.output)
+    wanted = {value.name: value.type.tensor_type.elem_type for value in declared}
+    given = {value.name: value.type.tensor_type.elem_type for value in (*main.input, *main.output)}
+    dtypes = {name: (dtype, wanted[name]) for name, dtype in given.items() if wanted.get(name) not in (None, 0, dtype)}
+    if not dtypes:
+        return model
+    model = scopes.copy_of(model)
+    defaults = {tensor.name for tensor in main.initializer}.intersection(value.name for value in main.input)
+    fed = {name: types for name, types in dtypes.items() if name not in defaults}
+    Retyper(scopes.Names.of(model.graph)).signature(model.graph, fed)
+    scopes.sort_nodes(model.graph)
+    return model

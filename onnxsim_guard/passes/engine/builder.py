@@ -96,6 +96,14 @@ class Builder:
         """The gate leaves out the tests in which one of these is 0, so the user must be told."""
         self._draft.nonzero += tuple(sizes)
 
+    def note_shape(self, name: str, sizes: Sequence[Size]) -> None:
+        """That of a drafted value, where it follows from proved ones."""
+        self._draft.shapes[name] = tuple(sizes)
+
+    def note_narrowing(self, dtype: int) -> None:
+        """The user is told that numbers of this type now have fewer bits."""
+        self._draft.narrows.add(dtype)
+
     def warn(self, warning: str) -> None:
         self._draft.warnings.append(warning)
 

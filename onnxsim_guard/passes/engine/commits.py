@@ -33,6 +33,7 @@ def commit(context: Context, change: Replacement | Overhaul, evidence: Evidence 
         context.verifier.steps.follow(change)
         context.graph.replace(change)
         context.revision += 1
+        context.findings.narrowed_types |= change.narrows
         warnings = context.findings.warnings
         warnings += [warning for warning in dict.fromkeys(change.warnings) if warning not in warnings]
     return verdict

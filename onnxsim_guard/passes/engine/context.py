@@ -29,7 +29,7 @@ from onnxsim_guard.policy.budget import Budget
 from onnxsim_guard.policy.explanation import explain_kept
 from onnxsim_guard.policy.overrides import Overrides
 from onnxsim_guard.policy.plan import Plan, make_plan
-from onnxsim_guard.report import BlankStart, Conversion, Decision, Float16, IllegalNode, Snapshot, Unfused
+from onnxsim_guard.report import BlankStart, Conversion, Decision, Float16, IllegalNode, RetypedValue, Snapshot, Unfused
 from onnxsim_guard.storage.weights import Weights
 
 T = TypeVar("T")
@@ -79,6 +79,9 @@ class Findings:
     # The nodes that were rewritten for a target, and those that it still does not take.
     legalized: list[IllegalNode] = field(default_factory=list)
     illegal: list[IllegalNode] = field(default_factory=list)
+    # The inputs and outputs that have another type, and the types in whose place a narrower one stands anywhere.
+    retyped: list[RetypedValue] = field(default_factory=list)
+    narrowed_types: set[int] = field(default_factory=set)
 
     def warn_of_bound(self, loop: str) -> None:
         warning = (

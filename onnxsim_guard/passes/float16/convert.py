@@ -2,13 +2,13 @@
 
 from onnx import TensorProto
 
+from onnxsim_guard import ops
 from onnxsim_guard.ir import scopes
 from onnxsim_guard.passes.engine import Builder, Context, Evidence, Node, Operand, Value, commit
 from onnxsim_guard.passes.float16.choice import FLOAT, FLOAT16, INDIFFERENT, Choice, Halved, retyping
 from onnxsim_guard.storage.halving import halved_tensor
 
-# Before it, a Cast names its type in words.
-FIRST_OPSET = 6
+FIRST_OPSET = ops.FIRST_OPSET_WITH_NUMBERED_CASTS
 
 
 def convert(context: Context, choice: Choice) -> None:

@@ -3,11 +3,12 @@
 They are tried in this order, on what the target does not take. Their results are in the model's own opset.
 """
 
-from onnxsim_guard.passes.lowerings import attention, einsum, grids, layers, ranks, retyping, settings
+from onnxsim_guard.passes.lowerings import attention, einsum, grids, layers, narrowing, ranks, retyping, settings
 from onnxsim_guard.passes.lowerings.definitions import inline_definition
 
 LOWERINGS = [
     *ranks.RULES,
+    *narrowing.RULES,
     *layers.RULES,
     *attention.RULES,
     *grids.RULES,

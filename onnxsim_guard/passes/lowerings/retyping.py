@@ -74,13 +74,21 @@ def compute_in_wider_type(op: Builder, node: Node) -> Rewritten:
     given = {value.type.dtype for value in data}
     for dtype, held in _HOLDS.items():
         is_wider = given and given <= held and given != {dtype}
-        if is_wider and op.context.cached(OpsetTarget).takes(node, dict.fromkeys([*data, *results], dtype)):
+        if is_wider and _is_of_use(op, node, dict.fromkeys([*data, *results], dtype)):
             wide: dict[Value | None, Operand] = {value: cast(op, value, value.type.dtype, dtype) for value in data}
             made = dict[Value, Operand](
                 zip(node.outputs, op.copy(node, *(wide.get(v, v) for v in node.inputs)), strict=True)
             )
             return made | {value: cast(op, made[value], dtype, value.type.dtype) for value in results}
     return None
+
+
+def _is_of_use(op: Builder, node: Node, retyped: dict[Value, int]) -> bool:
+    """Whether the node's types are what the opset or the limits object to."""
+    opset = op.context.cached(OpsetTarget)
+    return opset.takes(node, retyped) and (
+        not opset.takes(node) or op.context.limits.are_eased_by(op.graph, node, retyped)
+    )
 
 
 RULES = [select_integer_extreme, power_of_one_type, compute_in_wider_type]

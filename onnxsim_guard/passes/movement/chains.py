@@ -47,6 +47,7 @@ def shorten_moves(op: Builder, node: Node, chain: list[Node]) -> Rewritten:
             [*first, partial(op.Transpose, perm=perm), *last]
             for sizes, perm in _transposes(view, x.sizes, node.output.sizes)
             if len(perm) <= max(highest, 4) and any(inner.op == "Transpose" for inner in going)
+            if sizes[0] == sizes[perm[0]] == 1 or not _must_keep_batch(op, chain)
             if (first := reshaping(op, node.facts, x.sizes, sizes)) is not None
             if (last := _last_reshaping(op, node, [sizes[axis] for axis in perm])) is not None
         ]
@@ -62,6 +63,12 @@ def reshape_for_transpose(op: Builder, node: Node, x: Value) -> Rewritten:
         return None
     moves = _last_reshaping(op, node, x.sizes)
     return None if moves is None or (moves and is_free) else moved(x, moves)
+
+
+def _must_keep_batch(op: Builder, chain: list[Node]) -> bool:
+    """Whether it was spelt in several Transposes, for a limit on ranks, so as to keep a batch of 1 in front."""
+    limits, values = op.context.limits, (chain[0].input(0), *(inner.output for inner in chain[:-1]))
+    return bool(limits.max_rank and limits.keeps_batch) and all((value.sizes or ())[:1] == (1,) for value in values)
 
 
 def _last_reshaping(op: Builder, last: Node, given: Sequence[Size]) -> list[Move] | None:

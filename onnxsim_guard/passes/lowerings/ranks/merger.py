@@ -61,9 +61,17 @@ class Merger:
 
     def made(self, tensor: Value | str, sizes: Sequence[Size]) -> Merged:
         self.sizes.note(self.op.name_of(tensor), sizes)
+        if isinstance(tensor, str):
+            self.op.note_shape(tensor, sizes)
         return Merged(tensor, tuple(sizes))
 
     def reshaped(self, x: Merged, sizes: Sequence[Size]) -> Value | str:
+        result = self._reshaped(x, sizes)
+        if isinstance(result, str):
+            self.op.note_shape(result, sizes)
+        return result
+
+    def _reshaped(self, x: Merged, sizes: Sequence[Size]) -> Value | str:
         op, (tensor, given) = self.op, x
         if isinstance(tensor, Value) and tensor.is_stored_constant and given != tuple(sizes) and not _free(sizes):
             return self._stored_as(tensor, sizes)
@@ -98,9 +106,11 @@ class Merger:
 
         def cost(groups: Groups) -> tuple[int, ...]:
             loses_batch = any(sizes[:1] == (1,) for _, sizes in operands[:1]) and len(groups[0]) > 1
-            wanted = [(x.sizes, merged_sizes(sizes, groups)) for x, sizes in operands]
             mixed = sum(len(_free([sizes[axis] for axis in group])) > 1 for _, sizes in operands for group in groups)
-            return loses_batch, sum(given != sizes for given, sizes in wanted), mixed, -len(groups)
+            if mixed:  # Long sizes may be too long to multiply.
+                return loses_batch, mixed, len(operands), -len(groups)
+            reshapes = sum(x.sizes != merged_sizes(sizes, groups) for x, sizes in operands)
+            return loses_batch, mixed, reshapes, -len(groups)
 
         if (best := min(groupings(labels, self.most - spare), key=cost, default=None)) is None:
             raise NoLowerRankError
@@ -164,7 +174,7 @@ def rank_rule(op_types: Collection[str]) -> Callable[[Callable[[Merger, Node], R
             return None
         try:
             return lower(Merger(op, node, most), node) if op.context.limits.objections(op.graph, node) else None
-        except NoLowerRankError:
+        except (NoLowerRankError, OverflowError):  # The second is for a product of sizes that is too long to spell.
             return None
 
     since = ops.FIRST_OPSET_THAT_ALWAYS_BROADCASTS
