@@ -127,6 +127,11 @@ class Node:
         return self.proto.name or (self.outputs[0].name if self.outputs else self.op)
 
     @property
+    def is_new(self) -> bool:
+        """Whether the pass under way has made it."""
+        return len(self.order) != 1
+
+    @property
     def sources(self) -> list[Value]:
         """The values whose elements the result depends on."""
         return [] if self.from_shape else self.reads

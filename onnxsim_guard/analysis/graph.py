@@ -32,6 +32,8 @@ class Graph(Analysis):
         self._released: list[Value] = []
         self._outdated: list[tuple[Order, int, Node]] = []
         self._namesakes: list[tuple[Value, str]] = []
+        # The shapes that replacements have stated for their new values.
+        self._noted: dict[Value, tuple[Size, ...]] = {}
         self._is_edited = self._needs_sweep = False
 
     @cached_property
@@ -97,7 +99,8 @@ class Graph(Analysis):
         for proto, scope in replacement.nodes:
             self._insert(proto, scope, place, heirs)
             for name in replacement.shapes.keys() & proto.output:
-                _give_shape(self.values[heirs.get(name, name)], replacement.shapes[name])
+                self._noted[value := self.values[heirs.get(name, name)]] = replacement.shapes[name]
+                _give_shape(value, self._noted[value])
         self._namesakes += [(self.values[heirs.get(name, name)], wish) for name, wish in replacement.namesakes.items()]
         successors = {old: self.values[heirs.get(name, name)] for old, name in replacement.values.items()}
         for old, name in replacement.values.items():
@@ -132,6 +135,8 @@ class Graph(Analysis):
             last, before = node, list(map(_knowledge, node.outputs))
             self._sweep.infer_again(node)
             for value, known in zip(node.outputs, before, strict=True):
+                if value in self._noted:
+                    _give_shape(value, self._noted[value])
                 if _knowledge(value) != known:
                     self._outdate(value, value.consumers)
 

@@ -75,7 +75,7 @@ class Shortening:
     def _assign(self, layout: Layout, ties: list[Tie], kept: set[int]) -> list[Tie]:
         """Returns the ties that do not hold afterwards."""
         self.lengths, self._ties = {}, {tie.whole: tie for tie in reversed(ties)}
-        lengths = {*layout.lengths, *(part for tie in ties for part in tie.parts)}
+        lengths = {*layout.lengths, *(length for tie in ties for length in (tie.whole, *tie.parts))}
         for length in sorted(lengths - kept):
             if length in self._ties:
                 self.lengths[length] = self._joined(self._ties[length])

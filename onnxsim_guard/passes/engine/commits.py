@@ -42,7 +42,11 @@ def commit(context: Context, change: Replacement | Overhaul, evidence: Evidence 
 def judge(context: Context, replacement: Replacement) -> Ruling:
     if not context.options.check_rewrites:
         return Ruling(Evidence.WAIVED)
-    return context.findings.tally.count(context.verifier.verdict(context.graph, replacement))
+    verdict = context.verifier.verdict(context.graph, replacement)
+    # A narrower type that the user asked for rests on the op's schema. Only a run that differs speaks against it.
+    if replacement.narrows and not verdict.evidence and not verdict.is_wrong:
+        return Ruling(Evidence.WAIVED)
+    return context.findings.tally.count(verdict)
 
 
 def _adopt(context: Context, overhaul: Overhaul) -> None:

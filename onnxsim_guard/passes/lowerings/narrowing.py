@@ -12,12 +12,11 @@ from onnxsim_guard import ops
 from onnxsim_guard.analysis.dataflow import reach
 from onnxsim_guard.analysis.magnitudes import Magnitudes, fill_of, fits_32_bits, is_open_bound
 from onnxsim_guard.ir.arrays import from_array
-from onnxsim_guard.ir.schemas import formals_of, takes_type
-from onnxsim_guard.ir.types import to_numpy
 from onnxsim_guard.legality.bans import STAND_INS
 from onnxsim_guard.options import Options
 from onnxsim_guard.passes.engine import Builder, Context, Node, Operand, Rewritten, Value, rule
 from onnxsim_guard.passes.engine.drafting import cast
+from onnxsim_guard.passes.lowerings.retyping import worth_retyping
 
 _INT32, _FLOAT32, _FLOAT64 = np.iinfo(np.int32), np.finfo(np.float32), np.finfo(np.float64)
 # The attributes by which an op is told the type of its result.
@@ -60,9 +59,8 @@ def compute_in_float32(op: Builder, node: Node) -> Rewritten:
 
 def _narrowed(op: Builder, node: Node, wide: int, *, clamps: bool = False) -> Rewritten:
     narrow = STAND_INS[wide]
-    places, results = _retypable(op, node, wide)
-    retyped = dict.fromkeys([*map(node.input, places), *results], narrow)
-    if not retyped or not op.context.limits.are_eased_by(op.graph, node, retyped):
+    places, results = worth_retyping(op, node, wide, narrow)
+    if not (places or results) or _may_go(op, node):
         return None
     operands: list[Operand] = list(node.inputs)
     for place in places:
@@ -81,21 +79,19 @@ def _narrowed(op: Builder, node: Node, wide: int, *, clamps: bool = False) -> Re
     made = dict(zip(node.outputs, op.copy(node, *operands, **settings), strict=True))
     if not _runs(op, made, results, narrow):
         return None
+    for value, name in made.items():
+        if value.sizes is not None:
+            op.note_shape(name, value.sizes)
     return {value: op.Cast(name, to=wide) if value in results else name for value, name in made.items()}
 
 
-def _retypable(op: Builder, node: Node, wide: int) -> tuple[list[int], list[Value]]:
-    """The places of the inputs, and the results, that the standard lets have the narrow type."""
-    schema = op.graph.inference.schema(node.proto, node.op)
-    values = [*filter(None, node.inputs), *node.outputs]
-    if schema is None or node.has_bodies or node.op == "BitCast" or any(not value.type.dtype for value in values):
-        return [], []
-    inputs, outputs = formals_of(node.proto, schema)
-    narrow = STAND_INS[wide]
-    places = [at for at, v in enumerate(node.inputs) if v and v.type.dtype == wide and takes_type(inputs[at], narrow)]
-    by_name = dict(zip(node.proto.output, outputs, strict=True))
-    results = [v for v in node.outputs if v.type.dtype == wide and takes_type(by_name[v.name], narrow)]
-    return places, [] if node.op == "Cast" else results  # The readers of a Cast look past it.
+def _may_go(op: Builder, node: Node) -> bool:
+    """A Reshape to a high rank goes when its readers look past it, and so do the nodes just drafted for its target.
+
+    Those that stay have their turn in the next pass.
+    """
+    most = op.context.limits.max_rank
+    return bool(most and (node.is_new or (node.op in ops.RESHAPING and (node.output.rank or 0) > most)))
 
 
 def _operand(op: Builder, node: Node, place: int, narrow: int, clamps: bool) -> Operand:
@@ -149,7 +145,7 @@ def _settings(op: Builder, node: Node, narrow: int) -> dict[str, Any] | None:
         return {name: narrow for name in _TYPE_SETTINGS if op.graph.setting(node, name) is not None}
     fill = fill_of(node)
     fitting = _in_32_bits(fill) if fits_32_bits(fill) else _clamped(fill, is_bound=False)
-    return None if fitting is None else {"value": from_array(fitting.astype(to_numpy(narrow)))}
+    return None if fitting is None else {"value": from_array(fitting)}
 
 
 def _runs(op: Builder, made: dict[Value, str], results: list[Value], narrow: int) -> bool:

@@ -3,7 +3,7 @@
 from onnx import TensorProto
 
 from onnxsim_guard import ops
-from onnxsim_guard.ir.schemas import with_formals
+from onnxsim_guard.ir.schemas import formals_of, takes_type, with_formals
 from onnxsim_guard.ir.types import to_numpy
 from onnxsim_guard.passes.engine import Builder, Node, Operand, Rewritten, Value, rule
 from onnxsim_guard.passes.engine.drafting import cast, like
@@ -91,4 +91,32 @@ def _is_of_use(op: Builder, node: Node, retyped: dict[Value, int]) -> bool:
     )
 
 
-RULES = [select_integer_extreme, power_of_one_type, compute_in_wider_type]
+@rule(None, wanted=lambda options: bool(options.target), since_opset=ops.FIRST_OPSET_WITH_NUMBERED_CASTS)
+def compute_in_int64(op: Builder, node: Node) -> Rewritten:
+    """For a tool that lacks an op on int32, be that its data or its indices."""
+    places, results = worth_retyping(op, node, TensorProto.INT32, TensorProto.INT64)
+    if not places or node.op in _TIED_TO_TYPE:
+        return None
+    operands = [op.Cast(v, to=TensorProto.INT64) if at in places else v for at, v in enumerate(node.inputs)]
+    made = zip(node.outputs, op.copy(node, *operands), strict=True)
+    return [op.Cast(name, to=TensorProto.INT32) if value in results else name for value, name in made]
+
+
+def worth_retyping(op: Builder, node: Node, old: int, new: int) -> tuple[list[int], list[Value]]:
+    """The places of the inputs, and the results, that may have the new type. None unless the limits like it better."""
+    schema, dtypes = (
+        op.graph.inference.schema(node.proto, node.op),
+        {v.type.dtype for v in (*node.reads, *node.outputs)},
+    )
+    if schema is None or old not in dtypes or 0 in dtypes or node.has_bodies or node.op == "BitCast":
+        return [], []
+    inputs, outputs = formals_of(node.proto, schema)
+    places = [at for at, v in enumerate(node.inputs) if v and v.type.dtype == old and takes_type(inputs[at], new)]
+    # The readers of a Cast look past it.
+    by_name, made = dict(zip(node.proto.output, outputs, strict=True)), [] if node.op == "Cast" else node.outputs
+    results = [value for value in made if value.type.dtype == old and takes_type(by_name[value.name], new)]
+    retyped = dict.fromkeys([*map(node.input, places), *results], new)
+    return (places, results) if retyped and op.context.limits.are_eased_by(op.graph, node, retyped) else ([], [])
+
+
+RULES = [select_integer_extreme, power_of_one_type, compute_in_wider_type, compute_in_int64]

@@ -189,6 +189,19 @@ def test_several_free_sizes_are_computed_at_run_time(opset):
     lowered(pixel_shuffle(opset), 4, sizes=(1, 2, 3))
 
 
+def test_an_image_too_large_to_run_is_tested_on_a_small_one():
+    model = parse(
+        """g (float[1, 1024, 1024, 180] x) => (float[16384, 64, 180] y) {
+            cut = Reshape(x, grid)
+            turned = Transpose <perm = [0, 1, 3, 2, 4, 5]> (cut)
+            y = Reshape(turned, rows)
+        }""",
+        grid=ints(1, 128, 8, 128, 8, 180),
+        rows=ints(16384, 64, 180),
+    )
+    assert highest_rank(simplify_safe(model, max_rank=4).model) == 4
+
+
 def test_a_body_is_lowered():
     model = parse(
         """g (float[N, 120] x, bool c) => (float[?] y) {
