@@ -19,6 +19,8 @@ from onnxsim_guard.ir.types import to_numpy
 _INT32_MAX = float(np.iinfo(np.int32).max)
 # Of an input, such as a token, and of a size or a place. Two unknown factors are seldom both so large.
 _ORDINARY_INPUT, _ORDINARY_SIZE = 2.0**15, 2.0**10
+# A sum along an axis needs room for so many of its largest terms.
+_ORDINARY_TERMS = 64
 # Past it, a power of any base but 0 and 1 overflows.
 _LARGEST_EXPONENT = 32
 
@@ -81,6 +83,8 @@ class Magnitudes:
             return float(peaks[0] * growth ** (min(exponent, _LARGEST_EXPONENT) - 1))
         if node.op in ("Add", "Sub", "Sum"):
             return sum(peaks)
+        if node.op in ("CumSum", "ReduceL1", "ReduceSum"):
+            return peaks[0] if peaks[0] * _ORDINARY_TERMS <= _INT32_MAX else math.inf
         if node.op == "Div" and last:
             return float(peaks[0] / abs(last))
         return peaks[-1] if node.op == "Mod" else max(peaks)

@@ -19,6 +19,7 @@ from onnxsim_guard.passes.engine.drafting import cast
 from onnxsim_guard.passes.lowerings.retyping import worth_retyping
 
 _INT32, _FLOAT32, _FLOAT64 = np.iinfo(np.int32), np.finfo(np.float32), np.finfo(np.float64)
+_LARGEST_WHOLE_FLOAT32 = 2**24
 # The attributes by which an op is told the type of its result.
 _TYPE_SETTINGS = ("dtype", "output_datatype")
 
@@ -50,6 +51,17 @@ def _copiers(value: Value) -> list[Node]:
         return is_data and (reader.op in ops.COPYING or reader.op in ("Concat", "Where"))
 
     return list(filter(passes_on, value.consumers))
+
+
+@rule("OneHot(indices, depth, values)", wanted=_has_limits)
+def one_hot_in_float32(op: Builder, node: Node, indices: Value, depth: Value, values: Value) -> Rewritten:
+    """onnxruntime takes int32 indices only beside float32 values."""
+    pair = op.graph.evaluator.listed(values)
+    if values.type.dtype != TensorProto.INT64 or not pair or max(map(abs, pair)) > _LARGEST_WHOLE_FLOAT32:
+        return None
+    if not any(worth_retyping(op, node, TensorProto.INT64, TensorProto.INT32)):
+        return None
+    return op.Cast(*op.copy(node, indices, depth, np.array(pair, np.float32)), to=TensorProto.INT64)
 
 
 @rule(None, wanted=_has_limits, since_opset=ops.FIRST_OPSET_WITH_NUMBERED_CASTS, lossy=True)
@@ -164,4 +176,4 @@ def _fits(op: Builder, value: Value) -> bool:
     return op.context.cached(_magnitudes).fits(value)
 
 
-RULES = [compute_in_int32, clamp_slice_bounds, compute_in_float32]
+RULES = [compute_in_int32, clamp_slice_bounds, one_hot_in_float32, compute_in_float32]

@@ -136,14 +136,15 @@ INTEGER_GRAPHS = {
     "best": "v, k = TopK(x, two)  y = GatherElements <axis = 1> (i, k)",
     "found": "p = NonZero(i)  t = Transpose(p)  y = GatherND(i, t)",
     "truncated": "k = Cast <to = 7> (x)  f = Cast <to = 1> (k)  g = Add(f, x)  y = Cast <to = 7> (g)",
+    "one_hot": "y = OneHot(i, seven, pair)",
     "passed_on": "y = Identity(i)",
     "branches": """n = Size(x)  c = Greater(n, seven)
         y = If(c) <then_branch = t () => (int64[N, 6] p) { p = Add(i, n) },
                    else_branch = e () => (int64[N, 6] q) { q = Neg(i) }>""",
     "loop": """n = Size(x)  last, y = Loop(n, "", i) <body = b (int64 k, bool c, int64[N, 6] s)
         => (bool d, int64[N, 6] t, int64 u) { d = Identity(c)  t = Add(s, k)  u = ReduceMax <keepdims = 0> (t) }>""",
-    "scan": """last, y = Scan(pair, i) <num_scan_inputs = 1, body = b (int64[2] s, int64[6] r) => (int64[2] t, int64[2] u)
-        { m = ReduceSum(r)  t = Add(s, m)  u = Neg(t) }>""",
+    "scan": """last, y = Scan(pair, i) <num_scan_inputs = 1, body = b (int64[2] s, int64[6] r)
+        => (int64[2] t, int64[2] u) { m = ReduceSum(r)  t = Add(s, m)  u = Neg(t) }>""",
 }
 INTEGERS = {
     "one": ints(1),
@@ -176,6 +177,7 @@ def test_only_forced_values_stay_int64(name):
         "y = Add(i, huge)",
         "y = Min(i, start)",
         "h = Mul(i, prime)  y = Mod(h, seven)",
+        "m = Mod(i, large)  y = ReduceSum(m)",
         "y = Identity(huge)",
         "n = Shape(x)  y = Concat <axis = 0> (n, end)",
         "s = Shape(x)  y = ConstantOfShape <value = int64[1] {1099511627776}> (s)",
@@ -252,7 +254,7 @@ def random_integer_graph(seed):
         lines.append(dice.choice(spellings))
         values.append(y)
     model = parse(f"g (int64[N, 5] x) => (int64[N, 5] {y}) {{ {'  '.join(lines)} }}", **constants)
-    return model, seed % 3 == 0 or ops(model).count("Mul") > 3
+    return model, seed % 3 == 0 or ops(model).count("Mul") > 2
 
 
 @pytest.mark.parametrize("seed", range(30))

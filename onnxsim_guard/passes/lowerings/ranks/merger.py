@@ -85,12 +85,12 @@ class Merger:
             op.warn(f"with its axes merged, the model may fail on empty tensors ({names}); --target-opset 14 cures it")
         return op.Reshape(tensor, self.sizes.vector(sizes))
 
-    def restored(self, *results: Merged) -> list[str]:
-        """In the shapes of the node's own."""
+    def restored(self, *results: Merged) -> dict[Value, Operand]:
+        """In the shapes of those of the node's own that are used."""
         pairs = zip(results, self.node.outputs, strict=True)
-        return [self.op.name_of(self.reshaped(result, shape(value))) for result, value in pairs]
+        return {value: self.reshaped(x, shape(value)) for x, value in pairs if value.consumers or value.exported}
 
-    def restored_from(self, results: Sequence[str], groups: Groups) -> list[str]:
+    def restored_from(self, results: Sequence[str], groups: Groups) -> dict[Value, Operand]:
         """For results that have the node's own axes in these groups."""
         pairs = zip(results, self.node.outputs, strict=True)
         return self.restored(*(self.made(name, merged_sizes(shape(value), groups)) for name, value in pairs))
