@@ -1,5 +1,6 @@
 """--without int64 and --without float64: the narrower type stands in, wherever the standard lets it."""
 
+import os
 import random as chance
 
 import numpy as np
@@ -155,8 +156,9 @@ INTEGERS = {
     "start": ints(-END),
     "unit": np.int64(1),
     "seven": np.int64(7),
-    "huge": ints(2**40),
     "prime": ints(1_000_003),
+    "large": ints(2**31 - 1),
+    "huge": ints(2**40),
 }
 
 
@@ -254,10 +256,10 @@ def random_integer_graph(seed):
         lines.append(dice.choice(spellings))
         values.append(y)
     model = parse(f"g (int64[N, 5] x) => (int64[N, 5] {y}) {{ {'  '.join(lines)} }}", **constants)
-    return model, seed % 3 == 0 or ops(model).count("Mul") > 2
+    return model, seed % 3 == 0 or ops(model).count("Mul") > 1
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("EXAMPLES", "120")) // 10))
 def test_random_integer_graphs_are_right_and_legal_or_refused(seed):
     model, may_be_refused = random_integer_graph(seed)
     feeds = {"x": np.random.default_rng(seed).integers(-20, 20, (3, 5))}

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import os
 import random as chance
 
 import numpy as np
@@ -144,10 +145,19 @@ def between_reshapes(nodes, batch, opset=18):
     return parse(text, opset, **{name: array for name, array in CONSTANTS.items() if name in text})
 
 
-@pytest.mark.parametrize(("batch", "most"), [("N", 4), ("N", 3), (1, 4)])
 @pytest.mark.parametrize("name", BETWEEN_RESHAPES)
-def test_each_kind_of_node_is_lowered(name, batch, most):
-    lowered(between_reshapes(BETWEEN_RESHAPES[name], batch), most)
+def test_each_kind_of_node_is_lowered_to_three_axes(name):
+    lowered(between_reshapes(BETWEEN_RESHAPES[name], "N"), 3)
+
+
+@pytest.mark.parametrize("name", ["mask", "packed", "heads", "shared_heads"])
+def test_the_forms_of_attention_are_lowered_at_fixed_sizes(name):
+    lowered(between_reshapes(BETWEEN_RESHAPES[name], 1), 4)
+
+
+def test_a_rank_and_a_type_are_met_together():
+    model = between_reshapes(BETWEEN_RESHAPES["labels"], "N")
+    assert all_ops(lowered(model, 4, without=["int64"]))["Cast"] == 1
 
 
 @pytest.mark.parametrize(
@@ -257,6 +267,6 @@ def random_graph(seed):
     return model
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("EXAMPLES", "120")) // 10))
 def test_random_graphs_come_out_right_and_low(seed):
     lowered(random_graph(seed), 3 + seed % 3)

@@ -6,7 +6,7 @@ from onnxsim_guard import ops
 from onnxsim_guard.ir.types import FLOATS
 from onnxsim_guard.passes.engine import Node, Operand, Rewritten, Value
 from onnxsim_guard.passes.lowerings.ranks.axes import Groups, fewest_groups, merged_sizes, place_of, set_apart
-from onnxsim_guard.passes.lowerings.ranks.merger import Merger, Shape, rank_rule, shape
+from onnxsim_guard.passes.lowerings.ranks.merger import AxisMerger, Shape, rank_rule, shape
 from onnxsim_guard.symbolic.expressions import product
 
 # Before it, a Softmax works on all axes from its `axis` on.
@@ -21,14 +21,14 @@ _ROUNDING = ops.named("ReduceL2 ReduceLogSumExp ReduceMean")
 
 
 @rank_rule(ops.ELEMENTWISE | {"PRelu"})
-def broadcast_in_lower_rank(merger: Merger, node: Node) -> Rewritten:
+def broadcast_in_lower_rank(merger: AxisMerger, node: Node) -> Rewritten:
     data = node.data_inputs
     operands, sizes = _broadcast(merger, data, shape(node.output), [0] * len(data))
     return merger.restored(merger.made(merger.same_op(*operands, *node.inputs[len(data) :])[0], sizes))
 
 
 @rank_rule({"MatMul"})
-def multiply_in_lower_rank(merger: Merger, node: Node) -> Rewritten:
+def multiply_in_lower_rank(merger: AxisMerger, node: Node) -> Rewritten:
     factors, result = [node.input(0), node.input(1)], shape(node.output)
     tails = [min(len(shape(factor)), 2) for factor in factors]
     stacked = len(result) - (sum(tails) - 2)
@@ -36,7 +36,7 @@ def multiply_in_lower_rank(merger: Merger, node: Node) -> Rewritten:
     return merger.restored(merger.made(merger.same_op(*operands)[0], sizes + result[stacked:]))
 
 
-def _broadcast(merger: Merger, values: list[Value], result: Shape, tails: list[int]) -> tuple[list[Operand], Shape]:
+def _broadcast(merger: AxisMerger, values: list[Value], result: Shape, tails: list[int]) -> tuple[list[Operand], Shape]:
     """The operands, and the merged shape that they broadcast to. Each one's last `tails` axes take no part.
 
     Neighbours merge if the same operands are spread over both. Where that is not enough, the first axes are expanded.
@@ -64,7 +64,7 @@ def _broadcast(merger: Merger, values: list[Value], result: Shape, tails: list[i
     return operands, merged_sizes(result, groups)
 
 
-def _labels(merger: Merger, shapes: Sequence[Shape], result: Shape) -> list[Hashable]:
+def _labels(merger: AxisMerger, shapes: Sequence[Shape], result: Shape) -> list[Hashable]:
     """An axis stays apart if only a run tells whether an operand is spread over it."""
     labels: list[Hashable] = []
     for axis, size in enumerate(result):
@@ -74,7 +74,7 @@ def _labels(merger: Merger, shapes: Sequence[Shape], result: Shape) -> list[Hash
 
 
 @rank_rule(ops.REDUCING)
-def reduce_in_lower_rank(merger: Merger, node: Node) -> Rewritten:
+def reduce_in_lower_rank(merger: AxisMerger, node: Node) -> Rewritten:
     x, given, listed = node.input(0), shape(node.input(0)), merger.setting("axes")
     if (listed is None and node.has_input(1)) or (not listed and merger.setting("noop_with_empty_axes")):
         return None
@@ -94,7 +94,7 @@ def reduce_in_lower_rank(merger: Merger, node: Node) -> Rewritten:
 
 
 @rank_rule(ops.SOFTMAXES | ops.named("ArgMax ArgMin CumSum LpNormalization TopK"))
-def work_along_axis_in_lower_rank(merger: Merger, node: Node) -> Rewritten:
+def work_along_axis_in_lower_rank(merger: AxisMerger, node: Node) -> Rewritten:
     x, axis = node.input(0), merger.axis()
     labels = set_apart(shape(x), axis)
     if node.op in ops.SOFTMAXES and merger.op.opset < _FIRST_OPSET_WITH_SOFTMAX_ON_ONE_AXIS:
@@ -108,7 +108,7 @@ def work_along_axis_in_lower_rank(merger: Merger, node: Node) -> Rewritten:
 
 
 @rank_rule({"LayerNormalization", "RMSNormalization"})
-def normalize_in_lower_rank(merger: Merger, node: Node) -> Rewritten:
+def normalize_in_lower_rank(merger: AxisMerger, node: Node) -> Rewritten:
     given, axis, weights = shape(node.input(0)), merger.axis(), list(filter(None, node.inputs[1:]))
     count = product(given[axis:])
     if len(node.outputs) > 1 or any(len(shape(v)) > len(given) - axis or product(shape(v)) != count for v in weights):
@@ -121,7 +121,7 @@ def normalize_in_lower_rank(merger: Merger, node: Node) -> Rewritten:
 
 
 @rank_rule(ops.named("BatchNormalization GlobalAveragePool GlobalMaxPool GroupNormalization InstanceNormalization"))
-def merge_spatial_axes(merger: Merger, node: Node) -> Rewritten:
+def merge_spatial_axes(merger: AxisMerger, node: Node) -> Rewritten:
     x = node.input(0)
     if len(node.outputs) > 1 or any(value.rank != 1 for value in filter(None, node.inputs[1:])):
         return None
@@ -130,14 +130,14 @@ def merge_spatial_axes(merger: Merger, node: Node) -> Rewritten:
 
 
 @rank_rule({"Trilu"})
-def take_triangle_in_lower_rank(merger: Merger, node: Node) -> Rewritten:
+def take_triangle_in_lower_rank(merger: AxisMerger, node: Node) -> Rewritten:
     sizes = shape(node.input(0))
     [tensor], groups = merger.in_groups(set_apart(sizes, len(sizes) - 2, len(sizes) - 1), node.input(0))
     return merger.restored_from(merger.same_op(tensor, *node.inputs[1:]), groups)
 
 
 @rank_rule(ops.QUANTIZING)
-def quantize_in_lower_rank(merger: Merger, node: Node) -> Rewritten:
+def quantize_in_lower_rank(merger: AxisMerger, node: Node) -> Rewritten:
     x, scale = node.input(0), node.input(1)
     if merger.setting("block_size") or scale.rank not in (0, 1):
         return None

@@ -2,12 +2,12 @@
 
 from onnxsim_guard.passes.engine import Node, Operand, Rewritten, Value
 from onnxsim_guard.passes.lowerings.ranks.axes import merged_sizes, place_of, set_apart
-from onnxsim_guard.passes.lowerings.ranks.merger import Merger, Shape, rank_rule, shape
+from onnxsim_guard.passes.lowerings.ranks.merger import AxisMerger, Shape, rank_rule, shape
 from onnxsim_guard.symbolic.expressions import product
 
 
 @rank_rule({"Gather"})
-def gather_in_lower_rank(merger: Merger, node: Node) -> Rewritten:
+def gather_in_lower_rank(merger: AxisMerger, node: Node) -> Rewritten:
     data, indices, axis = node.input(0), node.input(1), merger.axis()
     given, picked = shape(data), _as_one(shape(indices))
     [tensor], groups = merger.in_groups(set_apart(given, axis), data)
@@ -19,7 +19,7 @@ def gather_in_lower_rank(merger: Merger, node: Node) -> Rewritten:
 
 
 @rank_rule({"GatherElements", "ScatterElements"})
-def index_elements_in_lower_rank(merger: Merger, node: Node) -> Rewritten:
+def index_elements_in_lower_rank(merger: AxisMerger, node: Node) -> Rewritten:
     """The indices may be shorter than the data on any axis."""
     given, picked, axis = shape(node.input(0)), shape(node.input(1)), merger.axis()
     uneven = (each for each, sizes in enumerate(zip(given, picked, strict=True)) if not merger.are_equal(*sizes))
@@ -29,7 +29,7 @@ def index_elements_in_lower_rank(merger: Merger, node: Node) -> Rewritten:
 
 
 @rank_rule({"GatherND", "ScatterND"})
-def index_tuples_in_lower_rank(merger: Merger, node: Node) -> Rewritten:
+def index_tuples_in_lower_rank(merger: AxisMerger, node: Node) -> Rewritten:
     """The tuples are put in one list. If they are too long, each becomes one place on the merged axes."""
     data, indices, stacked = node.input(0), node.input(1), merger.setting("batch_dims") or 0
     given, (*listed, depth) = shape(data), shape(indices)
@@ -59,7 +59,7 @@ def _as_one(sizes: Shape) -> Shape:
     return (product(sizes),) if sizes else ()
 
 
-def _in_shape(merger: Merger, value: Value, sizes: Shape) -> Operand:
+def _in_shape(merger: AxisMerger, value: Value, sizes: Shape) -> Operand:
     return merger.reshaped(merger.source(value), sizes)
 
 

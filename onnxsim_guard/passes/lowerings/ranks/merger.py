@@ -37,7 +37,7 @@ def shape(value: Value) -> Shape:
     return value.sizes
 
 
-class Merger:
+class AxisMerger:
     def __init__(self, op: Builder, node: Node, most: int) -> None:
         self.op, self.node, self.most = op, node, most
         self.sizes = SizeDrafter(op, node, most)
@@ -103,9 +103,10 @@ class Merger:
 
     def grouped(self, labels: Labels, *operands: tuple[Merged, Shape], spare: int = 0) -> Groups:
         """The best way to merge the axes of these operands, with room for `spare` more."""
+        has_batch = bool(labels and operands) and operands[0][1][0] == 1
 
         def cost(groups: Groups) -> tuple[int, ...]:
-            loses_batch = any(sizes[:1] == (1,) for _, sizes in operands[:1]) and len(groups[0]) > 1
+            loses_batch = has_batch and len(groups[0]) > 1
             mixed = sum(len(_free([sizes[axis] for axis in group])) > 1 for _, sizes in operands for group in groups)
             if mixed:  # Long sizes may be too long to multiply.
                 return loses_batch, mixed, len(operands), -len(groups)
@@ -164,16 +165,16 @@ def _free(sizes: Sequence[Size]) -> list[Size]:
     return [size for size in sizes if not isinstance(size, int)]
 
 
-def rank_rule(op_types: Collection[str]) -> Callable[[Callable[[Merger, Node], Rewritten]], Rule]:
+def rank_rule(op_types: Collection[str]) -> Callable[[Callable[[AxisMerger, Node], Rewritten]], Rule]:
     """Make a rule, under the function's name, for the nodes of these ops that have more axes than the limits take."""
     _LOWERED.update(op_types)
 
-    def rewrite(lower: Callable[[Merger, Node], Rewritten], op: Builder, node: Node) -> Rewritten:
+    def rewrite(lower: Callable[[AxisMerger, Node], Rewritten], op: Builder, node: Node) -> Rewritten:
         most = op.context.limits.max_rank
         if not most or not _high_values(node, most) or node.disputed or node in op.context.cached(_hopeless):
             return None
         try:
-            return lower(Merger(op, node, most), node) if op.context.limits.objections(op.graph, node) else None
+            return lower(AxisMerger(op, node, most), node) if op.context.limits.objections(op.graph, node) else None
         except (NoLowerRankError, OverflowError):  # The second is for a product of sizes that is too long to spell.
             return None
 

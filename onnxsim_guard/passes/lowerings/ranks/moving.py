@@ -9,13 +9,13 @@ from onnxsim_guard.ir.types import to_numpy
 from onnxsim_guard.passes.engine import Node, Operand, Rewritten, Value
 from onnxsim_guard.passes.engine.drafting import ints
 from onnxsim_guard.passes.lowerings.ranks.axes import Groups, merged_sizes, place_of, reordered, set_apart, transposes
-from onnxsim_guard.passes.lowerings.ranks.merger import AxesStep, Merger, rank_rule, shape
+from onnxsim_guard.passes.lowerings.ranks.merger import AxesStep, AxisMerger, rank_rule, shape
 from onnxsim_guard.passes.lowerings.ranks.sizes import NoLowerRankError
 from onnxsim_guard.passes.movement.views import permutation
 
 
 @rank_rule(ops.RESHAPING)
-def reshape_past_high_rank(merger: Merger, node: Node) -> Rewritten:
+def reshape_past_high_rank(merger: AxisMerger, node: Node) -> Rewritten:
     """One to a high rank is left to its readers."""
     x = merger.source(node.input(0))
     is_low = len(x.sizes) <= merger.most or (isinstance(x.tensor, Value) and x.tensor.is_stored_constant)
@@ -23,7 +23,7 @@ def reshape_past_high_rank(merger: Merger, node: Node) -> Rewritten:
 
 
 @rank_rule(ops.MEASURING)
-def measure_in_lower_rank(merger: Merger, node: Node) -> Rewritten:
+def measure_in_lower_rank(merger: AxisMerger, node: Node) -> Rewritten:
     if node.op == "Size":
         return merger.op.Size(merger.source(node.input(0)).tensor)
     merger.source(node.input(0))
@@ -31,7 +31,7 @@ def measure_in_lower_rank(merger: Merger, node: Node) -> Rewritten:
 
 
 @rank_rule({"Transpose"})
-def transpose_in_lower_rank(merger: Merger, node: Node) -> Rewritten:
+def transpose_in_lower_rank(merger: AxisMerger, node: Node) -> Rewritten:
     """Axes of size 1 are left out, and neighbours that move together are merged. The rest may take several steps."""
     sizes, x = shape(node.input(0)), merger.source(node.input(0))
     perm = [axis for axis in permutation(node) or () if sizes[axis] != 1]
@@ -51,21 +51,21 @@ def transpose_in_lower_rank(merger: Merger, node: Node) -> Rewritten:
 
 
 @rank_rule({"Expand"})
-def expand_in_lower_rank(merger: Merger, node: Node) -> Rewritten:
+def expand_in_lower_rank(merger: AxisMerger, node: Node) -> Rewritten:
     given, wanted = shape(node.input(0)), shape(node.output)
     given = (1,) * (len(wanted) - len(given)) + given
     return merger.restored(merger.expanded(merger.source(node.input(0)), given, wanted))
 
 
 @rank_rule({"ConstantOfShape"})
-def fill_in_lower_rank(merger: Merger, node: Node) -> Rewritten:
+def fill_in_lower_rank(merger: AxisMerger, node: Node) -> Rewritten:
     sizes = shape(node.output)
     groups = merger.grouped(set_apart(sizes))
     return merger.restored_from(merger.same_op(merger.sizes.vector(merged_sizes(sizes, groups))), groups)
 
 
 @rank_rule({"Concat", "Split"})
-def join_or_split_in_lower_rank(merger: Merger, node: Node) -> Rewritten:
+def join_or_split_in_lower_rank(merger: AxisMerger, node: Node) -> Rewritten:
     axis, parts = merger.axis(), node.data_inputs
     operands, groups = merger.in_groups(set_apart(shape(node.output), axis), *parts)
     results = merger.same_op(*operands, *node.inputs[len(parts) :], axis=place_of(axis, groups))
@@ -73,7 +73,7 @@ def join_or_split_in_lower_rank(merger: Merger, node: Node) -> Rewritten:
 
 
 @rank_rule({"Slice"})
-def slice_in_lower_rank(merger: Merger, node: Node) -> Rewritten:
+def slice_in_lower_rank(merger: AxisMerger, node: Node) -> Rewritten:
     cut = _listed_axes(merger, "starts")
 
     def step(x: Operand, groups: Groups, axes: list[int]) -> str:
@@ -89,7 +89,7 @@ def slice_in_lower_rank(merger: Merger, node: Node) -> Rewritten:
 
 
 @rank_rule({"Pad"})
-def pad_in_lower_rank(merger: Merger, node: Node) -> Rewritten:
+def pad_in_lower_rank(merger: AxisMerger, node: Node) -> Rewritten:
     listed, amounts = _listed_axes(merger, None), _known_entries(merger, "pads")
     padded = [axis for at, axis in enumerate(listed) if not amounts or amounts[at :: len(listed)] != [0, 0]]
 
@@ -105,7 +105,7 @@ def pad_in_lower_rank(merger: Merger, node: Node) -> Rewritten:
 
 
 @rank_rule({"Tile"})
-def tile_in_lower_rank(merger: Merger, node: Node) -> Rewritten:
+def tile_in_lower_rank(merger: AxisMerger, node: Node) -> Rewritten:
     repeats = _known_entries(merger, "repeats") or [None] * len(shape(node.output))
 
     def step(x: Operand, groups: Groups, axes: list[int]) -> str:
@@ -115,12 +115,12 @@ def tile_in_lower_rank(merger: Merger, node: Node) -> Rewritten:
     return _axis_by_axis(merger, node, [axis for axis, count in enumerate(repeats) if count != 1], step)
 
 
-def _axis_by_axis(merger: Merger, node: Node, axes: Sequence[int], step: AxesStep) -> Rewritten:
+def _axis_by_axis(merger: AxisMerger, node: Node, axes: Sequence[int], step: AxesStep) -> Rewritten:
     x, changes = node.input(0), {axis: axis for axis in axes}
     return merger.restored(merger.in_steps(merger.source(x), shape(x), shape(node.output), changes, step))
 
 
-def _listed_axes(merger: Merger, counted_by: str | None) -> list[int]:
+def _listed_axes(merger: AxisMerger, counted_by: str | None) -> list[int]:
     """The node's `axes`. Without any, as many as that setting has entries, or all."""
     rank, axes = len(shape(merger.node.input(0))), merger.setting("axes")
     if axes is not None:
@@ -131,7 +131,7 @@ def _listed_axes(merger: Merger, counted_by: str | None) -> list[int]:
     return list(range(count))
 
 
-def _known_entries(merger: Merger, name: str) -> list[object]:
+def _known_entries(merger: AxisMerger, name: str) -> list[object]:
     """Of a setting that may be computed. Empty if not even their number is known."""
     graph = merger.op.graph
     if (value := graph.input_called(merger.node, name)) is None:
@@ -139,7 +139,7 @@ def _known_entries(merger: Merger, name: str) -> list[object]:
     return list(graph.evaluator.symbolic(value).elements or [None] * (value.type.elements or 0))
 
 
-def _entries(merger: Merger, name: str, places: Sequence[int | None], filler: int = 0) -> Operand:
+def _entries(merger: AxisMerger, name: str, places: Sequence[int | None], filler: int = 0) -> Operand:
     """Those of a setting at these places, and the filler for None."""
     op, value = merger.op, merger.op.graph.input_called(merger.node, name)
     if (numbers := merger.setting(name)) is not None:
