@@ -3,10 +3,27 @@
 They are tried in this order, on what the target does not take. Their results are in the model's own opset.
 """
 
-from onnxsim_guard.passes.lowerings import attention, einsum, grids, layers, narrowing, ranks, retyping, settings
+from onnxsim_guard.passes.lowerings import (
+    arithmetic,
+    attention,
+    einsum,
+    grids,
+    indexing,
+    layers,
+    masks,
+    moves,
+    narrowing,
+    ranks,
+    retyping,
+    settings,
+    spatial,
+    spellings,
+)
 from onnxsim_guard.passes.lowerings.definitions import inline_definition
 
 LOWERINGS = [
+    *spellings.RULES,
+    *masks.RULES,
     *ranks.RULES,
     *narrowing.RULES,
     *layers.RULES,
@@ -15,5 +32,9 @@ LOWERINGS = [
     einsum.einsum_as_matmul,
     *settings.RULES,
     *retyping.RULES,
+    *indexing.RULES,
+    *moves.RULES,
+    *spatial.RULES,
+    *arithmetic.RULES,
     inline_definition,
 ]

@@ -10,7 +10,7 @@ from onnx import TensorProto
 
 from onnxsim_guard import ops
 from onnxsim_guard.analysis.dataflow import reach
-from onnxsim_guard.analysis.magnitudes import Magnitudes, fill_of, fits_32_bits, is_open_bound
+from onnxsim_guard.analysis.headroom import Headroom, fill_of, fits_32_bits, is_open_bound
 from onnxsim_guard.ir.arrays import from_array
 from onnxsim_guard.legality.bans import STAND_INS
 from onnxsim_guard.options import Options
@@ -168,12 +168,12 @@ def _runs(op: Builder, made: dict[Value, str], results: list[Value], narrow: int
     return [v.type.dtype for v in new.outputs] == wanted and op.graph.evaluator.kernels.supports(new.proto, given)
 
 
-def _magnitudes(context: Context) -> Magnitudes:
-    return Magnitudes(context.graph)
+def _headroom(context: Context) -> Headroom:
+    return Headroom(context.graph)
 
 
 def _fits(op: Builder, value: Value) -> bool:
-    return op.context.cached(_magnitudes).fits(value)
+    return op.context.cached(_headroom).fits(value)
 
 
 RULES = [compute_in_int32, clamp_slice_bounds, one_hot_in_float32, compute_in_float32]

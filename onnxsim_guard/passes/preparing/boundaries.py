@@ -9,7 +9,7 @@ from dataclasses import replace
 from onnx import TensorProto, ValueInfoProto
 
 from onnxsim_guard import ops
-from onnxsim_guard.analysis.magnitudes import Magnitudes, fits_32_bits
+from onnxsim_guard.analysis.headroom import Headroom, fits_32_bits
 from onnxsim_guard.errors import GuardError
 from onnxsim_guard.ir import scopes
 from onnxsim_guard.ir.signatures import Retyper
@@ -28,15 +28,15 @@ def retype_boundaries(context: Context) -> PassResult:
     banned, main = context.limits.bans.types, context.model.graph
     if not banned or context.graph.inference.opset < ops.FIRST_OPSET_WITH_NUMBERED_CASTS:
         return UNCHANGED
-    graph, magnitudes, retyper = context.graph, Magnitudes(context.graph), Retyper(context.names)
+    graph, headroom, retyper = context.graph, Headroom(context.graph), Retyper(context.names)
     declared = dict.fromkeys(graph.values[value.name] for value in (*main.input, *main.output))
-    chosen = [value for value in declared if value.type.dtype in banned and _fits(magnitudes, value)]
+    chosen = [value for value in declared if value.type.dtype in banned and _fits(headroom, value)]
     owners = [
         node
         for node in graph.nodes
         if node.op in ops.CONTROL_FLOW
         if (passing := [value for value in _passing(context, node) if value.type.dtype in banned])
-        if all(map(magnitudes.fits, passing))
+        if all(map(headroom.fits, passing))
     ]
     if not chosen and not owners:
         return UNCHANGED
@@ -50,8 +50,8 @@ def retype_boundaries(context: Context) -> PassResult:
     return PassResult(True, summary=f"{len(chosen)} inputs and outputs, and {len(owners)} nodes with bodies")
 
 
-def _fits(magnitudes: Magnitudes, value: Value) -> bool:
-    fits = value.type.dtype == TensorProto.BOOL or magnitudes.fits(value)
+def _fits(headroom: Headroom, value: Value) -> bool:
+    fits = value.type.dtype == TensorProto.BOOL or headroom.fits(value)
     if not fits and value.tensor is not None:  # It has no node that could be reported.
         raise _too_large(value.name, value.type.dtype)
     return fits
