@@ -168,13 +168,13 @@ def test_function_whose_setting_comes_from_its_caller_is_inlined():
 
 
 def test_refusal_lists_each_op_and_the_lowest_opset_that_works():
-    text = """(float[1,2,4,4] x, float[1,4,4,2] g, int32[N] n) => (float[?,?,?,?] y, int32[?] m) {
-        a = GridSample(x, g)  b = Gelu(a)  y = GridSample(b, g)  m = BitwiseAnd(n, n) }"""
+    text = """(float[1,4,2] x, int32[N] n) => (float[?,?,?] y, int32[?] m) {
+        a = DFT(x)  b = Gelu(a)  y = DFT(b)  m = BitwiseAnd(n, n) }"""
     model = model_at(20, text)
-    model.graph.node[0].name = "warp"
+    model.graph.node[0].name = "spectrum"
 
     for call in (simplify_safe, plan):
-        with pytest.raises(GuardError, match=r"2 GridSample, at 'warp'.*1 BitwiseAnd.*lowest opset that works is 18$"):
+        with pytest.raises(GuardError, match=r"2 DFT, at 'spectrum'.*1 BitwiseAnd.*lowest opset that works is 18$"):
             call(model, target_opset_version=13)
 
 
@@ -244,10 +244,10 @@ def test_operand_of_opset_6_still_lines_up_from_its_axis():
 def test_command_keeps_weights_in_a_side_file_and_writes_nothing_when_refused(cli, tmp_path):
     text = "g (float[N,512] x) => (float[?,?] y) { m = MatMul(x, w)  y = LayerNormalization(m, s) }"
     model = parse(text, w=random(512, 512), s=random(512))
-    source, refused = saved_with_side_file(model, tmp_path / "in.onnx"), model_at(16, DOWN["grid sample"][2])
+    source, refused = saved_with_side_file(model, tmp_path / "in.onnx"), model_at(17, UP["dft"][2])
 
     cli(source, tmp_path / "out.onnx", "--target-opset", "12", "--save-as-external-data")
-    status = cli(saved(refused, tmp_path / "warp.onnx"), tmp_path / "no.onnx", "--target-opset", "12").status
+    status = cli(saved(refused, tmp_path / "spectrum.onnx"), tmp_path / "no.onnx", "--target-opset", "12").status
 
     assert_same_outputs(model, onnx.load(tmp_path / "out.onnx"))
     assert (tmp_path / "out.onnx").stat().st_size < 10_000
