@@ -26,10 +26,11 @@ from onnxsim_guard.passes.lowerings import (
 from onnxsim_guard.passes.lowerings.definitions import inline_definition
 
 LOWERINGS = [
-    *spellings.RULES,
-    *masks.RULES,
+    # These come first, since each applies only where a rank or a type is what is wrong.
     *ranks.RULES,
     *narrowing.RULES,
+    *spellings.RULES,
+    *masks.RULES,
     *layers.RULES,
     *attention.RULES,
     *grids.RULES,
