@@ -28,7 +28,7 @@ _MOVED = {
 _SPELLABLE = _LOGIC | ops.COMPARING | _MOVED.keys() | {"Cast"}
 # Python's stack bounds the length of a formula.
 _MOST_NODES = 200
-_ONE, _ZERO = np.float32(1).reshape(()), np.float32(0).reshape(())
+_ONE, _ZERO = np.array(1, np.float32), np.array(0, np.float32)
 
 
 def _magnitudes(context: Context) -> Magnitudes:

@@ -98,12 +98,9 @@ def _narrowed(op: Builder, node: Node, wide: int, *, clamps: bool = False) -> Re
 
 
 def _may_go(op: Builder, node: Node) -> bool:
-    """A Reshape to a high rank goes when its readers look past it, and so do the nodes just drafted for its target.
-
-    Those that stay have their turn in the next pass.
-    """
+    """A Reshape to a high rank goes when its readers look past it."""
     most = op.context.limits.max_rank
-    return bool(most and (node.is_new or (node.op in ops.RESHAPING and (node.output.rank or 0) > most)))
+    return bool(most and node.op in ops.RESHAPING and (node.output.rank or 0) > most)
 
 
 def _operand(op: Builder, node: Node, place: int, narrow: int, clamps: bool) -> Operand:

@@ -56,6 +56,7 @@ class AxisMerger:
         while len(shape(value)) > self.most and (maker := value.made_by(*ops.RESHAPING)):
             if is_going := is_going and value.only_reader is not None:
                 self.op.rely_on(maker)
+            self.op.rely_on(*_unknown_target(maker))
             value = maker.input(0)
         return self.made(value, shape(value))
 
@@ -159,6 +160,16 @@ class AxisMerger:
         tensor = TensorProto.FromString(constant.tensor.SerializeToString())
         tensor.dims[:] = [size for size in sizes if isinstance(size, int)]
         return self.op.stored(tensor, like=constant)
+
+
+def _unknown_target(reshape: Node) -> Collection[Node]:
+    """The new nodes that compute its target, if the sizes are too long to follow. The gate must run those too."""
+
+    def makers(node: Node) -> list[Node]:
+        operands = node.inputs[1:] if node is reshape else [] if node.op in ops.MEASURING else node.inputs
+        return [v.producer for v in operands if v and v.producer and v.producer.is_new and not v.held_sizes]
+
+    return reach(makers(reshape), makers)
 
 
 def _free(sizes: Sequence[Size]) -> list[Size]:
