@@ -29,6 +29,7 @@ from onnxsim_guard.passes.legalizing.leftovers import note_illegal
 from onnxsim_guard.passes.legalizing.legalizer import Legalize
 from onnxsim_guard.passes.movement import simplify_movement
 from onnxsim_guard.passes.opsets.envelope import date_for_target
+from onnxsim_guard.passes.preparing.boundaries import retype_boundaries
 from onnxsim_guard.passes.shapes import simplify_shapes
 from onnxsim_guard.passes.shrink.rebuild import shrink
 from onnxsim_guard.upstream.running import RunOnnxsim, RunRewriters, explain_held
@@ -66,7 +67,7 @@ def pipeline() -> Pass:
 
 def _legalizing(tidy: Pass) -> tuple[Pass, ...]:
     """A higher opset was reached before the pipeline."""
-    return Legalize(tidy, wanted=goes_below_the_rules), lower_opset, tidy, Legalize(tidy)
+    return retype_boundaries, Legalize(tidy, wanted=goes_below_the_rules), lower_opset, tidy, Legalize(tidy)
 
 
 def dry_run() -> Pass:

@@ -196,6 +196,16 @@ class IllegalNode:
 
 
 @dataclass(frozen=True)
+class RetypedValue:
+    """An input or an output, as `role` says, to which --without gave another element type."""
+
+    name: str
+    role: str
+    before: str
+    after: str
+
+
+@dataclass(frozen=True)
 class Declaration:
     """An input or an output. `shape` is None if it has no rank, and holds None for a size that is blank."""
 
@@ -308,6 +318,8 @@ class Report:
     illegal: tuple[IllegalNode, ...] = ()
     # The opset that --for chose.
     opset_for_tools: int | None = None
+    retyped: tuple[RetypedValue, ...] = ()
+    narrowed_types: tuple[str, ...] = ()
 
     @property
     def fails_check(self) -> bool:

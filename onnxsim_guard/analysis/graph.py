@@ -16,6 +16,7 @@ from onnxsim_guard.analysis.sweep import Sweep
 from onnxsim_guard.ir import scopes
 from onnxsim_guard.ir.builder import make_node
 from onnxsim_guard.storage.validation import MAX_NESTING
+from onnxsim_guard.symbolic.expressions import Size
 
 
 class Graph(Analysis):
@@ -31,6 +32,8 @@ class Graph(Analysis):
         self._released: list[Value] = []
         self._outdated: list[tuple[Order, int, Node]] = []
         self._namesakes: list[tuple[Value, str]] = []
+        # The shapes that replacements have stated for their new values.
+        self._noted: dict[Value, tuple[Size, ...]] = {}
         self._is_edited = self._needs_sweep = False
 
     @cached_property
@@ -99,6 +102,9 @@ class Graph(Analysis):
         place = min((node.order for node in replacement.producers), default=())
         for proto, scope in replacement.nodes:
             self._insert(proto, scope, place, heirs)
+            for name in replacement.shapes.keys() & proto.output:
+                self._noted[value := self.values[heirs.get(name, name)]] = replacement.shapes[name]
+                _give_shape(value, self._noted[value])
         self._namesakes += [(self.values[heirs.get(name, name)], wish) for name, wish in replacement.namesakes.items()]
         successors = {old: self.values[heirs.get(name, name)] for old, name in replacement.values.items()}
         for old, name in replacement.values.items():
@@ -133,6 +139,8 @@ class Graph(Analysis):
             last, before = node, list(map(_knowledge, node.outputs))
             self._sweep.infer_again(node)
             for value, known in zip(node.outputs, before, strict=True):
+                if value in self._noted:
+                    _give_shape(value, self._noted[value])
                 if _knowledge(value) != known:
                     self._outdate(value, value.consumers)
 
@@ -274,6 +282,12 @@ class Graph(Analysis):
                 self._needs_sweep |= value in node.inputs
             else:
                 heapq.heappush(self._outdated, (node.order, next(self._serials), node))
+
+
+def _give_shape(value: Value, sizes: tuple[Size, ...]) -> None:
+    if value.type.static is None:
+        value.type, value.key = value.type._replace(shape=sizes), None
+        value.symbolic = value.symbolic and value.symbolic._replace(shape=sizes)
 
 
 def _is_used(value: Value) -> bool:

@@ -50,6 +50,8 @@ def describe(source: Source, context: Context, after: Snapshot, warnings: list[s
         legalized=tuple(findings.legalized),
         illegal=tuple(findings.illegal),
         opset_for_tools=None if options.target_opset_version else options.opset_for_tools,
+        retyped=tuple(findings.retyped),
+        narrowed_types=tuple(sorted(map(type_name, findings.narrowed_types))),
     )
 
 

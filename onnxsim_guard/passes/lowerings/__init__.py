@@ -13,6 +13,8 @@ from onnxsim_guard.passes.lowerings import (
     layers,
     masks,
     moves,
+    narrowing,
+    ranks,
     recurrent,
     retyping,
     sampling,
@@ -24,6 +26,9 @@ from onnxsim_guard.passes.lowerings import (
 from onnxsim_guard.passes.lowerings.definitions import inline_definition
 
 LOWERINGS = [
+    # These come first, since each applies only where a rank or a type is what is wrong.
+    *ranks.RULES,
+    *narrowing.RULES,
     *spellings.RULES,
     *masks.RULES,
     *layers.RULES,
