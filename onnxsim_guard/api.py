@@ -119,6 +119,9 @@ def simplify_safe(
     outputs: str | Iterable[str] | None = None,
     fp16_quantize: bool = False,
     keep_float32: str | Iterable[str] | None = None,
+    batch: int | str | None = None,
+    batch_inputs: str | Iterable[str] | Mapping[str, int] | None = None,
+    batch_outputs: Mapping[str, int] | None = None,
 ) -> Result:
     """Simplify a model without bloating it. The caller's model is not changed.
 

@@ -196,6 +196,18 @@ class Cut:
 
 
 @dataclass(frozen=True)
+class Batch:
+    """What --batch did. `inputs` and `outputs` have the axis of each that carries the batch."""
+
+    size: int | str
+    inputs: Mapping[str, int]
+    outputs: Mapping[str, int]
+    shared_inputs: tuple[str, ...]
+    # The model took a batch already, so only its declarations changed.
+    was_free: bool
+
+
+@dataclass(frozen=True)
 class OutputError:
     """The largest distance of an output from the input model's, and the largest value that it has there."""
 
@@ -287,6 +299,9 @@ class Report:
     cut: Cut | None = None
     float16: Float16 | None = None
     unfused: tuple[Unfused, ...] = ()
+    batch: Batch | None = None
+    # Declared as free, though the shapes prove that each can only be 1.
+    unit_dimensions: tuple[str, ...] = ()
 
     @property
     def fails_check(self) -> bool:

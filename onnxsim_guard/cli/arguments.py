@@ -25,6 +25,7 @@ POLICY = (
     "max_size", "max_growth", "tensor_size_threshold", "never_fold", "always_fold", "allow_bloat", "narrow",
     "downcast_float64", "shrink", "check_rewrites", "target", "keep_debug_info", "inputs", "outputs",
     "fp16_quantize", "keep_float32",
+    "batch", "batch_inputs", "batch_outputs",
 )  # fmt: skip
 
 _POSITIONALS_FIRST = "put INPUT, OUTPUT and CHECK_N before any flag that takes a list"
@@ -105,6 +106,17 @@ def add_own_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("what is kept").add_argument
     add("--outputs", **listed, metavar="NAME", help="end the model at these values or nodes; the complete list")
     add("--inputs", **listed, metavar="NAME", help="start the model at these values or nodes; the complete list")
+
+    add = parser.add_argument_group("the batch").add_argument
+    add("--batch", metavar="SIZE_OR_NAME", help="give a model for one sample a batch of this size, or a free one")
+    add(
+        "--batch-inputs",
+        type=_named_axis,
+        metavar="NAME[=AXIS]",
+        **listed,
+        help="the complete list of inputs that get the batch (default: each whose first size is 1)",
+    )
+    add("--batch-outputs", type=_named_axis, metavar="NAME=AXIS", **listed, help="join these outputs on another axis")
 
     add = parser.add_argument_group("what is checked").add_argument
     add("--check-dim", dest="check_dims", **sizes, help="run CHECK_N at these sizes, in place of ones that it finds")
@@ -191,6 +203,13 @@ def _named_size(text: str) -> tuple[str, int]:
         way_out = "write it like batch=1" if "=" in text else f"write it like batch=1, and {_POSITIONALS_FIRST}"
         raise argparse.ArgumentTypeError(f"{text!r} is not a dimension with a size; {way_out}")
     return name, int(size)
+
+
+def _named_axis(text: str) -> tuple[str, int]:
+    name, _, axis = text.rpartition("=") if "=" in text else (text, "", "0")
+    if not name or not re.fullmatch(r"-?[0-9]{1,30}", axis):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a name with an axis; write it like state=1")
+    return name, int(axis)
 
 
 def _named_value(text: str) -> tuple[str, object]:

@@ -38,7 +38,8 @@ OBSOLETE = ("enable_fuse_bn", "dynamic_input_shape")
 _RENAMED = {"input_shape": "overwrite_input_shape", "skip_optimizer": "skip_optimization"}
 _POSITIONALS_AS_FLAGS = ("-i", "-o", "--input", "--output", "--check-n")
 _CHANGING = dict.fromkeys(("fp16_quantize", "target_opset", "shrink", "report", "inspect", "dry_run"), "") | {
-    "target": "--for"
+    "target": "--for",
+    "batch": "",
 }
 _FLOAT_CONVERSIONS = ("fp16_quantize", "bf16_quantize", "fp8_quantize")
 _DEFAULT_PROFILE = "onnxsim_profile.json"
@@ -170,6 +171,7 @@ def _slips(flags: argparse.Namespace, handed_on: dict[str, Any]) -> Iterator[str
     if flags.dry_run and (later := [*handed_on, *["fp16_quantize"] * flags.fp16_quantize]):
         yield f"--dry-run stops before {_flag(later[0])}, so the figures leave it out"
     lists = {"--set-dim": flags.dims, "--set-input": flags.constant_inputs, "--check-dim": flags.check_dims}
+    lists |= {"--batch-inputs": flags.batch_inputs, "--batch-outputs": flags.batch_outputs}
     for flag, pairs in lists.items():
         for name, last in dict(pairs or ()).items():
             if any(other == name and str(value) != str(last) for other, value in pairs):

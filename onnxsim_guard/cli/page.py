@@ -55,6 +55,7 @@ def _section(outcome: Outcome) -> dict[str, object]:
     if report is None:
         return {"input": outcome.input, "problems": problems}
     notes = [f"{report.before.nodes} nodes became {report.after.nodes}, of which {len(report.held)} held."]
+    notes += (text for text, _ in summary.batch_lines(report))
     notes += (text for text, _ in summary.debug_info_lines(report))
     notes += (text for text, _ in (*summary.fit_lines(report), *summary.check_lines(report, is_explained=True)))
     notes += (text for text, _ in summary.float16_lines(report))

@@ -1,7 +1,7 @@
 """A report as lines of text: the one-screen summary, and the full list for --explain."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from onnxsim_guard.cli.numbering import numbered
 from onnxsim_guard.report import (
@@ -68,6 +68,7 @@ def summary(report: Report, *, is_explained: bool = False) -> Iterator[Line]:
     yield f"Plain onnxsim is projected to produce {format_size(report.unguarded.bytes)}{times}{stage}.", ""
     if report.cut:
         yield from declaration_lines(report.cut.inputs, report.cut.outputs)
+    yield from batch_lines(report)
     yield from _held(report.held, is_explained)
     for line in (*_changes(report, is_explained), *_growth(report), *_notes(report, is_explained)):
         yield line, ""
@@ -156,6 +157,27 @@ def type_of(value: Declaration) -> str:
     if value.shape is None:
         return value.type
     return f"{value.type}[{', '.join('?' if dim is None else str(dim) for dim in value.shape)}]"
+
+
+def batch_lines(report: Report) -> Iterator[Line]:
+    def told(axes: Mapping[str, int]) -> str:
+        groups = {axis: [name for name in axes if axes[name] == axis] for axis in sorted(set(axes.values()))}
+        return "; ".join(", ".join(numbered(names)) + f" (axis {axis})" * bool(axis) for axis, names in groups.items())
+
+    if batch := report.batch:
+        size = f"A batch of {batch.size}" if isinstance(batch.size, int) else f"The free batch {batch.size}"
+        yield f"{size} is on the input{'s' * (len(batch.inputs) > 1)} {told(batch.inputs)}.", ""
+        if batch.shared_inputs:
+            yield f"All samples share {', '.join(numbered(batch.shared_inputs))} (--batch-inputs changes that).", ""
+        if moved := {name: axis for name, axis in batch.outputs.items() if axis}:
+            yield f"The samples' results are joined on the first axis, but for {told(moved)}.", ""
+        if batch.was_free:
+            yield "The model's batch was free already, so only its declarations changed.", ""
+    for name in report.unit_dimensions:
+        yield (
+            f"The dimension {name} is declared free, but can only be 1 (if it is a batch, --batch frees it).",
+            "yellow",
+        )
 
 
 def float16_lines(report: Report) -> Iterator[Line]:

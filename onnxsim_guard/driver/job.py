@@ -12,6 +12,7 @@ from onnx import ModelProto
 from onnxsim_guard import logs
 from onnxsim_guard.analysis.runtime import fails_to_load
 from onnxsim_guard.driver import cut, faults
+from onnxsim_guard.driver.batching import Batching
 from onnxsim_guard.driver.float16 import convert_to_float16
 from onnxsim_guard.driver.misfits import check_pinned_sizes
 from onnxsim_guard.driver.onnxruntime_rewrites import optimize_in_onnxruntime
@@ -93,12 +94,17 @@ class Job:
         start.findings.warnings += [*cut_warnings, *overruled_dims(model.graph, options)]
         start.findings.warnings += check_pinned_sizes(model, start)
         former_inputs = {value.name for value in self._whole.model.graph.input}
-        samples, unused = fitted_samples(options, start.declared.inputs, former_inputs)
-        self.options = replace(options, input_data=samples)
-        start.findings.warnings += unused
+        self._batching = Batching(source, model, start, former_inputs, lambda: self.scratch) if options.batch else None
+        if self._batching:
+            start = self._start = self._batching.start
+            self.options = self._batching.result_options()
+        else:
+            samples, unused = fitted_samples(options, start.declared.inputs, former_inputs)
+            self.options = replace(options, input_data=samples)
+            start.findings.warnings += unused
         manager.run(raise_opset, start)
         # The user asked for what these add.
-        if options.inline_functions or options.target_opset_version or options.constant_inputs:
+        if options.inline_functions or options.target_opset_version or options.constant_inputs or options.batch:
             start.budget = start.budget.with_ordered(encode(start.model, weights).size - size)
 
     def plan(self) -> Report:
@@ -116,13 +122,16 @@ class Job:
         attempt, warnings = Recovery(self._baseline, self._start, self._measure, comparer).best_attempt()
         context, size, check = attempt.result, attempt.size, attempt.check
         assert context is not None
+        check = self._batching.confirmed(check) if self._batching else check
         warnings += cautions(self.source, context)
         if self.options.wants_analysis or follow_up:
             context.findings.unguarded = unguarded(context, accounts.measured_snapshot(context.model, size))
             simplified = copy_of(context.model)
             if manager.run(analyse_ranges, context):
                 manager.run(finish, context)
-            warnings += certify(self.source, context)
+            warnings += certify(
+                replace(self.source, model=self._start.model) if self._batching else self.source, context
+            )
             if follow_up:
                 manager.run(follow_up, context)
             contract.require_valid(simplified, context.model, "a step that follows simplification")
@@ -138,7 +147,8 @@ class Job:
         return FunctionPass("convert_to_float16", partial(convert_to_float16, self.options, lambda: self.scratch), None)
 
     def _describe(self, context: Context, after: Snapshot, warnings: list[str]) -> Report:
-        return replace(describe(self._whole, context, after, warnings), dropped_debug_bytes=self._debug_bytes)
+        report = replace(describe(self._whole, context, after, warnings), dropped_debug_bytes=self._debug_bytes)
+        return replace(report, batch=self._batching.summary()) if self._batching else report
 
     def _verify_again(self, context: Context, comparer: Comparer | None, check: Check, *, quantized: bool) -> Check:
         """The steps after the check may have rewritten the model."""
@@ -160,6 +170,8 @@ class Job:
         return check
 
     def _comparer(self) -> Comparer | None:
+        if self._batching:
+            return self._batching.comparer()
         if not self.options.check_n:
             return None
         return Comparer(self.source, self.options, self.scratch, self._start.graph)

@@ -1,5 +1,6 @@
 """Refusing sizes that the user pinned, and at which the model cannot run."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 
@@ -13,9 +14,12 @@ from onnxsim_guard.analysis.hints import hinted
 from onnxsim_guard.analysis.runtime import RunError
 from onnxsim_guard.analysis.spelling import speller
 from onnxsim_guard.errors import GuardError
-from onnxsim_guard.ir.types import to_numpy
+from onnxsim_guard.ir.types import Dim, Type, to_numpy
+from onnxsim_guard.options import Options
+from onnxsim_guard.passes.batching.ends import is_named_like_a_batch
 from onnxsim_guard.passes.engine.context import Context
 from onnxsim_guard.passes.preparing.prepare import prepare
+from onnxsim_guard.passes.preparing.signature import named_shapes
 from onnxsim_guard.sizes import MIB
 from onnxsim_guard.symbolic import dispatch
 
@@ -37,12 +41,68 @@ def check_pinned_sizes(model: ModelProto, pinned: Context) -> list[str]:
     better, is_doubtful = _better_dims(model, pinned) if options.dims else ("", False)
     if misfit:
         flags, way_out = " and ".join(options.pinning_flags), f"{better} would fit" if better else None
+        if _only_first_sizes_changed(model, pinned) and not options.batch:
+            way_out = f"{way_out or 'give sizes that the model takes'}, or change a batch of 1 with --batch"
         raise GuardError(
             f"the model does not fit the sizes of {flags}: node {misfit.name!r} [{misfit.op}] cannot run on "
             f"{_operands(graph, misfit)}, so nothing was written; {way_out or 'give sizes that the model takes'}"
         )
     way_out = f"{better} would fit" if better else "correct them"
-    return [f"the model is unlikely to run at the sizes of --set-dim; {way_out}"] if is_doubtful else []
+    doubts = [f"the model is unlikely to run at the sizes of --set-dim; {way_out}"] if is_doubtful else []
+    return [*doubts, *_ignored_sizes(model, options), *_unfollowed_batch(model, pinned)]
+
+
+def _changed_sizes(model: ModelProto, pinned: Context) -> Iterator[tuple[str, int, Dim, Dim]]:
+    """The input, the axis, and the size before and after."""
+    before = {value.name: Type.from_proto(value.type).shape or () for value in model.graph.input}
+    for value in pinned.declared.inputs:
+        pairs = enumerate(zip(before[value.name], Type.from_proto(value.type).shape or (), strict=False))
+        yield from ((value.name, axis, old, new) for axis, (old, new) in pairs if old != new)
+
+
+def _only_first_sizes_changed(model: ModelProto, pinned: Context) -> bool:
+    """Free sizes that were fixed along the way do not count."""
+    axes = {
+        axis for _, axis, old, new in _changed_sizes(model, pinned) if isinstance(old, int) or (new != 1 and not axis)
+    }
+    return axes == {0}
+
+
+def _ignored_sizes(model: ModelProto, options: Options) -> Iterator[str]:
+    shapes = named_shapes(model.graph, options.overwrite_input_shapes, "--overwrite-input-shape")
+    for value in () if options.batch else model.graph.input:
+        pairs = enumerate(zip(Type.from_proto(value.type).shape or (), shapes.get(value.name, ()), strict=False))
+        for axis, old in ((axis, old) for axis, (old, new) in pairs if isinstance(old, int) and new < 0):
+            yield (
+                f"--overwrite-input-shape cannot free a fixed size, so axis {axis} of {value.name!r} stays {old}; "
+                "to free a batch of 1, use --batch with a name"
+            )
+
+
+def _unfollowed_batch(model: ModelProto, pinned: Context) -> Iterator[str]:
+    """A Reshape may swallow the new size, and then the model runs and mixes the samples."""
+    options = pinned.options
+    changes = [
+        (name, new)
+        for name, axis, old, new in _changed_sizes(model, pinned)
+        if not axis and new != 1 and (isinstance(old, int) or is_named_like_a_batch(old))
+    ]
+    if not changes or not options.overwrite_input_shapes or options.batch:
+        return
+    name, size = changes[0]
+    before = prepare(model, pinned.weights, replace(options, overwrite_input_shapes={}), pinned.budget).graph
+
+    def may_follow(output: str) -> bool:
+        old, new = before.values[output].sizes, pinned.graph.values[output].sizes
+        if old is None or new is None or (new and not isinstance(new[0], int)):
+            return True
+        return old[:1] != new[:1] or any(now == size != was for was, now in zip(old, new, strict=False))
+
+    if not any(may_follow(value.name) for value in pinned.declared.outputs):
+        yield (
+            f"--overwrite-input-shape makes the first size of {name!r} {size}, and no output's first size follows, "
+            "so the model may mix the samples; to change a batch of 1, use --batch in its place"
+        )
 
 
 def _cannot_run(graph: Graph, node: Node) -> bool:

@@ -16,6 +16,7 @@ from onnxsim_guard.pipeline import pipeline
 from onnxsim_guard.policy.accounts import measured_snapshot, plus
 from onnxsim_guard.report import GRAPH, Action, Cut, Decision, Declaration, Reason, Report, Snapshot, Unfused
 from onnxsim_guard.storage.reading import Source
+from onnxsim_guard.symbolic.expressions import symbol
 from onnxsim_guard.verify import contract
 
 
@@ -25,6 +26,7 @@ def describe(source: Source, context: Context, after: Snapshot, warnings: list[s
     warnings = [*_misspellings(source, context), *warnings, *findings.warnings]
     if any(decision.reason is Reason.DOWNCAST for decision in decisions):
         warnings.append("--downcast-float64 is lossy: some float64 constants now have float32 precision")
+    units = _unit_dimensions(context)
     return Report(
         before=measured_snapshot(source.model, source.size),
         after=after,
@@ -36,7 +38,8 @@ def describe(source: Source, context: Context, after: Snapshot, warnings: list[s
         blank_starts=tuple(findings.blank_starts),
         rewrites=findings.tally.summary(),
         unfused=_still_there(findings.unfused, graph),
-        free_dimensions=_free_dimensions(context),
+        free_dimensions=tuple(name for name in _free_dimensions(context) if name not in units),
+        unit_dimensions=units,
         shrinkable_bytes=findings.shrinkable_bytes,
         max_size=options.max_size,
         max_size_met=options.max_size is None or after.bytes <= options.max_size,
@@ -138,6 +141,17 @@ def _foreign_ops(model: ModelProto) -> set[str]:
 def _free_dimensions(context: Context) -> tuple[str, ...]:
     dims = (dim for value in context.model.graph.input for dim in value.type.tensor_type.shape.dim)
     return tuple(dict.fromkeys(dim.dim_param for dim in dims if dim.dim_param))
+
+
+def _unit_dimensions(context: Context) -> tuple[str, ...]:
+    """A name may stand on several axes, and counts if one of them is proved to be 1."""
+    symbols = context.symbols
+
+    def is_one(name: str) -> bool:
+        axes = [name, *(other for other, label in symbols.namesakes.items() if label == name)]
+        return any(symbols.facts.are_equal(symbol(each), 1) for each in axes)
+
+    return tuple(name for name in _free_dimensions(context) if name in symbols.named and is_one(name))
 
 
 def _still_there(unfused: dict[str, Unfused], graph: GraphProto) -> tuple[Unfused, ...]:

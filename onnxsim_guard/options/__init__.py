@@ -18,6 +18,7 @@ Shapes = Mapping[str | None, Sequence[int]]
 PRICE_PER_NODE = 256 * KIB
 DEFAULT_GROWTH = Growth(share=0.1, floor=MIB)
 _LARGEST_DIMENSION = 1 << 60
+_LARGEST_BATCH = 1 << 31
 COMPARED_INPUTS = 3
 INPUT_FILLS = ("random", "ones", "zeros", "arange")
 
@@ -62,6 +63,9 @@ class Options:
     overwrite_input_shapes: Shapes = field(default_factory=dict)
     dims: Mapping[str, int] = field(default_factory=dict)
     constant_inputs: Mapping[str, Any] = field(default_factory=dict)
+    batch: int | str | None = None
+    batch_inputs: Mapping[str, int] = field(default_factory=dict)
+    batch_outputs: Mapping[str, int] = field(default_factory=dict)
     unused_output: frozenset[str] = frozenset()
     mutable_initializer: bool = False
     initializers_as_constants: bool = True
@@ -124,9 +128,24 @@ class Options:
                 raise GuardError(f"{flag}: {name!r} cannot be {sizes[name]}; give a size from 0 to 2^60")
         if self.keep_float32 and not self.fp16_quantize:
             raise GuardError("--keep-float32 has no effect without --fp16-quantize; add that, or drop it")
-        if not self.check_n and (self.strict_check or (self.check_dims and not self.measures_float16)):
+        self._check_batch()
+        if not self.is_compared and (self.strict_check or (self.check_dims and not self.measures_float16)):
             flag = "--strict-check" if self.strict_check else "--check-dim"
             raise GuardError(f"{flag} has no effect without CHECK_N; give a count of test inputs too, such as 3")
+
+    def _check_batch(self) -> None:
+        size = self.batch
+        if size is None and (self.batch_inputs or self.batch_outputs):
+            flag = "--batch-inputs" if self.batch_inputs else "--batch-outputs"
+            raise GuardError(f"{flag} has no effect without --batch; add that, or drop it")
+        if size is not None and not (0 < size <= _LARGEST_BATCH if isinstance(size, int) else size.isidentifier()):
+            way_out = "give a whole number from 1 to 2^31, such as 8, or a name for a free size, such as batch"
+            raise GuardError(f"--batch cannot be {size!r:.60}; {way_out}")
+
+    @property
+    def is_compared(self) -> bool:
+        """Whether the result is run against the input model."""
+        return bool(self.check_n or self.batch)
 
     @property
     def next_tool(self) -> Profile:

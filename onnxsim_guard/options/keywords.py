@@ -2,6 +2,7 @@
 
 import operator
 import os
+import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import fields, replace
 from typing import Any
@@ -68,6 +69,23 @@ def _by_name(parse: Callable[[Any], Any]) -> Callable[[Mapping[str, Any]], dict[
     return lambda given: {_of_kind(str)(name): parse(value) for name, value in given.items()}
 
 
+def _batch(size: Any) -> int | str:
+    if isinstance(size, bool):
+        raise TypeError
+    if isinstance(size, str):
+        return int(size) if re.fullmatch(r"-?[0-9]{1,30}", size) else size
+    return operator.index(size)
+
+
+def _axes(given: Any) -> dict[str, int]:
+    """A name alone stands for its first axis."""
+    if not isinstance(given, Mapping):
+        given = dict((entry, 0) if isinstance(entry, str) else entry for entry in _listed(given))
+    if not given:
+        raise ValueError
+    return _by_name(operator.index)(given)
+
+
 def _samples(given: Any) -> tuple[dict[str, Any], ...]:
     listed = given if isinstance(given, list | tuple) else [given]
     return tuple(filter(None, (dict(_of_kind(Mapping)(sample)) for sample in listed)))
@@ -94,6 +112,8 @@ _PARSERS: dict[str, tuple[Callable[[Any], Any], str]] = {
         (("overwrite_input_shapes", "test_input_shapes"), _shapes, "shapes like {'input': [1, 3, 224, 224]}"),
         (("target",), _tools, "a tool's name or a list of names"),
         (("dims", "check_dims"), _by_name(operator.index), "sizes by name, like {'batch': 1}"),
+        (("batch",), _batch, "a whole number, such as 8, or a name for a free size, such as 'batch'"),
+        (("batch_inputs", "batch_outputs"), _axes, "one or more names, or axes by name, like {'state': 1}"),
         (("constant_inputs",), _by_name(lambda value: value), "values by name, like {'use_cache': True}"),
         (("check_n",), operator.index, "a count of test inputs (a file to write goes in output_path)"),
         (

@@ -105,7 +105,7 @@ class Reference:
         """How far each output of another model is from the input model's, where the two can be subtracted."""
         found: dict[str, float] = {}
         for trial in map(self.load, range(len(self.makers))):
-            for name, actual in _outputs(session, trial.feeds).items():
+            for name, actual in self.input_outputs(session, trial.feeds).items():
                 if (moved := difference(trial.expected[name], actual, NO_TOLERANCE)) and np.isfinite(moved.gap):
                     found[name] = max(found.get(name, 0), moved.gap)
         return found
@@ -121,12 +121,20 @@ class Reference:
         peak = float(np.abs(expected[np.isfinite(expected)]).max(initial=0))
         return difference(expected, actual, Tolerance(0, FLOAT16_TOLERANCE * peak))
 
+    def first_run(self, session: Session, number: int, maker: InputMaker) -> tuple[Arrays, Arrays]:
+        """Inputs on which the input model runs, and its outputs."""
+        feeds, outputs = maker.first_run(session, number, styles(number))
+        return feeds, dict(zip(session.output_names, outputs, strict=True))
+
+    def input_outputs(self, session: Session, feeds: Arrays) -> Arrays:
+        """What a result must give, by a session of the input model."""
+        return _outputs(session, feeds)
+
     def _record_plainly(self, session: Session) -> set[str]:
         """Each run has its own search, since one branch of an If may need other inputs than the other."""
         random = set[str]()
         for number, maker in enumerate(self.makers):
-            feeds, outputs = maker.first_run(session, number, styles(number))
-            expected = dict(zip(session.output_names, outputs, strict=True))
+            feeds, expected = self.first_run(session, number, maker)
             self._store(number, _TestRun(feeds, expected))
             doubtful = set(self.suspects) - random
             for _ in range(_MOST_REPEATS):
@@ -140,7 +148,7 @@ class Reference:
         strict = Tolerance(*(limit / _SELF_AGREEMENT for limit in self._tolerance))
         for number in range(len(self.makers)):
             trial = self.load(number)
-            outputs = _outputs(session, trial.feeds)
+            outputs = self.input_outputs(session, trial.feeds)
             steady = (name for name, actual in outputs.items() if not difference(trial.expected[name], actual, strict))
             self._store(number, trial._replace(steady=frozenset(steady)))
 
@@ -156,7 +164,7 @@ class Reference:
                 outputs = _outputs(session, trial.feeds)
             except RunError as error:
                 failure = Difference(f"the result does not run{how} ({error})")
-                yield Finding(failure, was_loaded=optimized or session is not None)
+                yield Finding(failure, run=number, was_loaded=optimized or session is not None)
                 return
             for name, actual in outputs.items():
                 is_compared = name not in random and (not optimized or name in trial.steady)

@@ -23,7 +23,7 @@ def fitted_samples(
     samples = tuple(_fitted(sample, types, gone) for sample in options.input_data)
     idle = sorted({name for sample in options.input_data for name in sample}.difference(types))
     warnings = [f"{_FLAG}: {name!r} is no longer an input, so its data is not used" for name in idle]
-    if samples and not options.check_n and not options.measures_float16:
+    if samples and not options.is_compared and not options.measures_float16:
         warnings = [f"the data of {_FLAG} is not used; give a CHECK_N, such as 1, to compare the models on it"]
     return samples, warnings
 
