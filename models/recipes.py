@@ -42,6 +42,21 @@ def decoder():
     )
 
 
+def classifier():
+    """Exported for one image: the class token and both Reshapes have a 1 for the batch."""
+    return parse(
+        """classifier (float[1, 3, 32, 32] image) => (float[1, 10] scores) {
+            patches = Conv <strides = [8, 8]> (image, stem)  flat = Reshape(patches, by_patch)
+            tokens = Concat <axis = 2> (token, flat)  active = Relu(tokens)
+            row = Reshape(active, one_row)  scores = Gemm(row, head) }""",
+        stem=random(8, 3, 8, 8, scale=0.1),
+        token=random(1, 8, 1),
+        head=random(136, 10, scale=0.1),
+        by_patch=[1, 8, 16],
+        one_row=[1, 136],
+    )
+
+
 def bloated():
     """A causal mask that an exporter has already folded."""
     return parse(
@@ -70,7 +85,7 @@ def edited():
 
 
 def write_all():
-    for build in (detector, decoder, bloated, encoder, edited):
+    for build in (detector, decoder, classifier, bloated, encoder, edited):
         onnx.save(build(), f"{build.__name__}.onnx")
 
 

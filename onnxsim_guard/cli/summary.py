@@ -162,11 +162,12 @@ def type_of(value: Declaration) -> str:
 def batch_lines(report: Report) -> Iterator[Line]:
     def told(axes: Mapping[str, int]) -> str:
         groups = {axis: [name for name in axes if axes[name] == axis] for axis in sorted(set(axes.values()))}
-        return "; ".join(", ".join(numbered(names)) + f" (axis {axis})" * bool(axis) for axis, names in groups.items())
+        return " and ".join(", ".join(numbered(each)) + f" (axis {axis})" * bool(axis) for axis, each in groups.items())
 
     if batch := report.batch:
-        size = f"A batch of {batch.size}" if isinstance(batch.size, int) else f"The free batch {batch.size}"
-        yield f"{size} is on the input{'s' * (len(batch.inputs) > 1)} {told(batch.inputs)}.", ""
+        size = f"a batch of {batch.size}" if isinstance(batch.size, int) else f"a free batch, called {batch.size}"
+        subject = "The inputs {} have" if len(batch.inputs) > 1 else "The input {} has"
+        yield f"{subject.format(told(batch.inputs))} {size}.", ""
         if batch.shared_inputs:
             yield f"All samples share {', '.join(numbered(batch.shared_inputs))} (--batch-inputs changes that).", ""
         if moved := {name: axis for name, axis in batch.outputs.items() if axis}:

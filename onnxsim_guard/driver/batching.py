@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -67,14 +68,15 @@ class Batching:
     def result_options(self) -> Options:
         """With the user's test inputs made fit for the batched model."""
         size = self._size if isinstance(self._size, int) else 1
-        samples = tuple(batch_inputs.joined([sample], self._axes.inputs, size) for sample in self._samples()[0])
+        needed = self._samples()[0] if self._options.measures_float16 else ()
+        samples = tuple(batch_inputs.joined([sample], self._axes.inputs, size) for sample in needed)
         return replace(self._options, input_data=samples, **self._test_sizes(0))
 
     def comparer(self) -> BatchComparer | None:
         """None if the result cannot be compared itself. Then the batch is checked now, before it is simplified."""
         options = self._options
         is_lossy = not options.check_n and (self._given.switches.has_foreign_rewrites or options.downcast_float64)
-        size = self._size if self._is_runnable() else _CHECKED_SIZES[0]
+        size = self._size if self._is_runnable else _CHECKED_SIZES[0]
         comparer = self._comparer([size] * _RUNS_AT_A_FIXED_SIZE if isinstance(size, int) else self._free_sizes())
         if size == self._size and not is_lossy:
             return comparer
@@ -102,7 +104,7 @@ class Batching:
             if any(dim in axes.labels and axis != axes.inputs.get(value.name) for axis, dim in enumerate(shape)):
                 return False
         logs.progress.info("trying the batch that the model declares")
-        fixed = [self._size] if isinstance(self._size, int) and self._is_runnable() else []
+        fixed = [self._size] if isinstance(self._size, int) and self._is_runnable else []
         comparer = self._comparer([*self._free_sizes(), *fixed])
         bare = scopes.copy_of(self._given.model)
         bare.graph.ClearField("value_info")  # onnxruntime would act on shapes that were saved for one sample.
@@ -149,6 +151,7 @@ class Batching:
     def _batch_names(self) -> set[int | str]:
         return {self._size, *self._axes.labels}
 
+    @cached_property
     def _is_runnable(self) -> bool:
         if not isinstance(self._size, int) or self._size <= _ALWAYS_RUN:
             return True

@@ -51,7 +51,7 @@ class BatchReference(Reference):
                 known[key] = session.run(sample)
             results.append(known[key])
         outputs = zip(session.output_names, zip(*results, strict=True), strict=True)
-        return {name: _joined(parts, self.axes.outputs[name]) for name, parts in outputs}
+        return {name: _joined(parts, self.axes.outputs[name]) for name, parts in outputs if name in self.axes.outputs}
 
     def tells_samples_apart(self) -> bool:
         """Whether a model that gave every sample the first one's result would be found out."""

@@ -38,7 +38,7 @@ def _stand_in(write: NodeWriter, node: NodeProto) -> NodeProto:
         result = write("Expand", write.constant(_NOISE), listed(scopes.attribute_value(node, "shape")))
     elif dtype:
         result = write("Expand", write.constant(_NOISE), write("Shape", node.input[0]))
-    else:  # It has the type of its input. Noise of no width is its mean.
-        return make_node("RandomNormalLike", node.input[:], node.output[:], node.name, mean=float(_NOISE), scale=0.0)
+    else:  # It has the type of its input. Noise this narrow rounds to its mean; a scale of 0 crashes onnxruntime.
+        return make_node("RandomNormalLike", node.input[:], node.output[:], node.name, mean=float(_NOISE), scale=1e-30)
     op_type, settings = ("Cast", {"to": dtype}) if dtype else ("Identity", {})
     return make_node(op_type, [result], node.output[:], node.name, "", **settings)

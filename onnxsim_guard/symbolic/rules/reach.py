@@ -40,7 +40,8 @@ def _arithmetic(call: Call) -> Reach:
 
 def _columns(call: Call) -> Reach:
     parts = [call.input(position) for position in range(len(call.inputs))]
-    sizes = [size for part in parts if part.shape and part.shape[-1] == 1 and (size := _largest(part)) is not None]
+    # A column of unknown reach, such as the one that names the sample in a batch of 1, must not hide the others.
+    sizes = [_largest(part) or 0 for part in parts if part.shape and part.shape[-1] == 1]
     is_last = call.number("axis") in (-1, len(call.shape()) - 1)
     return tuple(sizes) if is_last and len(sizes) == len(parts) else None
 

@@ -57,7 +57,12 @@ case("crop", ROWS, f"{MERGED} y = CenterCropPad(m, <2,6>) y2 = CenterCropPad<axe
 case("tile", ROWS, f"{MERGED} y = Tile(m, <2,1>) y2 = Tile(m, <1,2>) y3 = Tile(x, <2,1,2>)")
 case("expand", ROWS, f"{MERGED} y = Expand(m, <2,3,4>) y2 = Expand(x, <5,1,1>) y3 = Expand(m, <4>)")
 case("resize", IMAGE, 'y = Resize(x, , , <1,4,12,18>) y2 = Resize<mode="linear">(x, , , <1,4,5,7>)')
-case("resize by scales", IMAGE, 'y = Resize<mode="cubic">(x, , k) y2 = Resize<axes=[2]>(x, , , <4>)', k=f32([1, 1, 2, 1.5]))
+case(
+    "resize by scales",
+    IMAGE,
+    'y = Resize<mode="cubic">(x, , k) y2 = Resize<axes=[2]>(x, , , <4>)',
+    k=f32([1, 1, 2, 1.5]),
+)
 case("resize of every axis", ROWS, f"{MERGED} y = Resize(m, , , <5,7>) y2 = Resize(m, , k)", k=f32([2, 2]))
 case("upsample", IMAGE, "y = Upsample(x, k)", 9, k=f32([1, 1, 2, 2]))
 case("reduce", ROWS, f"{MERGED} {SECOND} y = ReduceSum(m) y2 = ReduceL2<keepdims=0>(s, <0>) y3 = ReduceMin(m, <0>)")
@@ -82,56 +87,191 @@ case("batch norm", IMAGE, "v = Abs($4) y = BatchNormalization(x, $4, $4, $4, v)"
 case("own style", f"{IMAGE}, float[1,4] g", "v = Reshape(g, <4>) y = InstanceNormalization(x, v, $4)")
 case("training", IMAGE, "y, a, b = BatchNormalization<training_mode=1>(x, $4, $4, $4, $4)")
 case("reverse", f"{ROWS}, int64[1] u", "n = Add(u, #2) y = ReverseSequence<batch_axis=0, time_axis=1>(x, n)")
-case("gather", ROWS, f"{MERGED} {SECOND} y = Gather(m, <2,0>) y2 = Gather(x, #0) y3 = Gather(s, #-1) y4 = Gather(x, <0,0>)")
+case(
+    "gather",
+    ROWS,
+    f"{MERGED} {SECOND} y = Gather(m, <2,0>) y2 = Gather(x, #0) y3 = Gather(s, #-1) y4 = Gather(x, <0,0>)",
+)
 case("lookup", "int64[1,3] i", "t = ReduceMax<keepdims=0>(i) y = Gather($5x2, i) y2 = Gather<axis=1>($5x2, t)")
 case("own lookup", f"{ROWS}, int32[1,2] i", "t = ArgMax<axis=1>(i) y = Gather<axis=1>(x, i) y2 = Gather<axis=2>(x, t)")
 case("elements", f"{ROWS}, int64[1,2,4] i", "y = GatherElements<axis=1>(x, i) y2 = GatherElements($2x2x4, i)")
-case("scatter", f"{ROWS}, int64[1,1,4] i", "y = ScatterElements<axis=1>(x, i, $1x1x4) y2 = ScatterElements<axis=1>($2x3x4, i, $1x1x4)")
+case(
+    "scatter",
+    f"{ROWS}, int64[1,1,4] i",
+    "y = ScatterElements<axis=1>(x, i, $1x1x4) y2 = ScatterElements<axis=1>($2x3x4, i, $1x1x4)",
+)
 case("old scatter", f"{ROWS}, int64[1,1,4] u", "y = Scatter<axis=1>(x, u, $1x1x4)", 9)
-case("stored nd", ROWS, f"{SECOND} y = GatherND(x, k) y2 = GatherND(s, <2>) y3 = GatherND(x, <0,-1,2>)", k=[[0, 2], [0, 1]])
+case(
+    "stored nd",
+    ROWS,
+    f"{SECOND} y = GatherND(x, k) y2 = GatherND(s, <2>) y3 = GatherND(x, <0,-1,2>)",
+    k=[[0, 2], [0, 1]],
+)
 for version in (11, 13):
     case(f"own nd {version}", f"{ROWS}, int64[1,2] i", f"{MERGED} y = GatherND(m, i) y2 = GatherND($3x4x2, i)", version)
 case("batch dims", f"{ROWS}, int64[1,2,1] i", "y = GatherND<batch_dims=1>(x, i)")
-case("scatter nd", f"{ROWS}, int64[1,2] i", f"{MERGED} {SECOND} y = ScatterND(m, i, $1) y2 = ScatterND(s, <1>, $1x4) y3 = ScatterND(x, <0,1>, $4)")
+case(
+    "scatter nd",
+    f"{ROWS}, int64[1,2] i",
+    f"{MERGED} {SECOND} y = ScatterND(m, i, $1) y2 = ScatterND(s, <1>, $1x4) y3 = ScatterND(x, <0,1>, $4)",
+)
 case("cache", "float[1,2,4,3] x, float[1,2,1,3] k, int64[1] u", "y = TensorScatter(x, k, u)", 24)
-case("matmul", ROWS, f"{MERGED} t = Transpose(m) y = MatMul(m, $4x2) y2 = MatMul(m, t) y3 = MatMul($2x4, t) y4 = MatMul(t, $3)")
+case(
+    "matmul",
+    ROWS,
+    f"{MERGED} t = Transpose(m) y = MatMul(m, $4x2) y2 = MatMul(m, t) y3 = MatMul($2x4, t) y4 = MatMul(t, $3)",
+)
 case("stacks", ROWS, f"{MERGED} y = MatMul(x, $5x4x2) y2 = MatMul($2x3, m) y3 = MatMul($3, x)")
-case("vectors", ROWS, "v = Reshape(x, <12>) y = MatMul(v, v) y2 = MatMul(v, $12x2) y3 = MatMul($5x2x12, v) y4 = MatMul(v, $5x12x2)")
-case("gemm", ROWS, f"{MERGED} y = Gemm(m, $4x2, $3x2) y2 = Gemm<transA=1>(m, $3x2, $2) y3 = Gemm<transB=1, alpha=2.0, beta=3.0>(m, m, $3)")
+case(
+    "vectors",
+    ROWS,
+    "v = Reshape(x, <12>) y = MatMul(v, v) y2 = MatMul(v, $12x2) y3 = MatMul($5x2x12, v) y4 = MatMul(v, $5x12x2)",
+)
+case(
+    "gemm",
+    ROWS,
+    f"{MERGED} y = Gemm(m, $4x2, $3x2) y2 = Gemm<transA=1>(m, $3x2, $2) y3 = Gemm<transB=1, alpha=2.0, beta=3.0>(m, m, $3)",
+)
 case("own addend", ROWS, f"{MERGED} y = Gemm($3x2, $2x4, m)")
-case("einsum", ROWS, f'{MERGED} y = Einsum<equation="bij,bkj->bik">(x, x) y2 = Einsum<equation="ij,kj">(m, m) y3 = Einsum<equation="...j,jk->k...">(x, $4x2) y4 = Einsum<equation="ij->">(m)')
+case(
+    "einsum",
+    ROWS,
+    f'{MERGED} y = Einsum<equation="bij,bkj->bik">(x, x) y2 = Einsum<equation="ij,kj">(m, m) y3 = Einsum<equation="...j,jk->k...">(x, $4x2) y4 = Einsum<equation="ij->">(m)',
+)
 case("grouped", ROWS, f"{MERGED} y = GroupedMatMul(m, $2x4x5, k)", 29, k=[[0], [1], [1]])
-case("conv", IMAGE, "y = Conv(x, $2x4x3x3, $2) y2 = ConvTranspose(x, $4x2x2x2) t = Transpose<perm=[1,0,2,3]>(x) y3 = Conv(t, $2x1x3x3)")
+case(
+    "conv",
+    IMAGE,
+    "y = Conv(x, $2x4x3x3, $2) y2 = ConvTranspose(x, $4x2x2x2) t = Transpose<perm=[1,0,2,3]>(x) y3 = Conv(t, $2x1x3x3)",
+)
 case("own bias", f"{IMAGE}, float[1] b", "y = Conv(x, $1x4x3x3, b)")
 case("deform", f"{IMAGE}, float[1,8,5,5] o", "y = DeformConv(x, $2x4x2x2, o)", 19)
-case("pools", IMAGE, "y, y2 = MaxPool<kernel_shape=[2,2], strides=[2,2]>(x) y3 = MaxUnpool<kernel_shape=[2,2], strides=[2,2]>(y, y2) y4 = AveragePool<kernel_shape=[2,2]>(x) y5 = LpPool<kernel_shape=[2,2]>(x)")
+case(
+    "pools",
+    IMAGE,
+    "y, y2 = MaxPool<kernel_shape=[2,2], strides=[2,2]>(x) y3 = MaxUnpool<kernel_shape=[2,2], strides=[2,2]>(y, y2) y4 = AveragePool<kernel_shape=[2,2]>(x) y5 = LpPool<kernel_shape=[2,2]>(x)",
+)
 case("global pools", IMAGE, "y = GlobalAveragePool(x) y2 = GlobalMaxPool(x) y3 = GlobalLpPool(x)")
-case("blocks", IMAGE, "y = DepthToSpace<blocksize=2>(x) y2 = SpaceToDepth<blocksize=2>(x) c = Reshape(x, <1,36,4>) y3 = Col2Im(c, <3,3>, <2,2>)")
-case("grids", f"{IMAGE}, float[1,2,3] t", "g = AffineGrid(t, <1,4,3,3>) y = GridSample(x, g) y2 = GridSample(x, $1x2x2x2) y3 = GridSample($1x2x4x4, g)", 20)
-case("regions", f"{IMAGE}, float[1,4] r", "a = Abs(r) y = RoiAlign(x, a, <0>) y2 = RoiAlign($1x2x4x4, a, <0>) y3 = MaxRoiPool<pooled_shape=[2,2]>(x, k)", k=f32([[0, 0, 0, 3, 3], [0, 1, 1, 5, 4]]))
-case("recurrent", ROWS, f"{SECOND} y, y2, y3 = LSTM<hidden_size=2>(s, $1x8x4, $1x8x2, , , $1x1x2) y4 = RNN<hidden_size=2>(s, $1x2x4, $1x2x2) a, y5 = GRU<hidden_size=2>(x, $1x6x4, $1x6x2)")
-case("attention", "float[1,2,3,4] x, float[1,3] k", "e = Expand(k, <3,3>) y = Attention(x, x, x, e) y2 = Attention(x, $1x2x3x4, x, $3x3) w = Concat<axis=0>(x, x) y3 = Attention(w, w, w, e)", 23)
-case("rotary", "float[1,2,3,4] x, int64[1,3] u", "y = RotaryEmbedding(x, $5x2, $5x2, u) y2 = RotaryEmbedding(x, $1x3x2, $1x3x2)", 23)
-case("states", ROWS, 'y, y2 = CausalConvWithState(x, $3x1x2, , $1x3x1) y3, y4 = LinearAttention<q_num_heads=1, kv_num_heads=1, update_rule="linear">(x, x, x)', 29)
-case("losses", f"{ROWS}, int64[1,4] u", 'y = SoftmaxCrossEntropyLoss(x, u, $3) y2 = NegativeLogLikelihoodLoss<reduction="sum", ignore_index=1>(x, u) y3, y4 = SoftmaxCrossEntropyLoss<reduction="none">(x, u)')
-case("quantize", ROWS, f"{MERGED} q = QuantizeLinear(m, k, z) y = DequantizeLinear(q, k, z) y2 = QuantizeLinear<axis=0>(m, ks)", k=f32(0.1), z=u8(99), ks=f32([0.1, 0.2, 0.3]))
+case(
+    "blocks",
+    IMAGE,
+    "y = DepthToSpace<blocksize=2>(x) y2 = SpaceToDepth<blocksize=2>(x) c = Reshape(x, <1,36,4>) y3 = Col2Im(c, <3,3>, <2,2>)",
+)
+case(
+    "grids",
+    f"{IMAGE}, float[1,2,3] t",
+    "g = AffineGrid(t, <1,4,3,3>) y = GridSample(x, g) y2 = GridSample(x, $1x2x2x2) y3 = GridSample($1x2x4x4, g)",
+    20,
+)
+case(
+    "regions",
+    f"{IMAGE}, float[1,4] r",
+    "a = Abs(r) y = RoiAlign(x, a, <0>) y2 = RoiAlign($1x2x4x4, a, <0>) y3 = MaxRoiPool<pooled_shape=[2,2]>(x, k)",
+    k=f32([[0, 0, 0, 3, 3], [0, 1, 1, 5, 4]]),
+)
+case(
+    "recurrent",
+    ROWS,
+    f"{SECOND} y, y2, y3 = LSTM<hidden_size=2>(s, $1x8x4, $1x8x2, , , $1x1x2) y4 = RNN<hidden_size=2>(s, $1x2x4, $1x2x2) a, y5 = GRU<hidden_size=2>(x, $1x6x4, $1x6x2)",
+)
+case(
+    "attention",
+    "float[1,2,3,4] x, float[1,3] k",
+    "e = Expand(k, <3,3>) y = Attention(x, x, x, e) y2 = Attention(x, $1x2x3x4, x, $3x3) w = Concat<axis=0>(x, x) y3 = Attention(w, w, w, e)",
+    23,
+)
+case(
+    "rotary",
+    "float[1,2,3,4] x, int64[1,3] u",
+    "y = RotaryEmbedding(x, $5x2, $5x2, u) y2 = RotaryEmbedding(x, $1x3x2, $1x3x2)",
+    23,
+)
+case(
+    "states",
+    ROWS,
+    'y, y2 = CausalConvWithState(x, $3x1x2, , $1x3x1) y3, y4 = LinearAttention<q_num_heads=1, kv_num_heads=1, update_rule="linear">(x, x, x)',
+    29,
+)
+case(
+    "losses",
+    f"{ROWS}, int64[1,4] u",
+    'y = SoftmaxCrossEntropyLoss(x, u, $3) y2 = NegativeLogLikelihoodLoss<reduction="sum", ignore_index=1>(x, u) y3, y4 = SoftmaxCrossEntropyLoss<reduction="none">(x, u)',
+)
+case(
+    "quantize",
+    ROWS,
+    f"{MERGED} q = QuantizeLinear(m, k, z) y = DequantizeLinear(q, k, z) y2 = QuantizeLinear<axis=0>(m, ks)",
+    k=f32(0.1),
+    z=u8(99),
+    ks=f32([0.1, 0.2, 0.3]),
+)
 case("blocks of scales", ROWS, f"{MERGED} y = QuantizeLinear<axis=1, block_size=2>(m, k)", 21, k=np.abs(random(3, 2)))
-case("dynamic", ROWS, "y, y2, y3 = DynamicQuantizeLinear(x) y4 = MatMulInteger(y, w, y3, z) y5 = DequantizeLinear(y, y2, y3)", w=u8(np.arange(8).reshape(4, 2)), z=u8(3))
-case("dynamic conv", IMAGE, "q, k, z = DynamicQuantizeLinear(x) y = ConvInteger<pads=[1,1,1,1]>(q, w, z)", w=u8(np.arange(32).reshape(2, 4, 2, 2)))
-case("linear", "uint8[1,2,3,3] u", "y = QLinearConv(u, k, z, w, k, z, k, z) y2 = QLinearMatMul(u, k, z, u, k, z, k, z)", k=f32(1), z=u8(0), w=u8(np.ones((1, 2, 2, 2))))
-case("sequences", ROWS, f"{MERGED} a = SplitToSequence<keepdims=0>(m) y = SequenceAt(a, #1) b = SequenceInsert(a, $4) c = SequenceErase(b, #0) y2 = ConcatFromSequence<axis=0, new_axis=1>(c) y3 = SequenceLength(c) d = SequenceConstruct(m, $1x4) y4 = ConcatFromSequence<axis=0>(d)")
-case("words", "int64[1,4] u", 'y = TfIdfVectorizer<mode="TF", min_gram_length=1, max_gram_length=1, max_skip_count=0, ngram_counts=[0], ngram_indexes=[0,1], pool_int64s=[0,1]>(u)')
-case("classical", "float[1,2] x", "s = ai.onnx.ml.Scaler<offset=[1.0], scale=[2.0]>(x) y, y2 = ai.onnx.ml.LinearClassifier<coefficients=[1.0,2.0,-3.0,1.0], intercepts=[0.0,0.0], classlabels_ints=[0,1]>(s) y3 = ai.onnx.ml.ArrayFeatureExtractor($2, y) y4 = ai.onnx.ml.ArrayFeatureExtractor(x, <1>)")
-case("if", f"{ROWS}, bool flag", """y, y2 = If(flag) <
+case(
+    "dynamic",
+    ROWS,
+    "y, y2, y3 = DynamicQuantizeLinear(x) y4 = MatMulInteger(y, w, y3, z) y5 = DequantizeLinear(y, y2, y3)",
+    w=u8(np.arange(8).reshape(4, 2)),
+    z=u8(3),
+)
+case(
+    "dynamic conv",
+    IMAGE,
+    "q, k, z = DynamicQuantizeLinear(x) y = ConvInteger<pads=[1,1,1,1]>(q, w, z)",
+    w=u8(np.arange(32).reshape(2, 4, 2, 2)),
+)
+case(
+    "linear",
+    "uint8[1,2,3,3] u",
+    "y = QLinearConv(u, k, z, w, k, z, k, z) y2 = QLinearMatMul(u, k, z, u, k, z, k, z)",
+    k=f32(1),
+    z=u8(0),
+    w=u8(np.ones((1, 2, 2, 2))),
+)
+case(
+    "sequences",
+    ROWS,
+    f"{MERGED} a = SplitToSequence<keepdims=0>(m) y = SequenceAt(a, #1) b = SequenceInsert(a, $4) c = SequenceErase(b, #0) y2 = ConcatFromSequence<axis=0, new_axis=1>(c) y3 = SequenceLength(c) d = SequenceConstruct(m, $1x4) y4 = ConcatFromSequence<axis=0>(d)",
+)
+case(
+    "words",
+    "int64[1,4] u",
+    'y = TfIdfVectorizer<mode="TF", min_gram_length=1, max_gram_length=1, max_skip_count=0, ngram_counts=[0], ngram_indexes=[0,1], pool_int64s=[0,1]>(u)',
+)
+case(
+    "classical",
+    "float[1,2] x",
+    "s = ai.onnx.ml.Scaler<offset=[1.0], scale=[2.0]>(x) y, y2 = ai.onnx.ml.LinearClassifier<coefficients=[1.0,2.0,-3.0,1.0], intercepts=[0.0,0.0], classlabels_ints=[0,1]>(s) y3 = ai.onnx.ml.ArrayFeatureExtractor($2, y) y4 = ai.onnx.ml.ArrayFeatureExtractor(x, <1>)",
+)
+case(
+    "if",
+    f"{ROWS}, bool flag",
+    """y, y2 = If(flag) <
     then_branch = a () => (float[1,3,4] p, float[2] q) { p = Softmax<axis=0>(x) q = Neg($2) },
-    else_branch = b () => (float[1,3,4] r, float[2] t) { r = Identity($1x3x4) t = Abs($2) }>""")
-case("loop", ROWS, f"""{MERGED} y, y2, y3, y4 = Loop(#3, , $4, #0) <
+    else_branch = b () => (float[1,3,4] r, float[2] t) { r = Identity($1x3x4) t = Abs($2) }>""",
+)
+case(
+    "loop",
+    ROWS,
+    f"""{MERGED} y, y2, y3, y4 = Loop(#3, , $4, #0) <
     body = b (int64 i, bool go, float[4] h, int64 n) => (bool on, float[4] next, int64 more, float[4] row, float top) {{
         on = Identity(go) r = Gather(m, i) next = Add(h, r) more = Add(n, i) row = Tanh(next)
-        top = ReduceMax<keepdims=0>(h) }}>""")
-case("scan", ROWS, f"""{MERGED} y, y2 = Scan($4, m) <num_scan_inputs = 1, scan_output_axes = [-1],
-    body = b (float[4] h, float[4] r) => (float[4] next, float[4] row) {{ next = Add(h, r) row = Softmax(next) }}>""")
-case("free sizes", "float[1,h,w,4] x", """s = Shape(x) a = Slice(s, <0>, <1>) b = Slice(s, <1>, <2>) c = Slice(s, <2>, <3>)
+        top = ReduceMax<keepdims=0>(h) }}>""",
+)
+case(
+    "scan",
+    ROWS,
+    f"""{MERGED} y, y2 = Scan($4, m) <num_scan_inputs = 1, scan_output_axes = [-1],
+    body = b (float[4] h, float[4] r) => (float[4] next, float[4] row) {{ next = Add(h, r) row = Softmax(next) }}>""",
+)
+case(
+    "free sizes",
+    "float[1,h,w,4] x",
+    """s = Shape(x) a = Slice(s, <0>, <1>) b = Slice(s, <1>, <2>) c = Slice(s, <2>, <3>)
     d = Div(b, <2>) e = Concat<axis=0>(a, d, <2>, c, <4>) f = Reshape(x, e) t = Transpose<perm=[1,3,0,2,4]>(f)
-    y = Reshape(t, <-1,8>) y2 = ReduceSum(y, <0>) k = Concat<axis=0>(c, b, <-1>) y3 = Reshape(t, k) y4 = Add(y, y2)""")
-case("free resize", "float[1,2,h,w] x", "s = Shape(x) k = Add(s, <0,0,3,1>) y = Resize(x, , , k) y2 = Expand($1, s) y3 = Add(y2, x)")
+    y = Reshape(t, <-1,8>) y2 = ReduceSum(y, <0>) k = Concat<axis=0>(c, b, <-1>) y3 = Reshape(t, k) y4 = Add(y, y2)""",
+)
+case(
+    "free resize",
+    "float[1,2,h,w] x",
+    "s = Shape(x) k = Add(s, <0,0,3,1>) y = Resize(x, , , k) y2 = Expand($1, s) y3 = Add(y2, x)",
+)

@@ -17,7 +17,7 @@ class Sketch:
 
     def __init__(self, seed):
         self.random, self.numbers = Random(seed), np.random.default_rng(seed)
-        self.nodes, self.stored, self.opset = [], [], self.random.choice([13, 18, 21])
+        self.nodes, self.stored, self.opset = [], [], self.random.choice([17, 18, 21])
         self.inputs = {f"x{k}": (1, *self.some_shape(0, 3)) for k in range(self.random.randint(1, 2))}
         self.shapes = dict(self.inputs)
 
@@ -43,7 +43,9 @@ class Sketch:
         def declared(name):
             return helper.make_tensor_value_info(name, TensorProto.FLOAT, self.shapes.get(name))
 
-        graph = helper.make_graph(self.nodes, "g", [*map(declared, self.inputs)], [*map(declared, outputs)], self.stored)
+        graph = helper.make_graph(
+            self.nodes, "g", [*map(declared, self.inputs)], [*map(declared, outputs)], self.stored
+        )
         return helper.make_model(graph, ir_version=10, opset_imports=[helper.make_opsetid("", self.opset)])
 
     def grow(self):
@@ -100,20 +102,28 @@ class Sketch:
                 lambda: add("TopK", x, ints([1 + flag]), results=2, axis=axis),
                 lambda: add("Concat", x, pick([other, x, self.weight(shape)]), axis=axis),
                 lambda: add("Split", x, ints([1, shape[axis] - 1]), results=2, axis=axis),
-                lambda: add("Slice", x, ints([pick([0, 1, -1])]), ints([pick([1, 9, -9])]), ints([axis]), ints([1 - 2 * flag])),
+                lambda: add(
+                    "Slice", x, ints([pick([0, 1, -1])]), ints([pick([1, 9, -9])]), ints([axis]), ints([1 - 2 * flag])
+                ),
                 lambda: add("Pad", x, ints([pick([0, 0, 1]) for _ in range(2 * rank)])),
                 lambda: add("Tile", x, ints([pick([1, 1, 2]) for _ in shape])),
                 lambda: add("Expand", x, ints(self.some_shape(1, 4))),
-                lambda: add("Gather", x, ints(self.numbers.integers(-1, shape[axis], self.some_shape(0, 2))), axis=axis),
+                lambda: add(
+                    "Gather", x, ints(self.numbers.integers(-1, shape[axis], self.some_shape(0, 2))), axis=axis
+                ),
                 lambda: add("Gather", pick([x, self.weight(shape)]), best(), axis=axis),
                 lambda: add("GatherElements", pick([x, self.weight(shape)]), best(), axis=axis),
-                lambda: add("ScatterElements", x, best(), add("GatherElements", other, best(), axis=axis), axis=axis),
+                lambda: add("ScatterElements", x, best(), add("Cast", best(), to=1), axis=axis),
                 lambda: add("GatherND", x, places(shape[: 1 + flag], self.some_shape(0, 2))),
                 lambda: add("ScatterND", x, places(shape[: 1 + flag], (1,)), self.weight((1, *shape[1 + flag :]))),
                 lambda: add("MatMul", x, pick([other, self.weight((*self.some_shape(0, 1), shape[-1], 2))])),
                 lambda: add("MatMul", self.weight((*self.some_shape(0, 2), shape[-2:][0])), x),
-                lambda: add("Gemm", x, pick([other, x]), self.weight(self.some_shape(0, 2)), transA=flag, transB=1 - flag),
-                lambda: add("Einsum", x, other, equation=pick(["...i,...i->...", "ij,kj", "abc,dbc->da", "a...,a...->a"])),
+                lambda: add(
+                    "Gemm", x, pick([other, x]), self.weight(self.some_shape(0, 2)), transA=flag, transB=1 - flag
+                ),
+                lambda: add(
+                    "Einsum", x, other, equation=pick(["...i,...i->...", "ij,kj", "abc,dbc->da", "a...,a...->a"])
+                ),
                 lambda: add("Conv", x, self.weight((2, shape[1], *[1] * (rank - 2)))),
                 lambda: add("LayerNormalization", x, self.weight(shape[axis:]), axis=axis, epsilon=0.1),
                 lambda: add("Resize", x, "", "", ints([size + pick([0, 0, 1, size]) for size in shape])),
