@@ -16,7 +16,7 @@ from onnxsim_guard.options import Options
 from onnxsim_guard.passes.batching.conversion import with_a_batch
 from onnxsim_guard.passes.batching.ends import choose_axes, declare_inputs, renamed_batch
 from onnxsim_guard.passes.engine import Context, manager
-from onnxsim_guard.passes.opsets.conversion import raise_opset
+from onnxsim_guard.passes.legalizing.conversion import raise_opset
 from onnxsim_guard.passes.preparing.prepare import prepare
 from onnxsim_guard.passes.preparing.signature import named_shapes
 from onnxsim_guard.report import Batch, Check, Verdict

@@ -60,9 +60,12 @@ def _shapes(shapes: Shapes) -> Shapes:
     return {name: tuple(map(operator.index, shape)) for name, shape in shapes.items()}
 
 
+def _words(names: str | Iterable[str]) -> list[str]:
+    return [word.strip() for name in _listed(names) for word in name.split(",")]
+
+
 def _tools(names: str | Iterable[str]) -> tuple[str, ...]:
-    words = (word for name in _listed(names) for word in name.lower().split(","))
-    return tuple(dict.fromkeys(word.strip() for word in words))
+    return tuple(dict.fromkeys(word.lower() for word in _words(names)))
 
 
 def _by_name(parse: Callable[[Any], Any]) -> Callable[[Mapping[str, Any]], dict[str, Any]]:
@@ -111,6 +114,8 @@ _PARSERS: dict[str, tuple[Callable[[Any], Any], str]] = {
         (("extra_optimizers", "providers"), _listed, "a list of names"),
         (("overwrite_input_shapes", "test_input_shapes"), _shapes, "shapes like {'input': [1, 3, 224, 224]}"),
         (("target",), _tools, "a tool's name or a list of names"),
+        (("without",), lambda names: frozenset(filter(None, _words(names))), "an op, a domain or a type, or a list"),
+        (("max_rank",), operator.index, "a number of axes"),
         (("dims", "check_dims"), _by_name(operator.index), "sizes by name, like {'batch': 1}"),
         (("batch",), _batch, "a whole number, such as 8, or a name for a free size, such as 'batch'"),
         (("batch_inputs", "batch_outputs"), _axes, "one or more names, or axes by name, like {'state': 1}"),

@@ -9,6 +9,7 @@ import numpy as np
 
 from onnxsim_guard.analysis.runtime import Session
 from onnxsim_guard.errors import GuardError
+from onnxsim_guard.passes.batching.ends import BatchAxes
 from onnxsim_guard.verify.bench import Arrays
 from onnxsim_guard.verify.dimensions import SCALES
 from onnxsim_guard.verify.inputs import Ids, InputMaker, Style, styles
@@ -19,6 +20,7 @@ Axes = Mapping[str, int]
 _MOST_DISTINCT = 8
 # Runs whose numbers are a multiple of this apart have the same shapes.
 _SAME_SHAPES = 12
+_PADDED_RUN = 2
 
 
 def split(feeds: Arrays, axes: Axes) -> list[Arrays]:
@@ -39,21 +41,28 @@ def joined(samples: Sequence[Arrays], axes: Axes, size: int) -> Arrays:
 
 
 def batches(
-    session: Session, maker: InputMaker, run: int, axes: Axes, size: int, given: Sequence[Mapping[str, Any]]
+    session: Session, maker: InputMaker, run: int, ends: BatchAxes, size: int, given: Sequence[Mapping[str, Any]]
 ) -> Iterator[Arrays]:
     """Guesses at a batch that the model takes, the most telling first. Raises RunError if it takes no sample."""
-    guesses = list(styles(run, Ids.ANY))
-    if run % 2:  # Any integer may be a mask.
+    axes, guesses = ends.inputs, list(styles(run, Ids.LOWEST if run % 2 else Ids.ANY))
+    if run % 2:  # Any integer may be a mask, and the lowest ids are those of padding.
         guesses.sort(key=lambda style: (SCALES.index(style.scale), style.integers != range(2)))
     first, _ = maker.first_run(session, run, guesses)
     own = given[run % len(given)] if given else {}
     peers = [each for each in given if each is not own and _shapes(each) == _shapes(own)]
     numbers = range(1, min(size, _MOST_DISTINCT))
 
+    def masked(name: str, array: np.ndarray, number: int) -> np.ndarray:
+        if _is_mask(name, array):
+            return _mask(array, number)
+        # Only this check vouches for a batch that is declared free, so there any input is tried as a mask.
+        is_padded = ends.free and run == _PADDED_RUN and array.dtype.kind in "fiu"
+        return array * _mask(array, number) if is_padded else array
+
     def others(style: Style, has_masks: bool) -> Iterator[Arrays]:
         for number in numbers:
             made = maker.make(style, run + _SAME_SHAPES * number)
-            made |= {name: _mask(made[name], number) for name in axes if has_masks and _is_mask(name, made[name])}
+            made |= {name: masked(name, made[name], number) for name in axes if has_masks}
             made |= peers[(run + number) % len(peers)] if number <= len(peers) else _shifted(own, axes, number)
             yield first | {name: made[name] for name in axes}
 
@@ -76,7 +85,7 @@ def _is_from(made: Arrays, sample: Arrays) -> bool:
 
 
 def _is_mask(name: str, array: np.ndarray) -> bool:
-    return ("mask" in name.lower() and array.dtype.kind in "iu") or (array.dtype.kind == "b" and array.size == 1)
+    return ("mask" in name.lower() and array.dtype.kind in "fiu") or (array.dtype.kind == "b" and array.size == 1)
 
 
 def _mask(like: np.ndarray, number: int) -> np.ndarray:

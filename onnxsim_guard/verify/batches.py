@@ -36,7 +36,7 @@ class BatchReference(Reference):
     def first_run(self, session: Session, number: int, maker: InputMaker) -> tuple[Arrays, Arrays]:
         given = self.options.input_data
         failures = []
-        for feeds in batch_inputs.batches(session, maker, number, self.axes.inputs, self.sizes[number], given):
+        for feeds in batch_inputs.batches(session, maker, number, self.axes, self.sizes[number], given):
             try:
                 return feeds, self.input_outputs(session, feeds)
             except RunError as error:

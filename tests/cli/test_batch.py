@@ -107,7 +107,8 @@ def test_reshape_does_not_swallow_the_batch(first):
 def test_class_token_is_spread_by_a_node_where_the_sequence_comes_first():
     model = parse(
         """g (float[1, 3, 6] x) => (float[1, 6] y) {
-            all = Concat <axis = 1> (token, x)  steps = Transpose <perm = [1, 0, 2]> (all)  split = Reshape(steps, heads)
+            all = Concat <axis = 1> (token, x)  steps = Transpose <perm = [1, 0, 2]> (all)
+            split = Reshape(steps, heads)
             q = Transpose <perm = [1, 0, 2]> (split)  k = Transpose <perm = [1, 2, 0]> (split)  scores = MatMul(q, k)
             shares = Softmax(scores)  mixed = MatMul(shares, q)  back = Transpose <perm = [1, 0, 2]> (mixed)
             joined = Reshape(back, rows)  out = Gemm(joined, w)  y = Gather(out, first) }""",
@@ -135,18 +136,16 @@ def test_spread_constant_folds_only_within_the_budget():
 
 
 @pytest.mark.parametrize(
-    "declared", [(1,), ("n",), ("n", "bool"), ("n", "int64", "valid"), ("n", "float")], ids=lambda each: str(each)
+    ("first", "kind", "name"),
+    [(1, "int64", "mask"), ("n", "int64", "mask"), ("n", "bool", "b"), ("n", "int64", "i"), ("n", "float", "f")],
 )
-def test_each_sample_reads_its_own_mask(declared):
-    if declared[1:] == ("float",):
-        model = parse(
-            "g (float[n, 4] x, float[n, 4] mask) => (float[n, 4] y) { m = Gather(mask, first)  y = Mul(x, m) }",
-            first=[0],
-        )
-    else:
-        model = masked(*declared)
+def test_each_sample_reads_its_own_mask(first, kind, name):
+    model = masked(first, kind, name)
+    flags = np.tril(np.ones((3, 4))).astype({"float": "float32"}.get(kind, kind))
 
-    assert_right(model, batched(model, "n").model, 5)
+    (y,) = run(batched(model, "n").model, {"x": np.ones((3, 4), np.float32), name: flags})
+
+    assert y.tolist() == flags.tolist()
 
 
 def test_one_given_sample_still_tells_the_masks_apart():
@@ -169,7 +168,8 @@ def test_outputs_that_never_differ_do_not_vouch_for_a_free_batch():
 @pytest.mark.parametrize("size", ["rows", 6])
 def test_free_batch_is_only_renamed_or_fixed(size):
     model = parse(
-        "g (float[b, s, 4] x, float[1] gain) => (float[b, s, 4] y, float[?, 4] z) { y = Mul(x, gain)  z = Reshape(y, k) }",
+        """g (float[b, s, 4] x, float[1] gain) => (float[b, s, 4] y, float[?, 4] z) {
+            y = Mul(x, gain)  z = Reshape(y, k) }""",
         k=[-1, 4],
     )
 
@@ -206,7 +206,8 @@ def test_recurrent_state_has_the_batch_on_its_second_axis(cli):
 @pytest.mark.parametrize("size", [1, 3, "n"])
 def test_other_inputs_are_shared_and_every_output_gets_the_batch(size):
     model = parse(
-        """g (float[1, length] x, float[length] bias) => (float total, float[length] y, float[2] fixed, float[1, length] x) {
+        """g (float[1, length] x, float[length] bias)
+                => (float total, float[length] y, float[2] fixed, float[1, length] x) {
             s = Add(x, bias)  total = ReduceSum <keepdims = 0> (s)  y = Neg(bias) }""",
         fixed=random(2),
     )
@@ -256,7 +257,8 @@ def test_model_that_cannot_be_run_needs_inputs(cli):
 def test_what_follows_noise_is_checked_too():
     model = parse(
         """g (float[1, 4] x) => (float[4] y) {
-            noise = RandomNormal <shape = [1, 4]> ()  more = RandomUniformLike(x)  s = Sum(x, noise, more)  y = Squeeze(s) }"""
+            noise = RandomNormal <shape = [1, 4]> ()  more = RandomUniformLike(x)
+            s = Sum(x, noise, more)  y = Squeeze(s) }"""
     )
 
     result = batched(model, "n")
@@ -282,7 +284,8 @@ def test_branch_on_the_batch_size_and_a_function_are_seen_through():
 def test_body_that_no_sample_enters_stays():
     model = parse(
         """g (float[1, 4] x, bool flag) => (float[1, 4] y) {
-            bias = If(flag) <then_branch = a () => (float[4] p) { p = Neg(w) }, else_branch = b () => (float[4] q) { q = Abs(w) }>
+            bias = If(flag) <then_branch = a () => (float[4] p) { p = Neg(w) },
+                             else_branch = b () => (float[4] q) { q = Abs(w) }>
             y = Add(x, bias) }""",
         w=random(4),
     )

@@ -9,7 +9,7 @@ from onnxsim_guard.passes.batching.elementwise import combined
 from onnxsim_guard.passes.batching.placement import OWN, Placed
 from onnxsim_guard.passes.batching.table import batches
 from onnxsim_guard.passes.engine import Node
-from onnxsim_guard.passes.opsets.drafting import like
+from onnxsim_guard.passes.engine.drafting import like
 from onnxsim_guard.symbolic.expressions import product
 
 # Before it, these ops take the axis and all later ones as one.

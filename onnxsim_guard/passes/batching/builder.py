@@ -12,8 +12,8 @@ from onnxsim_guard.ir.builder import make_node
 from onnxsim_guard.ir.schemas import first_opset
 from onnxsim_guard.passes.batching.placement import OWN, Placed, UnbatchableError, with_batch
 from onnxsim_guard.passes.engine import Builder, Context, Node, Operand, Value
+from onnxsim_guard.passes.engine.drafting import index, ints
 from onnxsim_guard.passes.movement.reshaping import moved, reshaping
-from onnxsim_guard.passes.opsets.drafting import index, ints
 from onnxsim_guard.symbolic.expressions import Expr, Size, exact_quotient, product
 
 _FIRST_OPSET_WITH_ALLOWZERO = 14

@@ -12,7 +12,7 @@ from onnxsim_guard.passes.batching.layout import together
 from onnxsim_guard.passes.batching.placement import OWN, Placed, UnbatchableError, with_batch
 from onnxsim_guard.passes.batching.table import batches
 from onnxsim_guard.passes.engine import Node, Value
-from onnxsim_guard.passes.opsets.drafting import cast
+from onnxsim_guard.passes.engine.drafting import cast
 from onnxsim_guard.symbolic.expressions import Size, product
 
 _FIRST_OPSET_WITH_BATCH_DIMS = 12

@@ -14,7 +14,7 @@ from onnxsim_guard.passes.batching.layout import times_batch
 from onnxsim_guard.passes.batching.placement import Placed, UnbatchableError
 from onnxsim_guard.passes.batching.table import batches
 from onnxsim_guard.passes.engine import Node, Operand
-from onnxsim_guard.passes.opsets.drafting import cast, like
+from onnxsim_guard.passes.engine.drafting import cast, like
 from onnxsim_guard.symbolic.expressions import product
 
 # The places of the inputs whose first axis is for a batch, where that is not only the first input's.

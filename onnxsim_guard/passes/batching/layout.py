@@ -8,7 +8,7 @@ from onnxsim_guard.passes.batching.builder import BatchBuilder, UnmeasurableErro
 from onnxsim_guard.passes.batching.placement import OWN, Placed, UnbatchableError, with_batch
 from onnxsim_guard.passes.batching.table import batches
 from onnxsim_guard.passes.engine import Node, Operand, Value
-from onnxsim_guard.passes.opsets.drafting import ints, like
+from onnxsim_guard.passes.engine.drafting import ints, like
 from onnxsim_guard.symbolic.expressions import Size, product
 
 

@@ -25,7 +25,7 @@ class Placed(NamedTuple):
     @property
     def sizes(self) -> tuple[Size, ...]:
         if self.shape is None:
-            raise UnbatchableError("the rank of a value that it reads or makes is unknown")
+            raise UnbatchableError("the rank of one of its values is unknown (--set-dim may settle it)")
         return self.shape
 
     @property

@@ -12,7 +12,7 @@ from onnxsim_guard.passes.batching.elementwise import aligned, combined
 from onnxsim_guard.passes.batching.placement import OWN, Placed, UnbatchableError
 from onnxsim_guard.passes.batching.table import batches
 from onnxsim_guard.passes.engine import Node, Operand
-from onnxsim_guard.passes.opsets.drafting import like
+from onnxsim_guard.passes.engine.drafting import like
 from onnxsim_guard.symbolic.expressions import Size, product
 
 # Where the second factor is not the second input.

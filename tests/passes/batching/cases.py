@@ -130,13 +130,15 @@ case(
 case(
     "gemm",
     ROWS,
-    f"{MERGED} y = Gemm(m, $4x2, $3x2) y2 = Gemm<transA=1>(m, $3x2, $2) y3 = Gemm<transB=1, alpha=2.0, beta=3.0>(m, m, $3)",
+    f"""{MERGED} y = Gemm(m, $4x2, $3x2) y2 = Gemm<transA=1>(m, $3x2, $2)
+    y3 = Gemm<transB=1, alpha=2.0, beta=3.0>(m, m, $3)""",
 )
 case("own addend", ROWS, f"{MERGED} y = Gemm($3x2, $2x4, m)")
 case(
     "einsum",
     ROWS,
-    f'{MERGED} y = Einsum<equation="bij,bkj->bik">(x, x) y2 = Einsum<equation="ij,kj">(m, m) y3 = Einsum<equation="...j,jk->k...">(x, $4x2) y4 = Einsum<equation="ij->">(m)',
+    f"""{MERGED} y = Einsum<equation="bij,bkj->bik">(x, x) y2 = Einsum<equation="ij,kj">(m, m)
+    y3 = Einsum<equation="...j,jk->k...">(x, $4x2) y4 = Einsum<equation="ij->">(m)""",
 )
 case("grouped", ROWS, f"{MERGED} y = GroupedMatMul(m, $2x4x5, k)", 29, k=[[0], [1], [1]])
 case(
@@ -149,13 +151,16 @@ case("deform", f"{IMAGE}, float[1,8,5,5] o", "y = DeformConv(x, $2x4x2x2, o)", 1
 case(
     "pools",
     IMAGE,
-    "y, y2 = MaxPool<kernel_shape=[2,2], strides=[2,2]>(x) y3 = MaxUnpool<kernel_shape=[2,2], strides=[2,2]>(y, y2) y4 = AveragePool<kernel_shape=[2,2]>(x) y5 = LpPool<kernel_shape=[2,2]>(x)",
+    """y, y2 = MaxPool<kernel_shape=[2,2], strides=[2,2]>(x)
+    y3 = MaxUnpool<kernel_shape=[2,2], strides=[2,2]>(y, y2) y4 = AveragePool<kernel_shape=[2,2]>(x)
+    y5 = LpPool<kernel_shape=[2,2]>(x)""",
 )
 case("global pools", IMAGE, "y = GlobalAveragePool(x) y2 = GlobalMaxPool(x) y3 = GlobalLpPool(x)")
 case(
     "blocks",
     IMAGE,
-    "y = DepthToSpace<blocksize=2>(x) y2 = SpaceToDepth<blocksize=2>(x) c = Reshape(x, <1,36,4>) y3 = Col2Im(c, <3,3>, <2,2>)",
+    """y = DepthToSpace<blocksize=2>(x) y2 = SpaceToDepth<blocksize=2>(x) c = Reshape(x, <1,36,4>)
+    y3 = Col2Im(c, <3,3>, <2,2>)""",
 )
 case(
     "grids",
@@ -172,12 +177,14 @@ case(
 case(
     "recurrent",
     ROWS,
-    f"{SECOND} y, y2, y3 = LSTM<hidden_size=2>(s, $1x8x4, $1x8x2, , , $1x1x2) y4 = RNN<hidden_size=2>(s, $1x2x4, $1x2x2) a, y5 = GRU<hidden_size=2>(x, $1x6x4, $1x6x2)",
+    f"""{SECOND} y, y2, y3 = LSTM<hidden_size=2>(s, $1x8x4, $1x8x2, , , $1x1x2)
+    y4 = RNN<hidden_size=2>(s, $1x2x4, $1x2x2) a, y5 = GRU<hidden_size=2>(x, $1x6x4, $1x6x2)""",
 )
 case(
     "attention",
     "float[1,2,3,4] x, float[1,3] k",
-    "e = Expand(k, <3,3>) y = Attention(x, x, x, e) y2 = Attention(x, $1x2x3x4, x, $3x3) w = Concat<axis=0>(x, x) y3 = Attention(w, w, w, e)",
+    """e = Expand(k, <3,3>) y = Attention(x, x, x, e) y2 = Attention(x, $1x2x3x4, x, $3x3)
+    w = Concat<axis=0>(x, x) y3 = Attention(w, w, w, e)""",
     23,
 )
 case(
@@ -189,13 +196,16 @@ case(
 case(
     "states",
     ROWS,
-    'y, y2 = CausalConvWithState(x, $3x1x2, , $1x3x1) y3, y4 = LinearAttention<q_num_heads=1, kv_num_heads=1, update_rule="linear">(x, x, x)',
+    """y, y2 = CausalConvWithState(x, $3x1x2, , $1x3x1)
+    y3, y4 = LinearAttention<q_num_heads=1, kv_num_heads=1, update_rule="linear">(x, x, x)""",
     29,
 )
 case(
     "losses",
     f"{ROWS}, int64[1,4] u",
-    'y = SoftmaxCrossEntropyLoss(x, u, $3) y2 = NegativeLogLikelihoodLoss<reduction="sum", ignore_index=1>(x, u) y3, y4 = SoftmaxCrossEntropyLoss<reduction="none">(x, u)',
+    """y = SoftmaxCrossEntropyLoss(x, u, $3)
+    y2 = NegativeLogLikelihoodLoss<reduction="sum", ignore_index=1>(x, u)
+    y3, y4 = SoftmaxCrossEntropyLoss<reduction="none">(x, u)""",
 )
 case(
     "quantize",
@@ -230,17 +240,23 @@ case(
 case(
     "sequences",
     ROWS,
-    f"{MERGED} a = SplitToSequence<keepdims=0>(m) y = SequenceAt(a, #1) b = SequenceInsert(a, $4) c = SequenceErase(b, #0) y2 = ConcatFromSequence<axis=0, new_axis=1>(c) y3 = SequenceLength(c) d = SequenceConstruct(m, $1x4) y4 = ConcatFromSequence<axis=0>(d)",
+    f"""{MERGED} a = SplitToSequence<keepdims=0>(m) y = SequenceAt(a, #1) b = SequenceInsert(a, $4)
+    c = SequenceErase(b, #0) y2 = ConcatFromSequence<axis=0, new_axis=1>(c) y3 = SequenceLength(c)
+    d = SequenceConstruct(m, $1x4) y4 = ConcatFromSequence<axis=0>(d)""",
 )
 case(
     "words",
     "int64[1,4] u",
-    'y = TfIdfVectorizer<mode="TF", min_gram_length=1, max_gram_length=1, max_skip_count=0, ngram_counts=[0], ngram_indexes=[0,1], pool_int64s=[0,1]>(u)',
+    """y = TfIdfVectorizer<mode="TF", min_gram_length=1, max_gram_length=1, max_skip_count=0,
+    ngram_counts=[0], ngram_indexes=[0,1], pool_int64s=[0,1]>(u)""",
 )
 case(
     "classical",
     "float[1,2] x",
-    "s = ai.onnx.ml.Scaler<offset=[1.0], scale=[2.0]>(x) y, y2 = ai.onnx.ml.LinearClassifier<coefficients=[1.0,2.0,-3.0,1.0], intercepts=[0.0,0.0], classlabels_ints=[0,1]>(s) y3 = ai.onnx.ml.ArrayFeatureExtractor($2, y) y4 = ai.onnx.ml.ArrayFeatureExtractor(x, <1>)",
+    """s = ai.onnx.ml.Scaler<offset=[1.0], scale=[2.0]>(x)
+    y, y2 = ai.onnx.ml.LinearClassifier<coefficients=[1.0,2.0,-3.0,1.0], intercepts=[0.0,0.0],
+    classlabels_ints=[0,1]>(s)
+    y3 = ai.onnx.ml.ArrayFeatureExtractor($2, y) y4 = ai.onnx.ml.ArrayFeatureExtractor(x, <1>)""",
 )
 case(
     "if",

@@ -81,7 +81,8 @@ def test_each_sample_draws_its_own_noise(noise):
         ("y = custom.Op(row)", "no rule"),
         (
             """top = ReduceMax(row)  big = Cast<to=9>(top)  y = If(big) <
-            then_branch = a () => (float[4] p) { p = Neg(row) }, else_branch = b () => (float[4] q) { q = Abs(row) }>""",
+            then_branch = a () => (float[4] p) { p = Neg(row) },
+            else_branch = b () => (float[4] q) { q = Abs(row) }>""",
             "condition depends on a sample's data",
         ),
         (
