@@ -55,9 +55,9 @@ def batches(
     def masked(name: str, array: np.ndarray, number: int) -> np.ndarray:
         if _is_mask(name, array):
             return _mask(array, number)
-        # Only this check vouches for a batch that is declared free, so there any input is tried as a mask.
+        # Only this check vouches for a batch that is declared free, so any input is tried as a mask, each its own.
         is_padded = ends.free and run == _PADDED_RUN and array.dtype.kind in "fiu"
-        return array * _mask(array, number) if is_padded else array
+        return array * _mask(array, number + list(axes).index(name)) if is_padded else array
 
     def others(style: Style, has_masks: bool) -> Iterator[Arrays]:
         for number in numbers:
