@@ -45,16 +45,15 @@ class Batching:
         assert given.options.batch is not None
         self._source, self._model, self._given, self._scratch = source, model, given, scratch
         self._options, self._size = given.options, given.options.batch
-        self._former_inputs = former_inputs
-        self._axes = axes = choose_axes(given)
+        self._former_inputs, axes = former_inputs, choose_axes(given)
         self._comparers: dict[tuple[object, ...], BatchComparer] = {}
         self._early_check: Check | None = None
         # In a model whose batch is free, an input with a fixed size of 1 was made to be shared.
-        free = axes._replace(inputs={name: axis for name, axis in axes.inputs.items() if name in axes.free})
-        if axes.free and (free == axes or not self._options.batch_inputs):
-            self._axes = free
-        self._was_free = self._axes is free and self._passes_as_it_is()
-        self._axes = free if self._was_free else axes
+        self._axes = axes._replace(inputs={name: axis for name, axis in axes.inputs.items() if name in axes.free})
+        may_be_free = bool(axes.free) and (self._axes == axes or not self._options.batch_inputs)
+        self._was_free = may_be_free and self._passes_as_it_is()
+        if not self._was_free:
+            self._axes = axes
         self.start = self._with_size(self._size)
         self.start.findings.warnings = list(dict.fromkeys([*given.findings.warnings, *self.start.findings.warnings]))
         self.start.findings.warnings += self._samples()[1]
