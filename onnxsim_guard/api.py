@@ -121,6 +121,9 @@ def simplify_safe(
     keep_float32: str | Iterable[str] | None = None,
     without: str | Iterable[str] | None = None,
     max_rank: int | None = None,
+    batch: int | str | None = None,
+    batch_inputs: str | Iterable[str] | Mapping[str, int] | None = None,
+    batch_outputs: Mapping[str, int] | None = None,
 ) -> Result:
     """Simplify a model without bloating it. The caller's model is not changed.
 

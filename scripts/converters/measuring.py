@@ -26,7 +26,8 @@ from scripts.converters.op_models import op_model
 
 # Ops that every tool takes, and that changed in many opsets.
 _COMMON = (
-    "@13 c = Conv <kernel_shape = [1, 1]> (a, W(4, 8, 1, 1)); r = Relu(c); p = MaxPool <kernel_shape = [2, 2], strides = [1, 1]> (r); "
+    "@13 c = Conv <kernel_shape = [1, 1]> (a, W(4, 8, 1, 1)); r = Relu(c); p = "
+    "MaxPool <kernel_shape = [2, 2], strides = [1, 1]> (r); "
     "t = Transpose <perm = [0, 2, 3, 1]> (p); f = Reshape(t, [1, 45, 4]); s = Softmax <axis = 2> (f); "
     "m = ReduceMean <axes = [-1]> (f); y = Add(s, m)"
 )

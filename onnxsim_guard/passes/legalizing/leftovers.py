@@ -45,10 +45,8 @@ def require_legal(context: Context) -> None:
 
 def warnings_of_illegal(context: Context) -> list[str]:
     verb = "is projected to have" if context.is_dry_run else "still has"
-    return [
-        f"the result {verb} what {objector} {'may not take' if objector in PROFILES else 'forbids'}: {_told(context, objector)}"
-        for objector in context.findings.ways_out
-    ]
+    stances = {by: "may not take" if by in PROFILES else "forbids" for by in context.findings.ways_out}
+    return [f"the result {verb} what {by} {stance}: {_told(context, by)}" for by, stance in stances.items()]
 
 
 def _told(context: Context, objector: str) -> str:
