@@ -85,8 +85,7 @@ MONOTONE = named("Exp Log LogSoftmax Softmax Sqrt")
 NEVER_NEGATIVE = MEASURING | named("Abs ArgMax ArgMin NonMaxSuppression NonZero Relu")
 # The result is a size or a place, whatever the numbers in the input.
 PLACING = MEASURING | named("ArgMax ArgMin NonMaxSuppression NonZero")
-# They take or give truth values, and arithmetic on 0 and 1 can do their work.
-LOGICAL = COMPARING | named("And IsNaN Not Or Where Xor")
+LOGICAL = named("And Not Or Xor")
 # The result has each of the first input's elements once.
 MOVING = (RESHAPING - {"Identity"}) | {"Transpose"}
 # Every element of the result is a copy of one of the first input's.

@@ -10,6 +10,7 @@ from onnx import GraphProto, NodeProto
 
 from onnxsim_guard.analysis.dataflow import Node, Order, Value
 from onnxsim_guard.analysis.evaluation import is_small
+from onnxsim_guard.analysis.magnitudes import Magnitudes
 from onnxsim_guard.analysis.replacement import Replacement
 from onnxsim_guard.analysis.result import Analysis
 from onnxsim_guard.analysis.sweep import Sweep
@@ -35,6 +36,10 @@ class Graph(Analysis):
         # The shapes that replacements have stated for their new values.
         self._noted: dict[Value, tuple[Size, ...]] = {}
         self._is_edited = self._needs_sweep = False
+
+    @cached_property
+    def magnitudes(self) -> Magnitudes:
+        return Magnitudes(self)
 
     @cached_property
     def _members(self) -> dict[int, Node]:

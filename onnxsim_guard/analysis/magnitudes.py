@@ -14,7 +14,7 @@ from onnx import TensorProto
 
 from onnxsim_guard import ops
 from onnxsim_guard.analysis.dataflow import Node, Value, reach
-from onnxsim_guard.analysis.graph import Graph
+from onnxsim_guard.analysis.result import Analysis
 from onnxsim_guard.ir.arrays import to_array
 from onnxsim_guard.ir.types import FLOATS, to_numpy
 
@@ -45,11 +45,24 @@ _ANYTHING = Interval(math.nan, math.nan)
 
 
 class Magnitudes:
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Analysis) -> None:
         self._graph, self._known = graph, dict[Value, Interval]()
 
-    def is_finite(self, value: Value) -> bool:
-        return all(map(math.isfinite, self.of(value)))
+    def are_finite(self, *values: Value) -> bool:
+        return all(math.isfinite(end) for value in values for end in self.of(value))
+
+    def suits_arithmetic(self, node: Node) -> bool:
+        """Whether sums and products can do the work of this comparison, or this Where."""
+        dtype = node.input(1).type.dtype
+        if node.op == "Where":  # An infinite constant can come of a division, so that nothing multiplies it.
+            ends = (value for value in node.inputs[1:] if value and not self.is_infinity(value))
+            return bool(dtype) and dtype != TensorProto.STRING and self.are_finite(*ends)
+        # The difference of two short or unsigned integers may wrap.
+        is_exact = dtype in (TensorProto.BOOL, TensorProto.INT32, TensorProto.INT64)
+        return is_exact or (dtype in FLOATS and self.are_finite(*node.reads))
+
+    def is_infinity(self, value: Value) -> bool:
+        return value.rank == 0 and self._graph.evaluator.scalar(value) in (-math.inf, math.inf)
 
     def of(self, value: Value) -> Interval:
         behind = reach([value], lambda each: () if each in self._known else self._sources(each))

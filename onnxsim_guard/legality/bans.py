@@ -73,10 +73,12 @@ def _unforced(graph: Graph, node: Node) -> Iterator[Value]:
     given = (formal for formal, name in zip(outputs, node.proto.output, strict=False) if name)
     for value, formal in (*zip(node.inputs, inputs, strict=False), *zip(node.outputs, given, strict=False)):
         if value and (dtype := value.type.dtype) in STAND_INS:
-            has_arithmetic = dtype == TensorProto.BOOL and node.op in ops.LOGICAL and not _is_on_strings(node)
+            has_arithmetic = dtype == TensorProto.BOOL and _has_arithmetic(graph, node)
             if has_arithmetic or takes_type(formal, STAND_INS[dtype]):
                 yield value
 
 
-def _is_on_strings(node: Node) -> bool:
-    return any(value.type.dtype == TensorProto.STRING for value in node.reads)
+def _has_arithmetic(graph: Graph, node: Node) -> bool:
+    if node.op in ("IsInf", "IsNaN"):
+        return graph.magnitudes.are_finite(node.input(0))
+    return node.op in ops.LOGICAL or (node.op in ops.COMPARING | {"Where"} and graph.magnitudes.suits_arithmetic(node))

@@ -19,7 +19,7 @@ from onnxsim_guard.ir.types import type_name
 HIGH_RANKS = range(5, 8)
 # They hold a place or a count. Any other whole number of 0 or 1 is a switch.
 _NUMBERS = ops.named("""
-    axis axes blocksize end group hidden_size k kernel_shape kv_num_heads num_groups num_heads num_outputs perm
+    axis axes blocksize end group hidden_size k kernel_shape kv_num_heads num_groups num_heads perm
     q_num_heads size split start to""")
 _NEUTRAL = {"dilations": 1, "output_padding": 0, "pads": 0, "strides": 1}
 _PLAIN = (AttributeProto.FLOAT, AttributeProto.INT, AttributeProto.INTS, AttributeProto.STRING)
@@ -110,6 +110,9 @@ def _axes(graph: Graph, node: Node) -> Iterator[str]:
         yield "several axes"
     if 0 in places and not node.input(0).constant:
         yield "the first axis"
+        first, second, *rest = (*(node.input(0).sizes or ()), None, None)
+        yield from ["a first axis of 1"] * (first == 1)
+        yield from ["a batch on the second axis"] * (first != 1 and second == 1 and len(rest) > 2)
     if places and rank and places != {rank - 1}:
         yield "an axis other than the last"
     if node.op in ops.REDUCING and not axes:
@@ -124,9 +127,11 @@ def _broadcasting(graph: Graph, node: Node) -> Iterator[str]:
     def is_spread(value: Value) -> bool:
         return value.sizes != node.output.sizes
 
-    computed = [value for value in node.reads if not value.constant]
+    computed, sizes = [value for value in node.reads if not value.constant], node.output.sizes or ()
     if any(map(is_spread, computed)):
         yield "a computed operand that broadcasts"
+    if any(len(v.sizes or ()) == len(sizes) > 1 and (v.sizes or ())[1] != sizes[1] for v in computed):
+        yield "a computed operand that broadcasts over channels"
     if any(value.rank != node.output.rank for value in computed):
         yield "a computed operand of a lower rank"
     if all(map(is_spread, node.reads)):
@@ -187,6 +192,12 @@ def _joining(graph: Graph, node: Node) -> Iterator[str]:
         yield "a constant beside an input of the model"
 
 
+def _looping(graph: Graph, node: Node) -> Iterator[str]:
+    for body in scopes.bodies(node.proto):
+        if {value.name for value in body.input} & {value.name for value in body.output}:
+            yield "a body that gives an input back"
+
+
 def _attending(graph: Graph, node: Node) -> Iterator[str]:
     if node.input(0).rank == 3:
         yield "heads that share an axis"
@@ -205,6 +216,7 @@ _BY_OP: list[tuple[frozenset[str], Callable[[Graph, Node], Iterator[str]]]] = [
     (_SLIDING | ops.SCALING | ops.named("GlobalAveragePool GridSample InstanceNormalization"), _sliding),
     (ops.named("Pad"), _padding),
     (ops.named("Concat"), _joining),
+    (ops.CONTROL_FLOW, _looping),
     (ops.ATTENDING, _attending),
     (ops.named("Cast"), _casting),
 ]

@@ -9,7 +9,7 @@ from onnxsim_guard.analysis.dataflow import Node, Value
 from onnxsim_guard.analysis.graph import Graph
 from onnxsim_guard.analysis.replacement import Replacement
 from onnxsim_guard.legality.bans import Bans
-from onnxsim_guard.legality.features import DEFAULTS_LEFT_OUT, DEFAULTS_WRITTEN, features_of
+from onnxsim_guard.legality.features import DEFAULTS_LEFT_OUT, DEFAULTS_WRITTEN, HIGH_RANKS, features_of, rank_feature
 from onnxsim_guard.legality.quirks import QUIRKS
 from onnxsim_guard.options import Options
 from onnxsim_guard.options.support import EVERY_OP, LACKING
@@ -38,12 +38,14 @@ class Limits:
     @property
     def max_rank(self) -> int | None:
         """The most axes that every node may have."""
-        return self.bans.max_rank
+        refused = [form for each in self._options.next_tool.supports for form in each.refuses.get(EVERY_OP, ())]
+        bounds = [rank - 1 for rank in HIGH_RANKS if [rank_feature(rank)] in refused]
+        return min(filter(None, (self.bans.max_rank, *bounds)), default=None)
 
     @property
     def keeps_batch(self) -> bool:
-        """Whether a leading axis of size 1 is worth more nodes. Some tools strip it, and lose track of it otherwise."""
-        return bool(self._options.target)
+        """Whether a leading axis of size 1 is worth more nodes."""
+        return self._options.next_tool.strips_batch
 
     def objections(self, graph: Graph, node: Node) -> list[Objection]:
         banned = (Objection(*each) for each in self.bans.broken_by(graph, node))

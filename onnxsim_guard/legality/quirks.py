@@ -1,6 +1,6 @@
 """Bugs in the tools' own pattern matchers. Each has a model that shows it, under its name in models/quirks.py."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from onnxsim_guard.analysis.dataflow import Node
@@ -19,24 +19,21 @@ class Quirk(NamedTuple):
     is_of_spelling: bool = False
 
 
-def _maker(node: Node, op: str) -> Node | None:
-    """Of either operand."""
-    return next(filter(None, (value.made_by(op) for value in node.reads)), None)
+def _makers(nodes: Iterable[Node], op: str) -> list[Node]:
+    """Of any operand."""
+    return [maker for node in nodes for value in node.reads if (maker := value.made_by(op))]
 
 
-def _erf_step(node: Node | None) -> Node | None:
-    """The Erf, if the node reads one plus it."""
-    add = node and _maker(node, "Add")
-    return add and _maker(add, "Erf")
+def _erfs_in_a_step(node: Node) -> list[Node]:
+    return _makers(_makers([node], "Add"), "Erf")
 
 
 def _halves_the_step(graph: Graph, node: Node) -> bool:
-    erf = _erf_step(node)
-    return bool(erf and _maker(erf, "Div") and any(value.constant for value in node.reads))
+    return bool(_makers(_erfs_in_a_step(node), "Div")) and any(value.constant for value in node.reads)
 
 
 def _multiplies_by_the_step(graph: Graph, node: Node) -> bool:
-    return bool(_erf_step(node)) and not any(value.constant for value in node.reads)
+    return bool(_erfs_in_a_step(node)) and not any(value.constant for value in node.reads)
 
 
 def _gates_another_value(graph: Graph, node: Node) -> bool:

@@ -43,6 +43,8 @@ class Profile:
     # It leaves (x + row) + column as two nodes, and does not store their sum. Ask `broadcasts` too:
     # where Add is unsafe, two Subs of the negated constants give the same result.
     keeps_two_adds: bool = True
+    # It drops a first axis of 1, and loses track of that once it is merged with another.
+    strips_batch: bool = False
     # It stores a kernel once for each Conv that reads it.
     copies_kernels: bool = False
     # The bytes in which it stores one element.
@@ -121,6 +123,7 @@ PROFILES = {
     ),
     "ncnn": Profile(
         sources=("ncnn",),
+        strips_batch=True,
         held=_TRIED,
         plain_weights=ops.named("Gemm"),
         refolds_up_to=math.inf,
@@ -191,6 +194,7 @@ def combine(names: tuple[str, ...]) -> Profile:
         broadcasting=_common(profile.broadcasting for profile in profiles),
         broadcasts_lone_first=all(profile.broadcasts_lone_first for profile in profiles),
         keeps_two_adds=all(profile.keeps_two_adds for profile in profiles),
+        strips_batch=any(profile.strips_batch for profile in profiles),
         int64_bytes=max(profile.int64_bytes for profile in profiles),
         bool_bytes=max(profile.bool_bytes for profile in profiles),
     )

@@ -36,8 +36,11 @@ class LoopPlan:
     unguarded_bytes: int = 0
 
 
-def plan_loops(plan: Plan, overrides: Overrides, frozen: Collection[str]) -> LoopPlan:
-    """The cheapest first, from what the folds leave of the budget. A Loop waits while one inside it is unrolled."""
+def plan_loops(plan: Plan, overrides: Overrides, frozen: Collection[str], illegal: Collection[Node]) -> LoopPlan:
+    """The cheapest first, from what the folds leave of the budget. A Loop waits while one inside it is unrolled.
+
+    The `illegal` ones are those that a tool of --for does not take.
+    """
     loops, possible = LoopPlan(plan.budget), []
     for loop, found in unrollings(plan.analysis):
         if loop.name in frozen or (loop.constant and loop not in plan.costs.kept):
@@ -51,16 +54,18 @@ def plan_loops(plan: Plan, overrides: Overrides, frozen: Collection[str]) -> Loo
         loops.size, loops.nodes = plan.size, len(plan.analysis.nodes)
     waiting: set[int] = set()
     for unrolling in sorted(possible, key=lambda each: (-each.loop.depth, each.added_bytes)):
-        if not any(id(graph) in waiting for graph in unrolling.graphs) and _decide(loops, unrolling, overrides):
+        if not any(id(graph) in waiting for graph in unrolling.graphs) and _decide(
+            loops, unrolling, overrides, unrolling.loop in illegal
+        ):
             waiting.add(id(unrolling.loop.scope))
     return loops
 
 
-def _decide(loops: LoopPlan, unrolling: Unrolling, overrides: Overrides) -> bool:
+def _decide(loops: LoopPlan, unrolling: Unrolling, overrides: Overrides, is_illegal: bool) -> bool:
     """Returns whether it is chosen."""
     loop, added = unrolling.loop, unrolling.added_bytes
     said = overrides.given(loop)
-    order = said.reason if said and said.fold else _general_order(unrolling, overrides)
+    order = said.reason if said and said.fold else _general_order(unrolling, overrides, is_illegal)
     if not unrolling.is_usual and not order:
         return False
     refusal: tuple[Reason, str, str] | None
@@ -77,7 +82,7 @@ def _decide(loops: LoopPlan, unrolling: Unrolling, overrides: Overrides) -> bool
     reason = order or (Reason.WITHIN_BUDGET if added > 0 else Reason.NO_GROWTH)
     why = f"{_flag(order, overrides)} asks for it" if order else "it fits the budget"
     if order is Reason.TARGET and "Loop" not in overrides.options.without:
-        why = "a tool of --for lacks Loop"
+        why = "a tool of --for does not take this Loop"
     detail = f"{why}; its {unrolling.turns:,} turns are unrolled into {max(unrolling.added_nodes, 0):,} more nodes"
     loops.chosen.append((unrolling, Decision(loop.name, loop.op, Action.FOLDED, reason, added, detail)))
     loops.size += added
@@ -87,9 +92,9 @@ def _decide(loops: LoopPlan, unrolling: Unrolling, overrides: Overrides) -> bool
     return True
 
 
-def _general_order(unrolling: Unrolling, overrides: Overrides) -> Reason | None:
+def _general_order(unrolling: Unrolling, overrides: Overrides, is_illegal: bool) -> Reason | None:
     options = overrides.options
-    if "Loop" in options.next_tool.lacks or "Loop" in options.without:
+    if is_illegal or "Loop" in options.without:
         return Reason.TARGET
     return Reason.ALLOW_BLOAT if options.allow_bloat and unrolling.is_made_by_onnxsim else None
 

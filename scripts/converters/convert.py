@@ -30,6 +30,8 @@ import onnxruntime
 SOURCE = "model.onnx"
 # A converter's own program is stopped first, so that it never outlives the process that started it.
 SECONDS_PER_PROGRAM, SECONDS_PER_STAGE = 240, 300
+# RKNN never ends on some tiny models.
+TINY_BYTES, SECONDS_FOR_TINY_RKNN = 20_000, 20
 # As fractions of the largest output. RKNN computes in float16.
 TOLERANCE, WIDER_TOLERANCES = 2e-3, {"rknn": 3e-2, "quantize": 0.25}
 
@@ -232,7 +234,7 @@ def attempt(tool, path, folder, send):
 
 
 def outcome_of(tool, path):
-    outcome = {"model": path, "stage": "reference"}
+    outcome, is_tiny = {"model": path, "stage": "reference"}, tool == "rknn" and size_of(path) < TINY_BYTES
     receiver, sender = multiprocessing.Pipe(duplex=False)
     with tempfile.TemporaryDirectory() as folder:
         child = multiprocessing.get_context("fork").Process(target=attempt, args=(tool, path, folder, sender.send))
@@ -240,7 +242,7 @@ def outcome_of(tool, path):
         sender.close()
         try:
             with suppress(EOFError):
-                while receiver.poll(SECONDS_PER_STAGE):
+                while receiver.poll(SECONDS_FOR_TINY_RKNN if is_tiny else SECONDS_PER_STAGE):
                     outcome.update(receiver.recv())
                 outcome["error"] = "timed out"
         finally:

@@ -96,8 +96,13 @@ def measurement(version, works):
         "version": version,
         "opsets": [min(opsets), max(opsets)],
         "takes": sorted(shown),
-        "refuses": {op: sorted(map(list, forms)) for op, forms in sorted(refuses.items()) if forms},
+        "refuses": {op: _widest(forms) for op, forms in sorted(refuses.items()) if forms},
     }
+
+
+def _widest(forms):
+    """Without those that are special cases of another."""
+    return sorted(list(form) for form in forms if not any(set(other) < set(form) for other in forms))
 
 
 def _forms_at_fault(features, working):

@@ -148,6 +148,7 @@ _OTHERS = f"""
     Gather <axis = 1> (tokens, [[-1]])
     Gather <axis = 0> (matrix, [[3]])
     Gather <axis = 2> (tokens, [[3]])
+    h, last, cell = LSTM <hidden_size = 5> (steps, W(1, 20, 16), W(1, 20, 5), W(1, 40)); s = Squeeze(h, [1]); !g = Gather(s, [[2]]); y = Gemm(g, W(5, 4), W(4))
     Gather <axis = 2> (tokens, [5, 0, 0, 9])
     Gather <axis = 1> (tokens, [5, 0, 0, 9])
     Gather <axis = 0> (matrix, [5, 0, 0, 9])
@@ -171,6 +172,7 @@ _OTHERS = f"""
     Concat <axis = -1> (a, b)
     Concat <axis = 1> (a, b)
     Concat <axis = 0> (matrix, matrix)
+    t = Tanh(vector); !c = Concat <axis = 0> (t, vector); m = MatMul(c, W(16, 4)); y = Reshape(m, [1, 2, 4])
     Concat <axis = 1> (W(1, 1, 16), tokens)
     !t = Concat <axis = 1> (W(1, 1, 16), given); y = Concat <axis = 1> (t, tokens)
     Concat <axis = 1> (ids, ids)
@@ -193,6 +195,8 @@ _OTHERS = f"""
     Slice(a, [1], [99], [3], [2])
     Slice(a, [-1], [-99], [3], [-1])
     Slice(ids, [1], [5], [1])
+    !p, q = Split <axis = 1> (a); y = Sub(p, q)
+    !p, q = Split <axis = -1> (a, [3, 7]); y = Concat <axis = -1> (q, p)
     !p, q = Split <axis = -1> (a); y = Sub(p, q)
     !p, q = Split <axis = 1> (a, [3, 5]); y = Concat <axis = 1> (q, p)
     !p, q = Split <axis = 0> (matrix); y = Sub(p, q)
@@ -327,6 +331,8 @@ _OTHERS = f"""
     !r = RandomUniformLike(a); z = Min(r, {{-9}}); y = Add(a, z)
     peak = ReduceMax <keepdims = 0> (a); f = Greater(peak, {{0}}); y = If(f) <then_branch = t () => ({_IMAGE} p) {{ p = Tanh(a) }}, else_branch = e () => ({_IMAGE} q) {{ q = Sigmoid(a) }}>
     Loop([[3]], yes, a) <body = turn (int64 i, bool on, {_IMAGE} s) => (bool again, {_IMAGE} n) {{ again = Identity(on)  n = Tanh(s) }}>
+    y, z = Loop([[3]], yes, a, b) <body = turn (int64 i, bool on, {_IMAGE} s, {_IMAGE} t) => (bool again, {_IMAGE} n, {_IMAGE} u) {{ again = Identity(on)  n = Add(s, t)  u = Identity(t) }}>
+    y, z = Loop([[3]], yes, a, plane) <body = turn (int64 i, bool on, {_IMAGE} s, float[1, 1, 6, 10] t) => (bool again, {_IMAGE} n, float[1, 1, 6, 10] t) {{ again = Identity(on)  n = Add(s, t) }}>
     last, y = Loop([[3]], yes, a) <body = turn (int64 i, bool on, {_IMAGE} s) => (bool again, {_IMAGE} n, {_IMAGE} o) {{ again = Identity(on)  n = Tanh(s)  o = Abs(n) }}>
     last, y = Scan(vector, tokens) <num_scan_inputs = 1, scan_input_axes = [1], scan_output_axes = [1], body = turn (float[1, 16] s, float[1, 16] r) => (float[1, 16] n, float[1, 16] o) {{ n = Add(s, r)  o = Tanh(n) }}>
     !{_PAIR}; y = SequenceAt(pair, [[1]])

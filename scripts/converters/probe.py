@@ -1,21 +1,25 @@
-"""Work out each tool's profile by running it, and say where that differs from options/targets.py.
+"""Work out each tool's profile by running it, and say where that differs from the guard's.
 
-    python -m scripts.converters.probe ENVIRONMENTS [TOOL...] [--lacks] [--verbose]
+    python -m scripts.converters.probe ENVIRONMENTS [TOOL...] [--only ops|held] [--write] [--verbose]
 
-ENVIRONMENTS is the folder given to `setup`. The exit status is 1 if anything differs.
+ENVIRONMENTS is the folder given to `setup`. The exit status is 1 if anything differs. Which nodes a tool takes is in
+options/support, where --write stores what was measured. What it does with held nodes is in options/targets.py.
 """
 
 import argparse
+import difflib
 import hashlib
 import math
 import sys
 import tempfile
 from pathlib import Path
 
+from models.quirks import QUIRK_MODELS
+from onnxsim_guard.options import support
 from onnxsim_guard.options.targets import PROFILES
 from onnxsim_guard.sizes import MIB
-from scripts.converters import run_time_ops, samples
-from scripts.converters.running import TOOLS, convert
+from scripts.converters import measuring, samples
+from scripts.converters.running import PROFILE_OF, TOOLS, convert, version_of, with_sample
 from scripts.converters.samples import CHANNELS, HEIGHT, WIDTH, Held
 
 # How far a converted size may stray from its folded twin's, and still count as the same.
@@ -32,8 +36,8 @@ class Reference:
     def __init__(self, environments, tool, verbose):
         self.environments, self.tool, self.verbose, self.known = environments, tool, verbose, {}
 
-    def run(self, models):
-        """From models by label to outcomes by label."""
+    def run(self, models, samples=()):
+        """From models by label to outcomes by label. `samples` has the inputs and the output of some."""
         with tempfile.TemporaryDirectory() as folder:
             digests, new = {}, {}
             for label, model in models.items():
@@ -42,6 +46,8 @@ class Reference:
                 if digest not in self.known:
                     new[digest] = Path(folder, f"{digest}.onnx")
                     new[digest].write_bytes(data)
+                    if label in samples:
+                        with_sample(new[digest], samples[label].feed, samples[label].expected)
             self.known.update(zip(new, convert(self.environments, self.tool, list(new.values())), strict=True))
         outcomes = {label: self.known[digest] for label, digest in digests.items()}
         for label, outcome in outcomes.items() if self.verbose else ():
@@ -147,18 +153,26 @@ def stored_bytes(bench, reader, dtype):
     return outcome.bytes // (CHANNELS * HEIGHT * WIDTH) if outcome.bytes else samples.values(dtype, 1).itemsize
 
 
-def lacks(bench):
-    """The ops that are in no sample that works. A sample that onnxruntime cannot run proves nothing."""
-    outcomes = {ops: got for ops, got in bench.run(run_time_ops.models()).items() if got.stage != "reference"}
-    tried = {op for ops in outcomes for op in ops.split()}
-    return tried - {op for ops, got in outcomes.items() if got.ok for op in ops.split()}
+def support_differences(bench, writes):
+    """Which nodes it takes, and whether each of its named bugs is still there."""
+
+    def works(given):
+        outcomes = bench.run({label: each.model for label, each in given.items()}, given)
+        return {label for label, outcome in outcomes.items() if outcome.ok}
+
+    path = Path(support.__file__).with_name(f"{bench.tool}.json")
+    measured = measuring.as_text(measuring.measurement(version_of(bench.environments, bench.tool), works))
+    if writes:
+        path.write_text(measured)
+    yield from (line for line in difflib.ndiff(path.read_text().splitlines(), measured.splitlines()) if line[0] in "+-")
+    shown = {name: make() for name, (make, tools) in QUIRK_MODELS.items() if bench.tool in tools}
+    yield from (f"{name} is a bug no more" for name, outcome in bench.run(shown).items() if outcome.ok)
 
 
 def measured(bench):
     taken, refolded = held_nodes(bench)
     refolds_up_to, always_refolds = refolding(bench, refolded)
     return {
-        "lacks": lacks(bench),
         "held": taken,
         "refolds_up_to": refolds_up_to,
         "always_refolds": always_refolds,
@@ -192,14 +206,19 @@ def main():
     parser.add_argument("environments", type=Path)
     parser.add_argument("tools", nargs="*", metavar="TOOL", help=f"any of {', '.join(TOOLS)}; all by default")
     parser.add_argument("--verbose", action="store_true", help="print the outcome for every model")
-    parser.add_argument("--lacks", action="store_true", help="check only the run-time ops that each tool lacks")
+    parser.add_argument("--only", choices=("ops", "held"), help="the ops on activations, or the held nodes")
+    parser.add_argument("--write", action="store_true", help="store which nodes each tool takes")
     arguments = parser.parse_args()
     if unknown := set(arguments.tools) - set(TOOLS):
         parser.error(f"cannot run {', '.join(sorted(unknown))}")
     differs = False
     for tool in arguments.tools or TOOLS:
         bench = Reference(arguments.environments, tool, arguments.verbose)
-        lines = list(differences(PROFILES[tool], {"lacks": lacks(bench)} if arguments.lacks else measured(bench)))
+        profile, lines = PROFILES[PROFILE_OF.get(tool, tool)], []
+        if arguments.only != "held" and profile.sources:
+            lines += support_differences(bench, arguments.write)
+        if arguments.only != "ops":
+            lines += differences(profile, measured(bench))
         differs |= bool(lines)
         print("\n".join(f"{tool}: {line}" for line in lines or ["as listed"]), flush=True)
     return int(differs)

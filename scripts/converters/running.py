@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 CONVERTERS = ("openvino", "mnn", "ncnn", "tract", "onnx2tf")
-TOOLS = (*CONVERTERS, "quantize")
+TOOLS = (*CONVERTERS, "opencv4", "opencv5", "rknn", "quantize")
+PROFILE_OF = {"opencv4": "opencv", "opencv5": "opencv"}
 OWN_ENVIRONMENTS = {"onnx2tf": "tf", "opencv4": "opencv4", "opencv5": "opencv5", "rknn": "rknn"}
 
 

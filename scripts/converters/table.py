@@ -15,10 +15,10 @@ from pathlib import Path
 import onnx
 
 from models.held import CASES
-from scripts.converters.running import CONVERTERS, TOOLS, Outcome, convert
+from scripts.converters.running import CONVERTERS, PROFILE_OF, TOOLS, Outcome, convert
 
 BIN = Path(sys.executable).parent
-TITLES = {"openvino": "OpenVINO", "mnn": "MNN"}
+TITLES = {"openvino": "OpenVINO", "mnn": "MNN", "opencv4": "OpenCV 4", "opencv5": "OpenCV 5", "rknn": "RKNN"}
 LEGEND = "Converted size in MB, from onnxsim's result / the guard's / the guard's with `--for TOOL`."
 QUANTIZE_LEGEND = "For quantize, the weights that quantize_dynamic and the 4-bit quantizer reach."
 ALLOWED_GROWTH = 1.02
@@ -37,7 +37,9 @@ def outcomes_for(environments, tools, model, flags):
         plain = simplified("onnxsim", model, folder / "onnxsim.onnx")
         default = simplified("onnxsim-guard", model, folder / "guard.onnx", *flags)
         for tool in tools:
-            fitted = simplified("onnxsim-guard", model, folder / f"for_{tool}.onnx", *flags, "--for", tool)
+            fitted = simplified(
+                "onnxsim-guard", model, folder / f"for_{tool}.onnx", *flags, "--for", PROFILE_OF.get(tool, tool)
+            )
             paths = [plain, default, default if is_same(default, fitted) else fitted]
             distinct = list(dict.fromkeys(filter(None, paths)))
             converted = dict(zip(distinct, convert(environments, tool, distinct), strict=True))

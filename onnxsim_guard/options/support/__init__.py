@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 EVERY_OP = "*"
 # In front of a feature that a node must not have, to be of that form.
-LACKING = "no "
+LACKING = "without "
 
 
 class Support(NamedTuple):

@@ -78,6 +78,11 @@ class Fitting:
         added = size - (value.nbytes - plan.costs.cost_of([value.producer]).added)
         if fits := plan.budget.fits(plan.size + self._spent, added):
             self._spent += max(added, 0)
+            # The form takes over the operands that were about to be folded for the tool.
+            demanded = (
+                each for each in value.producer.sources if each.producer and each.producer not in plan.costs.kept
+            )
+            context.budget = context.budget.with_ordered(min(size, sum(each.nbytes for each in demanded)))
         return fits
 
 

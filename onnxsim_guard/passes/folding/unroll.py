@@ -46,4 +46,8 @@ def loop_plan(context: Context) -> LoopPlan | None:
     """None if unrolling is off, or the model has no body at all."""
     if len(context.graph.graphs) == 1 or not unroll_loops.is_on(context):
         return None
-    return plan_loops(context.plan, context.overrides, context.frozen)
+    loops = (node for node in context.graph.nodes if node.op == "Loop")
+    illegal = {
+        loop for loop in loops if not all(why.is_binding for why in context.limits.objections(context.graph, loop))
+    }
+    return plan_loops(context.plan, context.overrides, context.frozen, illegal)

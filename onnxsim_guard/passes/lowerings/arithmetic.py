@@ -11,7 +11,6 @@ from onnxsim_guard.ir.types import FLOATS
 from onnxsim_guard.passes.engine import Builder, Node, Operand, Rewritten, Value, rule
 from onnxsim_guard.passes.engine.drafting import cast, ints, like, precise
 from onnxsim_guard.passes.lowerings.indexing import mixed_along
-from onnxsim_guard.passes.lowerings.masks import is_finite
 
 _Number = Callable[[float], np.ndarray]
 _LONGEST_RUNNING_SUM = 1024
@@ -188,7 +187,7 @@ def running_sum_by_product(op: Builder, x: Value, axis: float, exclusive: int, r
         not isinstance(length, int)
         or length > _LONGEST_RUNNING_SUM
         or x.type.dtype not in FLOATS
-        or not is_finite(op.context, x)
+        or not op.graph.magnitudes.are_finite(x)
     ):
         return None
     summed, rank = np.triu(np.ones((length, length)), exclusive), x.rank or 0

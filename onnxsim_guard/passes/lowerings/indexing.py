@@ -10,7 +10,6 @@ from onnxsim_guard.ir.types import FLOATS, to_numpy
 from onnxsim_guard.passes.engine import Builder, Node, Operand, Rewritten, Value, rule
 from onnxsim_guard.passes.engine.drafting import ints
 from onnxsim_guard.passes.fitting.repeats import core_of
-from onnxsim_guard.passes.lowerings.masks import is_finite
 
 _MOST_SLICES = 64
 _REDUCTIONS = {"none": "", "add": "Add", "max": "Max", "min": "Min", "mul": "Mul"}
@@ -96,9 +95,9 @@ def gather_by_list(op: Builder, node: Node, x: Value, index: Value, axis: int) -
         given = op.graph.evaluator.probe(index)
         return op.Gather(x, places, axis=axis) if given is not None and given.min() < 0 else None
     listed, result = op.Gather(x, places.ravel(), axis=axis), node.output.type.static
-    if not places.ndim:
-        return op.Squeeze(listed, axes=[axis])
-    return op.Reshape(listed, ints(*result)) if result else None
+    if result and all(result):
+        return op.Reshape(listed, ints(*result))
+    return None if places.ndim else op.Squeeze(listed, axes=[axis])
 
 
 @rule("Gather(x, index, axis=axis)")
@@ -122,7 +121,7 @@ def gather_by_product(op: Builder, x: Value, index: Value, axis: int) -> Rewritt
     if index.rank != 1 or x.type.dtype not in FLOATS or not (stored := _stored_places(op, x, index, axis)):
         return None
     places, axis, length = stored
-    if length * places.size > _MOST_ELEMENTS or not is_finite(op.context, x):
+    if length * places.size > _MOST_ELEMENTS or not op.graph.magnitudes.are_finite(x):
         return None
     return mixed_along(op, x, axis, (np.arange(length)[:, None] == places).astype(to_numpy(x.type.dtype)), x.rank or 0)
 

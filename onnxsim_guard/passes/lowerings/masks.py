@@ -9,13 +9,11 @@ from onnx import TensorProto
 
 from onnxsim_guard import ops
 from onnxsim_guard.analysis.dataflow import reach
-from onnxsim_guard.analysis.magnitudes import Magnitudes
 from onnxsim_guard.ir.types import FLOATS, to_numpy
-from onnxsim_guard.passes.engine import Builder, Context, Graph, Node, Operand, Rewritten, Search, Value, rule
+from onnxsim_guard.passes.engine import Builder, Graph, Node, Operand, Rewritten, Search, Value, rule
 from onnxsim_guard.passes.engine.drafting import cast, like
 
 _REAL, _BOOL = TensorProto.FLOAT, TensorProto.BOOL
-_LOGIC = ops.named("And Not Or Xor")
 # They move the elements of these inputs, whatever their type.
 _MOVED = {
     **dict.fromkeys(ops.COPYING | ops.named("DepthToSpace ReduceMax ReduceMin SpaceToDepth Trilu"), slice(1)),
@@ -25,24 +23,16 @@ _MOVED = {
     "ScatterND": slice(0, 3, 2),
     "Where": slice(None),
 }
-_SPELLABLE = _LOGIC | ops.COMPARING | _MOVED.keys() | {"Cast"}
+_SPELLABLE = ops.LOGICAL | ops.COMPARING | _MOVED.keys() | {"Cast", "IsInf", "IsNaN"}
 # Python's stack bounds the length of a formula.
 _MOST_NODES = 200
 _ONE, _ZERO = np.ones((), np.float32), np.zeros((), np.float32)
 
 
-def _magnitudes(context: Context) -> Magnitudes:
-    return Magnitudes(context.graph)
-
-
-def is_finite(context: Context, *values: Value) -> bool:
-    return all(map(context.cached(_magnitudes).is_finite, values))
-
-
 @rule("Where(IsNaN(x), _, x)", shares=True)
 def drop_idle_nan_guard(op: Builder, node: Node, x: Value) -> Rewritten:
     """PyTorch puts one after the Softmax of each attention."""
-    return x if is_finite(op.context, x) and node.output.sizes == x.sizes else None
+    return x if op.graph.magnitudes.are_finite(x) and node.output.sizes == x.sizes else None
 
 
 @rule(
@@ -57,7 +47,12 @@ def drop_idle_nan_guard(op: Builder, node: Node, x: Value) -> Rewritten:
 def zero_hidden_rows(op: Builder, seen: Value, shown: float, hidden: Value, scores: Value, axis: int) -> Rewritten:
     """Behind a mask of minus infinity, a row is NaN if nothing in it is seen."""
     is_wide = scores.type.dtype in (_REAL, TensorProto.DOUBLE)
-    if op.graph.evaluator.scalar(hidden) != -math.inf or shown or not is_wide or not is_finite(op.context, scores):
+    if (
+        op.graph.evaluator.scalar(hidden) != -math.inf
+        or shown
+        or not is_wide
+        or not op.graph.magnitudes.are_finite(scores)
+    ):
         return None
     if not scores.rank or axis % scores.rank != scores.rank - 1 or not seen.rank:
         return None
@@ -117,13 +112,20 @@ class _Numbers:
 
     def _result(self, node: Node, value: Value) -> Operand:
         op = self._op
-        if node.op in _LOGIC or (node.op == "Equal" and _is_bool(node.input(0))):
+        if node.op in ops.LOGICAL or (node.op == "Equal" and _is_bool(node.input(0))):
             a, b = self.of(node.input(0)), self.of(node.inputs[-1])
             return _logic(op, node.op, a, b)
         if node.op in ops.COMPARING:
             return self._comparison(node)
         if node.op == "Cast":
             return self._nonzero(node.input(0))
+        if node.op in ("IsInf", "IsNaN"):
+            x = node.input(0)
+            return (
+                cast(op, op.Mul(op.Abs(x), like(x, 0)), x.type.dtype, _REAL)
+                if op.graph.magnitudes.are_finite(x)
+                else None
+            )
         if node.op == "Where":
             flags, first, second = map(self.of, node.inputs)
             return op.Add(op.Mul(flags, first), op.Mul(op.Sub(_ONE, flags), second))
@@ -139,12 +141,12 @@ class _Numbers:
         if _is_bool(x):
             return self.of(x)
         if x.type.dtype in FLOATS:
-            return cast(op, op.Abs(op.Sign(x)), x.type.dtype, _REAL) if is_finite(op.context, x) else None
+            return cast(op, op.Abs(op.Sign(x)), x.type.dtype, _REAL) if op.graph.magnitudes.are_finite(x) else None
         return op.Min(op.Abs(op.Cast(x, to=_REAL)), _ONE) if _is_whole(x) else None
 
     def _comparison(self, node: Node) -> Operand:
         op, (a, b) = self._op, (node.input(0), node.input(1))
-        if not op.context.limits.objections(op.graph, node) or not is_comparable_by_arithmetic(op.context, node):
+        if not op.context.limits.objections(op.graph, node) or not op.graph.magnitudes.suits_arithmetic(node):
             return None
         a, b = (b, a) if node.op in ("Less", "GreaterOrEqual") else (a, b)
         difference = a if op.graph.evaluator.scalar(b) == 0 and not b.rank else op.Sub(a, b)
@@ -155,14 +157,6 @@ class _Numbers:
         if node.op in ("Greater", "Less"):
             return op.Relu(sign)
         return op.Sub(_ONE, op.Abs(sign) if node.op == "Equal" else op.Relu(sign))
-
-
-def is_comparable_by_arithmetic(context: Context, comparison: Node) -> bool:
-    """By the sign of a difference, which in a short or an unsigned integer may wrap."""
-    dtype = comparison.input(0).type.dtype
-    return dtype in (TensorProto.INT32, TensorProto.INT64) or (
-        dtype in FLOATS and is_finite(context, *comparison.reads)
-    )
 
 
 def _is_whole(value: Value) -> bool:
@@ -183,10 +177,7 @@ def select_by_arithmetic(op: Builder, node: Node) -> Rewritten:
     """An infinite constant comes of a division by 0, so that nothing multiplies it."""
     condition, branches, dtype = node.input(0), (node.input(1), node.input(2)), node.output.type.dtype
     numbers = [None if value.rank else op.graph.evaluator.scalar(value) for value in branches]
-    is_usable = (
-        number in (-math.inf, math.inf) or is_finite(op.context, v) for v, number in zip(branches, numbers, strict=True)
-    )
-    if not (dtype in FLOATS or _is_whole(node.output)) or not all(is_usable):
+    if dtype == _BOOL or not op.graph.magnitudes.suits_arithmetic(node):
         return None
     taken = cast(op, _Numbers(op).of(condition), _REAL, dtype)
     shares = [cache(lambda: taken), cache(lambda: op.Sub(like(node.output, 1), taken))]
@@ -211,7 +202,7 @@ def compute_flags_by_arithmetic(op: Builder, node: Node) -> Rewritten:
     """For a reader that needs a bool: only the last step gives one."""
 
     def needs_a_bool(reader: Node) -> bool:
-        is_selection = reader.op == "Where" and is_finite(op.context, reader.input(1), reader.input(2))
+        is_selection = reader.op == "Where" and op.graph.magnitudes.suits_arithmetic(reader)
         return not (is_selection or reader.op == "Cast" or _is_spellable(reader))
 
     value = node.output

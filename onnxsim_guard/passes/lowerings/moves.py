@@ -59,6 +59,15 @@ def multiply_vector_as_matrix(op: Builder, a: Value, b: Value) -> Rewritten:
     return op.Squeeze(op.MatMul(rows, columns), axes=spare)
 
 
+@rule("Concat(*parts, axis=axis)")
+def concat_behind_first_axis(op: Builder, node: Node, parts: list[Value], axis: int) -> Rewritten:
+    """For a tool that takes the first axis for the batch."""
+    shape = node.output.type.static
+    if not shape or not all(shape) or axis % len(shape) or not op.context.limits.keeps_batch:
+        return None
+    return op.Reshape(op.Concat(*(op.Reshape(part, ints(1, -1)) for part in parts), axis=1), ints(*shape))
+
+
 def _repeats(node: Node) -> list[int] | None:
     """How many times each axis of the result holds the input's."""
     before, after = node.input(0).sizes, node.output.sizes
@@ -161,6 +170,7 @@ RULES = [
     give_operands_one_rank,
     broadcast_by_expand,
     multiply_vector_as_matrix,
+    concat_behind_first_axis,
     expand_by_tile,
     repeat_by_concat,
     expand_by_product,

@@ -12,7 +12,6 @@ from onnxsim_guard.passes.engine import Builder, Node, Operand, Rewritten, Value
 from onnxsim_guard.passes.engine.drafting import cast, ints, like, precise
 from onnxsim_guard.passes.lowerings.indexing import mixed_along
 from onnxsim_guard.passes.lowerings.layers import root_mean_square
-from onnxsim_guard.passes.lowerings.masks import is_finite
 from onnxsim_guard.passes.opsets.windows import of_every_axis, windows_of
 
 _SLIDING = ops.POOLING | {"Conv"}
@@ -109,7 +108,7 @@ def resize_axis_by_axis(op: Builder, node: Node) -> Rewritten:
         "stretch",
     )
     is_plain &= op.graph.setting(node, "coordinate_transformation_mode") != "tf_crop_and_resize"
-    if not before or not after or not is_plain or x.type.dtype not in FLOATS or not is_finite(op.context, x):
+    if not before or not after or not is_plain or x.type.dtype not in FLOATS or not op.graph.magnitudes.are_finite(x):
         return None
     result: Operand = x
     for axis in (axis for axis, size in enumerate(before) if size != after[axis] or (scales and scales[axis] != 1)):

@@ -1,0 +1,43 @@
+"""A small model for each bug in onnxsim_guard/legality/quirks.py. Each fails in its tools, though they take its ops."""
+
+import numpy as np
+
+from models.cases import parse, random
+
+_NUMBERS = {name: np.float32(number) for name, number in (("root", 2**0.5), ("one", 1), ("half", 0.5))}
+
+
+def _gelu(products):
+    return parse(
+        f"""g (float[1, 6, 8] x) => (float[1, 6, 8] y) {{
+            a = MatMul(x, w)  scaled = Div(a, root)  erf = Erf(scaled)  step = Add(erf, one)  {products} }}""",
+        w=random(8, 8),
+        **_NUMBERS,
+    )
+
+
+def halved_erf_step():
+    return _gelu("share = Mul(half, step)  y = Mul(a, share)")
+
+
+def unsaved_gelu():
+    return _gelu("double = Mul(a, step)  y = Mul(double, half)")
+
+
+def hard_sigmoid_gate():
+    return parse(
+        """g (float[1, 3, 8, 8] x) => (float[1, 8, 6, 6] y) {
+            a = Conv <kernel_shape = [3, 3]> (x, first)  pooled = GlobalAveragePool(a)
+            e = Conv <kernel_shape = [1, 1]> (pooled, second)
+            gate = HardSigmoid <alpha = 0.16666667, beta = 0.5> (e)  y = Mul(a, gate) }""",
+        first=random(8, 3, 3, 3),
+        second=random(8, 8, 1, 1),
+    )
+
+
+# Each has the versions that show it.
+QUIRK_MODELS = {
+    "halved_erf_step": (halved_erf_step, ("opencv4", "opencv5")),
+    "hard_sigmoid_gate": (hard_sigmoid_gate, ("opencv4", "opencv5")),
+    "unsaved_gelu": (unsaved_gelu, ("tract",)),
+}
