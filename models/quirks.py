@@ -35,9 +35,33 @@ def hard_sigmoid_gate():
     )
 
 
+def lost_batch():
+    return parse(
+        """g (float[1, 12, 8] x) => (float[1, 12, 8] y)
+            <int64[3] rows = {4, 3, 8}, int64[5] five = {1, 4, 3, 2, 4}, int64[3] back = {1, 12, 8}> {
+            a = LayerNormalization <axis = -1> (x, scale, scale)  b = Reshape(a, rows)  c = Softmax <axis = 0> (b)
+            d = Reshape(c, five)  e = Add(d, mask)  f = Softmax <axis = -1> (e)  y = Reshape(f, back) }""",
+        scale=random(8),
+        mask=random(1, 4, 1, 2, 4),
+    )
+
+
+def unsqueezed_steps():
+    return parse(
+        """g (float[1, 6, 4] x) => (float[1, 6, 5] y) <int64[3] batch_first = {1, 6, 5}> {
+            steps = Transpose <perm = [1, 0, 2]> (x)  h = LSTM <hidden_size = 5> (steps, w, r, b)
+            y = Reshape(h, batch_first) }""",
+        w=random(1, 20, 4),
+        r=random(1, 20, 5),
+        b=random(1, 40),
+    )
+
+
 # Each has the versions that show it.
 QUIRK_MODELS = {
     "halved_erf_step": (halved_erf_step, ("opencv4", "opencv5")),
     "hard_sigmoid_gate": (hard_sigmoid_gate, ("opencv4", "opencv5")),
+    "lost_batch": (lost_batch, ("ncnn",)),
+    "unsqueezed_steps": (unsqueezed_steps, ("ncnn",)),
     "unsaved_gelu": (unsaved_gelu, ("tract",)),
 }

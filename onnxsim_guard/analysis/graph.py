@@ -3,7 +3,6 @@
 import heapq
 import itertools
 from collections.abc import Iterable
-from copy import copy
 from functools import cached_property
 
 from onnx import GraphProto, NodeProto
@@ -73,7 +72,7 @@ class Graph(Analysis):
             nodes.append((NodeProto.FromString(reader.proto.SerializeToString()), reader.scope))
             scopes.rename_in(nodes[-1][0].input, renames)
         names = (name for proto, _ in nodes for name in scopes.reads(proto))
-        values = {name: copy(self.values[name]) for name in names if name in self.values}
+        values = {name: self.values[name] for name in names if name in self.values}
         draft = Analysis(self.model, self.evaluator, self.symbols, self.inference, [], values, [], False, self.premises)
         sweep, root = Sweep(draft, self.premises), next(iter(replacement.producers), None)
         facts = (root.facts if root else self.symbols.facts).child()

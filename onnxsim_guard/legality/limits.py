@@ -12,7 +12,7 @@ from onnxsim_guard.legality.bans import Bans
 from onnxsim_guard.legality.features import DEFAULTS_LEFT_OUT, DEFAULTS_WRITTEN, HIGH_RANKS, features_of, rank_feature
 from onnxsim_guard.legality.quirks import QUIRKS
 from onnxsim_guard.options import Options
-from onnxsim_guard.options.support import EVERY_OP, LACKING
+from onnxsim_guard.options.support import EVERY_OP, has_form
 from onnxsim_guard.options.targets import PROFILES
 
 
@@ -40,6 +40,7 @@ class Limits:
         """The most axes that every node may have."""
         refused = [form for each in self._options.next_tool.supports for form in each.refuses.get(EVERY_OP, ())]
         bounds = [rank - 1 for rank in HIGH_RANKS if [rank_feature(rank)] in refused]
+        bounds += [HIGH_RANKS[0] - 1] * self.keeps_batch  # The batch is then never needed to make room.
         return min(filter(None, (self.bans.max_rank, *bounds)), default=None)
 
     @property
@@ -76,13 +77,9 @@ class Limits:
                     yield Objection(tool, node.op)
                     continue
                 forms = (*support.refuses.get(node.op, ()), *support.refuses.get(EVERY_OP, ()))
-                yield from (_objection(tool, node, form) for form in forms if _has_form(features(), form))
-            quirks = (quirk for quirk in QUIRKS if (quirk.tool, quirk.op) == (tool, node.op))
+                yield from (_objection(tool, node, form) for form in forms if has_form(features(), form))
+            quirks = (quirk for quirk in QUIRKS if quirk.tool == tool and node.op in quirk.ops)
             yield from (Objection(tool, q.form, q.is_of_spelling) for q in quirks if q.is_in(graph, node))
-
-
-def _has_form(features: set[str], form: list[str]) -> bool:
-    return all((each.removeprefix(LACKING) in features) != each.startswith(LACKING) for each in form)
 
 
 def _objection(tool: str, node: Node, form: list[str]) -> Objection:

@@ -78,9 +78,8 @@ def main():
             unwarned += not (works[-1] or warned)
             worse += [f"{path.stem} in {tool}"] * (works[0] and not works[-1])
     counts = ", ".join(f"{totals[name]} after {name}" for name in names)
-    print(
-        f"\nOf {len(arguments.models) * len(arguments.tools)} pairs, these work: {counts}. {unwarned} fail with no warning."
-    )
+    pairs = len(arguments.models) * len(arguments.tools)
+    print(f"\nOf {pairs} pairs, these work: {counts}. {unwarned} fail with no warning.")
     if arguments.check and worse:
         sys.exit(f"worse than onnxsim: {', '.join(worse)}")
 

@@ -3,6 +3,7 @@
 import json
 from collections import defaultdict
 from functools import cache
+from itertools import combinations
 
 from onnx import defs, helper
 
@@ -16,7 +17,7 @@ from onnxsim_guard.legality.features import (
     shared_features,
 )
 from onnxsim_guard.options import Options
-from onnxsim_guard.options.support import EVERY_OP, LACKING
+from onnxsim_guard.options.support import EVERY_OP, LACKING, has_form
 from onnxsim_guard.passes.preparing.prepare import prepare
 from onnxsim_guard.policy.budget import Budget
 from onnxsim_guard.storage.reading import read
@@ -31,6 +32,7 @@ _COMMON = (
     "t = Transpose <perm = [0, 2, 3, 1]> (p); f = Reshape(t, [1, 45, 4]); s = Softmax <axis = 2> (f); "
     "m = ReduceMean <axes = [-1]> (f); y = Add(s, m)"
 )
+_LONGEST_FORM = 4
 _WAYS = DEFAULTS_LEFT_OUT, DEFAULTS_WRITTEN
 _OPSETS = range(7, min(ops.NEWEST_OPSET, defs.onnx_opset_version()) + 1)
 
@@ -106,11 +108,12 @@ def _widest(forms):
 
 
 def _forms_at_fault(features, working):
-    """Each feature that no working node has. Failing that, the mix: what it has and lacks that sets it apart."""
-    if untried := features.difference(*working):
-        return [(feature,) for feature in untried]
-    lacked = {feature for other in working if other > features for feature in other - features}
-    return [(*sorted(features - set.intersection(*working)), *(f"{LACKING}{feature}" for feature in sorted(lacked)))]
+    """The shortest forms that the failed node has and no working node does. What it has counts before what it lacks."""
+    marks = [*sorted(features), *(f"{LACKING}{feature}" for feature in sorted(set().union(*working) - features))]
+    for length in range(1, _LONGEST_FORM + 1):
+        if forms := [form for form in combinations(marks, length) if not any(has_form(each, form) for each in working)]:
+            return [form for form in forms if features.issuperset(form)] or forms
+    return [tuple(sorted(features - set.intersection(*working)))]  # A node just like it works.
 
 
 def as_text(measured):

@@ -43,6 +43,7 @@ def _reducing():
         yield f"@12 {op} <axes = [-1]> ({x})"
         if op in ("ReduceL2", "ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum"):
             yield from (f"@18 {op}(a, [1])", f"@18 {op}(a, [2, 3])", f"@18 {op} <keepdims = 0> (a, [-1])", f"{op}(a)")
+            yield from (f"@12 {op} <axes = {axes}> (a)" for axes in ("[1]", "[2, 3]", "[-1], keepdims = 0"))
     for op in sorted(ops.SOFTMAXES | {"ArgMax", "ArgMin"}):
         yield from (f"{op} <axis = -1> (tokens)", f"{op} <axis = 1> (a)")
     yield from ("ArgMax <axis = -1, keepdims = 0> (tokens)", "ArgMax <axis = -1, select_last_index = 1> (whole)")
@@ -73,6 +74,7 @@ def _recurrent():
         yield f"!{results} = {op} <{size}> ({one_way}{first}); {squeezed}"
         yield f"!{results} = {op} <{size}> ({one_way}); {squeezed}"
         yield f"!h = {op} <{size}> ({one_way}{first}); {squeezed}"
+        yield f"!h = {op} <{size}> ({one_way}); {squeezed}"
         joined = (
             "t = Transpose <perm = [0, 2, 1, 3]> (h); r = Reshape(t, [0, 0, -1]); y = Transpose <perm = [1, 0, 2]> (r)"
         )
@@ -254,6 +256,8 @@ _OTHERS = f"""
     MatMul(tokens, W(16, 8))
     MatMul(matrix, W(16, 8))
     MatMul(W(5, 6), a)
+    t = Transpose <perm = [0, 1, 3, 2]> (a); u = Transpose <perm = [0, 1, 3, 2]> (b); !p = MatMul(plane, t); q = MatMul(plane, u); y = Sub(p, q)
+    t = Transpose <perm = [0, 1, 3, 2]> (a); u = Transpose <perm = [0, 1, 3, 2]> (b); p = MatMul(t, plane); q = MatMul(u, plane); y = Sub(p, q)
     t = Transpose <perm = [0, 1, 3, 2]> (b); y = MatMul(a, t)
     t = Transpose <perm = [0, 1, 3, 2]> (by_place); y = MatMul(a, t)
     MatMul(tokens, W(16))

@@ -1,7 +1,7 @@
 """Which nodes each tool takes. `python -m scripts.converters.probe` measures the files here, but for TensorRT's."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cache
 from importlib.resources import files
 from typing import NamedTuple
@@ -25,3 +25,7 @@ def support_in(name: str) -> Support:
     data = json.loads(files(__name__).joinpath(f"{name}.json").read_bytes())
     oldest, newest = data["opsets"]
     return Support(data["version"], range(oldest, newest + 1), frozenset(data["takes"]), data["refuses"])
+
+
+def has_form(features: set[str], form: Iterable[str]) -> bool:
+    return all((each.removeprefix(LACKING) in features) != each.startswith(LACKING) for each in form)

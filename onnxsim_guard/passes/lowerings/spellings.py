@@ -4,8 +4,8 @@ import numpy as np
 
 from onnxsim_guard import ops
 from onnxsim_guard.legality.features import defaults_in
-from onnxsim_guard.passes.engine import Builder, Node, Rewritten, Value, rule
-from onnxsim_guard.passes.engine.drafting import like
+from onnxsim_guard.passes.engine import Builder, Node, Operand, Rewritten, Value, rule
+from onnxsim_guard.passes.engine.drafting import ints, like
 
 _MIRRORED = {"Greater": "Less", "Less": "Greater"}
 
@@ -42,6 +42,30 @@ def name_every_result(op: Builder, node: Node) -> Rewritten:
     return {value: results[value.name] for value in node.outputs}
 
 
+@rule("MatMul(a, b)")
+def multiply_transposed(op: Builder, a: Value, b: Value) -> Rewritten:
+    """A constant goes on the right, where tools expect a weight."""
+    if not a.constant or b.constant or min(a.rank or 0, b.rank or 0) < 2:
+        return None
+
+    def turned(tensor: Operand, rank: int | None) -> str:
+        *leading, rows, columns = range(rank or 0)
+        return op.node("Transpose", tensor, perm=[*leading, columns, rows])
+
+    return turned(op.MatMul(turned(b, b.rank), turned(a, a.rank)), max(a.rank or 0, b.rank or 0))
+
+
+@rule(ops.MOVING - {"Squeeze"})
+def squeeze_the_direction(op: Builder, node: Node) -> Rewritten:
+    steps, shape = node.input(0), node.output.type.static
+    if not steps.made_by(*ops.RECURRENT) or not steps.sizes or steps.rank != 4 or steps.sizes[1] != 1:
+        return None
+    squeezed = op.Squeeze(steps, axes=[1])
+    if node.op in ops.RESHAPING and shape and all(shape):
+        return op.Reshape(squeezed, ints(*shape))
+    return op.copy(node, op.Unsqueeze(squeezed, axes=[1]), *node.inputs[1:])
+
+
 @rule(_MIRRORED)
 def mirror_comparison(op: Builder, node: Node) -> Rewritten:
     return op.node(_MIRRORED[node.op], node.input(1), node.input(0))
@@ -61,4 +85,13 @@ def respell_gelu(op: Builder, node: Node, x: Value, divisor: float = 1, factor: 
     return op.Mul(x, op.Add(op.Mul(op.Erf(op.Mul(x, like(x, factor / divisor))), half), half))
 
 
-RULES = [write_out_defaults, leave_out_defaults, write_out_bias, name_every_result, mirror_comparison, respell_gelu]
+RULES = [
+    write_out_defaults,
+    leave_out_defaults,
+    write_out_bias,
+    name_every_result,
+    multiply_transposed,
+    squeeze_the_direction,
+    mirror_comparison,
+    respell_gelu,
+]
