@@ -35,6 +35,20 @@ def hard_sigmoid_gate():
     )
 
 
+def joined_projections():
+    return parse(
+        """g (float[1, 8, 32] x) => (float[1, 8, 32] y)
+            <int64[3] thirds = {32, 32, 32}, int64[4] heads = {1, 8, -1, 8}, int64[3] joined = {1, 8, -1}> {
+            all = MatMul(x, w)  q, k, v = Split <axis = -1> (all, thirds)
+            qh = Reshape(q, heads)  kh = Reshape(k, heads)  vh = Reshape(v, heads)
+            qt = Transpose <perm = [0, 2, 1, 3]> (qh)  kt = Transpose <perm = [0, 2, 3, 1]> (kh)
+            vt = Transpose <perm = [0, 2, 1, 3]> (vh)
+            scores = MatMul(qt, kt)  shares = Softmax <axis = -1> (scores)  mixed = MatMul(shares, vt)
+            back = Transpose <perm = [0, 2, 1, 3]> (mixed)  y = Reshape(back, joined) }""",
+        w=random(32, 96, scale=0.1),
+    )
+
+
 def lost_batch():
     return parse(
         """g (float[1, 12, 8] x) => (float[1, 12, 8] y)
@@ -61,6 +75,7 @@ def unsqueezed_steps():
 QUIRK_MODELS = {
     "halved_erf_step": (halved_erf_step, ("opencv4", "opencv5")),
     "hard_sigmoid_gate": (hard_sigmoid_gate, ("opencv4", "opencv5")),
+    "joined_projections": (joined_projections, ("rknn",)),
     "lost_batch": (lost_batch, ("ncnn",)),
     "unsqueezed_steps": (unsqueezed_steps, ("ncnn",)),
     "unsaved_gelu": (unsaved_gelu, ("tract",)),

@@ -80,12 +80,31 @@ def encoder(activation="Relu"):
     )
 
 
+def attention():
+    """As PyTorch exports one: a mask of bools, read through a stored index, and a guard against NaN."""
+    return parse(
+        """attention (float[1, 6, 16] x, int64[1, 6] mask) => (float[1, 6, 16] y) <float zero = {0}> {
+            given = Cast <to = 9> (mask)  row = GatherND(given, places)  seen = And(causal, row)
+            bias = Where(seen, zero, least)
+            q = MatMul(x, w_q)  k = MatMul(x, w_k)
+            turned = Transpose <perm = [0, 2, 1]> (k)  scores = MatMul(q, turned)
+            masked = Add(scores, bias)  shares = Softmax <axis = -1> (masked)
+            bad = IsNaN(shares)  safe = Where(bad, zero, shares)  y = MatMul(safe, x) }""",
+        opset=18,
+        places=np.stack(np.indices((1, 6)), -1)[None].astype(np.int64),
+        causal=np.tril(np.ones((1, 6, 6), bool)),
+        least=np.finfo(np.float32).min,
+        w_q=random(16, 16, scale=0.3),
+        w_k=random(16, 16, seed=1, scale=0.3),
+    )
+
+
 def edited():
     return encoder("Abs")
 
 
 def write_all():
-    for build in (detector, decoder, classifier, bloated, encoder, edited):
+    for build in (detector, decoder, classifier, bloated, encoder, edited, attention):
         onnx.save(build(), f"{build.__name__}.onnx")
 
 

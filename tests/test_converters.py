@@ -6,8 +6,11 @@ from pathlib import Path
 import pytest
 
 from models.cases import parse, random
+from models.quirks import QUIRK_MODELS
+from models.recipes import attention
 from onnxsim_guard import simplify_safe
-from scripts.converters.running import convert, python_for
+from scripts.converters.convert import sample_for
+from scripts.converters.running import PROFILE_OF, convert, python_for, with_sample
 from tests.helpers import ops, saved
 from tests.passes.rule_cases import floats
 
@@ -19,10 +22,12 @@ GATES = {
 
 
 def stages(tool, tmp_path, *models):
+    """Each is held to what the first gives."""
     if not python_for(FOLDER, tool).exists():
         pytest.skip(f"needs {tool} under CONVERTERS")
     paths = [saved(model, tmp_path / f"{place}.onnx") for place, model in enumerate(models)]
-    return [outcome.stage for outcome in convert(FOLDER, tool, paths)]
+    sample = sample_for(paths[0])
+    return [outcome.stage for outcome in convert(FOLDER, tool, [with_sample(path, *sample) for path in paths])]
 
 
 def squeeze_and_excite(gate):
@@ -49,3 +54,25 @@ def test_squeeze_and_excite_still_runs(tool, tmp_path):
     results = [simplify_safe(squeeze_and_excite(gate)).model for gate in GATES]
 
     assert stages(tool, tmp_path, squeeze_and_excite("spelt out"), *results) == ["ok"] * 3
+
+
+@pytest.mark.parametrize("tool", ["mnn", "opencv4", "opencv5"])
+def test_attention_as_pytorch_exports_it_converts_only_with_the_flag(tool, tmp_path):
+    fitted = simplify_safe(attention(), target=PROFILE_OF.get(tool, tool)).model
+
+    before, after = stages(tool, tmp_path, attention(), fitted)
+
+    assert before != "ok"
+    assert after == "ok"
+
+
+@pytest.mark.parametrize(
+    ("name", "tool"), [(name, tool) for name, (_, tools) in QUIRK_MODELS.items() for tool in tools]
+)
+def test_named_bug_is_in_its_tool_and_the_cure_works(name, tool, tmp_path):
+    model = QUIRK_MODELS[name][0]()
+
+    before, after = stages(tool, tmp_path, model, simplify_safe(model, target=PROFILE_OF.get(tool, tool)).model)
+
+    assert before != "ok"
+    assert after == "ok"

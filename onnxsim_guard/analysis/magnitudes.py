@@ -8,7 +8,6 @@ from collections.abc import Callable
 from functools import reduce
 from typing import NamedTuple
 
-import ml_dtypes
 import numpy as np
 from onnx import TensorProto
 
@@ -19,7 +18,9 @@ from onnxsim_guard.ir.arrays import to_array
 from onnxsim_guard.ir.types import FLOATS, to_numpy
 
 _ORDINARY = 2.0**40
-_LARGEST_EXPONENT = 80
+_LARGEST_EXPONENT, _LARGEST_HALF = 80, 65504
+_LONGEST_MASKING = 8
+_NEEDING_ELEMENTS = ops.named("GlobalAveragePool GlobalMaxPool ReduceLogSumExp ReduceMax ReduceMean ReduceMin")
 _NEVER_NEGATIVE = ops.NEVER_NEGATIVE | ops.named(
     "HardSigmoid ReduceL1 ReduceL2 ReduceSumSquare Sigmoid Softmax Softplus"
 )
@@ -57,7 +58,7 @@ class Magnitudes:
         if node.op == "Where":  # An infinite constant can come of a division, so that nothing multiplies it.
             ends = (value for value in node.inputs[1:] if value and not self.is_infinity(value))
             return bool(dtype) and dtype != TensorProto.STRING and self.are_finite(*ends)
-        # The difference of two short or unsigned integers may wrap.
+        # onnxruntime has few kernels for the other integers.
         is_exact = dtype in (TensorProto.BOOL, TensorProto.INT32, TensorProto.INT64)
         return is_exact or (dtype in FLOATS and self.are_finite(*node.reads))
 
@@ -72,12 +73,10 @@ class Magnitudes:
         return self._known[value]
 
     def _sources(self, value: Value) -> list[Value]:
-        """A layer's weights are not read."""
         node = value.producer
         if node is None or node.has_bodies or not _is_real(value) or value.content is not None:
             return []
-        is_layer = node.op in ops.BLENDING - {"Attention"} and not node.constant
-        return [each for each in node.sources if _is_real(each) and not (is_layer and each.constant)]
+        return list(filter(_is_real, node.sources))
 
     def _interval(self, value: Value) -> Interval:
         node = value.producer
@@ -93,11 +92,17 @@ class Magnitudes:
         given = [self._known.get(each, _ANYTHING) for each in self._sources(value)]
         with np.errstate(all="ignore"):
             found = self._result(node, given)
-        if all(each.is_within(_ORDINARY) for each in given) and all(map(math.isfinite, found)) and not node.constant:
+        # An end at the bound stands for any ordinary number, and so does what is computed from it.
+        is_ordinary = all(each.is_within(_ORDINARY) for each in given) and any(
+            _ORDINARY in map(abs, each) for each in given
+        )
+        if is_ordinary and all(map(math.isfinite, found)):
             return Interval(*np.clip(found, -_ORDINARY, _ORDINARY))
         return found
 
     def _result(self, node: Node, given: list[Interval]) -> Interval:
+        if self._may_divide_by_nothing(node):
+            return _ANYTHING
         operands = [self.of(each) for each in node.inputs if each and node.op in _ARITHMETIC]
         if operands:
             return _ARITHMETIC[node.op](*operands)
@@ -106,6 +111,8 @@ class Magnitudes:
         if node.op == "ConstantOfShape":
             fills = [to_array(entry.t).astype(float).item() for entry in node.proto.attribute]
             return _hull([Interval(fill, fill) for fill in fills])
+        if node.op in ops.SOFTMAXES and self._masks_in(node.input(0)) > 1:
+            return _ANYTHING
         if node.op == "Softmax" and self._has_a_finite_place_in_each_row(node):
             return Interval(0, 1)
         if node.op in ops.SATURATING - {"Softplus"} and all(math.isfinite(end) for each in given for end in each):
@@ -115,6 +122,24 @@ class Magnitudes:
         if node.op in ("ReduceMean", "ReduceSum") and given and given[0].low >= 0:
             return Interval(given[0].low, _ORDINARY)
         return Interval(0 if node.op in _NEVER_NEGATIVE else -_ORDINARY, _ORDINARY)
+
+    def _may_divide_by_nothing(self, node: Node) -> bool:
+        """A mean or an extreme of no elements, or a norm of a flat row with no epsilon."""
+        if node.op in _NEEDING_ELEMENTS:
+            before, after = node.input(0).sizes, node.output.sizes or ()
+            return before is None or not all(size in after or node.facts.is_positive(size) for size in before)
+        epsilon = self._graph.setting(node, "epsilon") if node.op in ops.NORMS else None
+        return epsilon is not None and epsilon <= 0
+
+    def _masks_in(self, value: Value, steps_left: int = _LONGEST_MASKING) -> int:
+        """How many of the terms that it is a sum of may be the least float. An input of the model may."""
+        node = value.producer
+        if node is None or value.constant or node.op not in _WITHIN | {"Add", "Sum"} or not steps_left:
+            return int(
+                _is_real(value) and ((node is None and not value.constant) or not self.of(value).is_within(_ORDINARY))
+            )
+        counts = [self._masks_in(each, steps_left - 1) for each in node.inputs if each]
+        return max(counts) if node.op in _WITHIN else sum(counts)
 
     def _has_a_finite_place_in_each_row(self, softmax: Node) -> bool:
         """As with a causal mask of minus infinity."""
@@ -130,14 +155,14 @@ class Magnitudes:
         return False
 
     def _held_in(self, interval: Interval, dtype: int) -> Interval:
-        """A huge number may overflow its type. In 16 bits, any sum with the least number does."""
+        """A huge number may overflow, and a tiny one become 0. In 16 bits, any sum with the least one overflows."""
         if dtype not in FLOATS:
             return interval
-        kind = to_numpy(dtype)
-        if (largest := float(ml_dtypes.finfo(kind).max)) < _ORDINARY:  # type: ignore[no-untyped-call]
-            return interval if interval.is_within(_ORDINARY) and largest not in map(abs, interval) else _ANYTHING
-        with np.errstate(over="ignore"):
-            return Interval(*np.array(interval).astype(kind).astype(float))
+        with np.errstate(over="ignore", under="ignore"):
+            ends = np.where(
+                np.abs(interval) == _ORDINARY, interval, np.array(interval).astype(to_numpy(dtype)).astype(float)
+            )
+        return _ANYTHING if dtype == TensorProto.FLOAT16 and _LARGEST_HALF in np.abs(ends) else Interval(*ends)
 
 
 def _is_real(value: Value) -> bool:

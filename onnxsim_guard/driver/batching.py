@@ -17,8 +17,10 @@ from onnxsim_guard.passes.batching.conversion import with_a_batch
 from onnxsim_guard.passes.batching.ends import choose_axes, declare_inputs, renamed_batch
 from onnxsim_guard.passes.engine import Context, manager
 from onnxsim_guard.passes.legalizing.conversion import raise_opset
+from onnxsim_guard.passes.legalizing.legalizer import Legalize
 from onnxsim_guard.passes.preparing.prepare import prepare
 from onnxsim_guard.passes.preparing.signature import named_shapes
+from onnxsim_guard.pipeline import TIDY
 from onnxsim_guard.report import Batch, Check, Verdict
 from onnxsim_guard.sizes import KIB, MIB
 from onnxsim_guard.storage.reading import Source
@@ -117,6 +119,8 @@ class Batching:
         logs.progress.info("following the batch through the model")
         single = self._single(inline_functions=size != 1 or self._options.inline_functions)
         manager.run(raise_opset, single)
+        if any(map(scopes.domain_of, scopes.nodes(single.model.graph))):  # Only standard ops have batching rules.
+            manager.run(Legalize(tidy=TIDY), single)
         known = set(scopes.defined_names(self._source.model.graph))
         return replace(with_a_batch(single, self._axes, size, known), switches=given.switches)
 

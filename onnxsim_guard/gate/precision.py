@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 
+import numpy as np
 from onnx import ModelProto, NodeProto, TensorProto, defs, shape_inference
 
 from onnxsim_guard.gate.samples import is_float
 from onnxsim_guard.ir import scopes
 from onnxsim_guard.ir.arrays import from_array, to_array
-from onnxsim_guard.ir.builder import make_node
+from onnxsim_guard.ir.builder import NodeWriter, make_node
 from onnxsim_guard.ir.extract import extract_node
 from onnxsim_guard.ir.schemas import formal_at
 from onnxsim_guard.ir.types import Type, to_numpy
@@ -59,8 +60,28 @@ def in_float64(model: ModelProto) -> ModelProto:
             tensor.CopyFrom(from_array(array.astype("float64"), tensor.name))
     for node in graph.node:
         scopes.rename_in(node.input, widened)
-        nodes.append(node)
+        is_norm = scopes.op_of(node) == "InstanceNormalization"
+        nodes += _instance_norm(node, scopes.Names.of(graph), scopes.opsets(model)[""]) if is_norm else [node]
         if node.op_type == "Cast":
             widen(node.output[0], scopes.attribute_value(node, "to", 0))
     scopes.set_list(graph, "node", nodes)
     return model
+
+
+def _instance_norm(node: NodeProto, names: scopes.Names, opset: int) -> list[NodeProto]:
+    """onnxruntime has it only in float32, where a large mean costs it digits that its formula keeps."""
+    write, (x, scale, bias) = NodeWriter(names, node.output[0]), node.input
+
+    def reshaped(tensor: str, *sizes: int) -> str:
+        return write("Reshape", tensor, write.constant(np.array(sizes, np.int64)))
+
+    def mean(rows: str) -> str:
+        last = write.constant(np.array([2], np.int64))
+        return write("ReduceMean", rows, last) if opset >= 18 else write("ReduceMean", rows, axes=[2])
+
+    centred = write("Sub", rows := reshaped(x, 0, 0, -1), mean(rows))
+    epsilon = write.constant(np.array(scopes.attribute_value(node, "epsilon", 1e-5), np.float64))
+    normal = write("Div", centred, write("Sqrt", write("Add", mean(write("Mul", centred, centred)), epsilon)))
+    result = write("Add", write("Mul", normal, reshaped(scale, -1, 1)), reshaped(bias, -1, 1))
+    shape = write("Shape", x)
+    return [*write.nodes, make_node("Reshape", [result, shape], node.output)]

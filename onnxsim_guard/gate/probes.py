@@ -96,8 +96,8 @@ class Probes:
             is_seen = Strictness.EXACTNESS in strictness
             probes += [*self._offsets(), *self._at_shifts(is_seen), *(self._exact() if is_seen > is_trained else ())]
         for fill, demand in probes[:1] if Strictness.SMALL_ONLY in strictness else probes:
-            if Strictness.FINITE_ONLY in strictness and not all(map(math.isfinite, fill.values)):
-                continue
+            if Strictness.FINITE_ONLY in strictness:  # Nor a mask's number, which only overflows.
+                fill = fill._replace(values=tuple(each for each in fill.values if abs(each) < math.sqrt(-_LEAST)))
             yield [Probe(fill._replace(avoids_zero=divides), demand), Probe(tame(fill, divides), demand)]
 
     def _offsets(self) -> Iterator[Probe]:

@@ -139,6 +139,8 @@ class Runs:
         values: dict[str, Any] = dict(feeds)
         if not subgraph.settings.keys().isdisjoint(subgraph.side.outputs):
             values |= subgraph.shortened_settings(shortening)
+        if any(node.op_type == "Einsum" for node in subgraph.side.nodes) and not all(map(np.size, feeds.values())):
+            raise RunError("its Einsum divides by the size of an empty tensor, which ends the process")
         if subgraph.computed_outputs:
             given = {subgraph.names[name]: feeds[name] for name in subgraph.fed}
             session = self._session(subgraph, feeds, shortening, retype)

@@ -62,11 +62,17 @@ class Limits:
 
     def are_eased_by(self, graph: Graph, node: Node, dtypes: Mapping[Value, int]) -> bool:
         """Whether the node would meet fewer objections if these of its values had these element types."""
-        twins = {value: replace(value, type=value.type._replace(dtype=dtype)) for value, dtype in dtypes.items()}
-        inputs = [value and twins.get(value, value) for value in node.inputs]
-        reads, outputs = ([twins.get(value, value) for value in values] for values in (node.reads, node.outputs))
-        retyped = replace(node, inputs=inputs, reads=reads, outputs=outputs)
-        return len(self.objections(graph, retyped)) < len(self.objections(graph, node))
+
+        def twin(wanted: Mapping[Value, int]) -> Node:
+            twins = {value: replace(value, type=value.type._replace(dtype=dtype)) for value, dtype in wanted.items()}
+            inputs = [value and twins.get(value, value) for value in node.inputs]
+            reads, outputs = ([twins.get(value, value) for value in values] for values in (node.reads, node.outputs))
+            return replace(node, inputs=inputs, reads=reads, outputs=outputs)
+
+        # A twin's producer does not know it, which alone may quiet a tool.
+        unchanged = twin({value: value.type.dtype for value in dtypes})
+        before = [*self.bans.broken_by(graph, node), *dict.fromkeys(self._of_tools(graph, unchanged))]
+        return len(self.objections(graph, twin(dtypes))) < len(before)
 
     def _of_tools(self, graph: Graph, node: Node) -> Iterator[Objection]:
         """Constant nodes are for the policy, which folds those that a tool does not take."""

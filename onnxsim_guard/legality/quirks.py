@@ -64,9 +64,21 @@ def _reads_steps_unexpectedly(graph: Graph, node: Node) -> bool:
     return not is_expected and any(value.made_by(*ops.RECURRENT) and value.rank == 4 for value in node.reads)
 
 
+def _splits_a_projection(graph: Graph, node: Node) -> bool:
+    product = node.input(0).made_by("MatMul")
+    return product is not None and product.input(1).constant and len(node.outputs) == 3
+
+
 QUIRKS = (
-    Quirk("unsqueezed_steps", "ncnn", ops.STANDARD, "a recurrent op with no Squeeze", _reads_steps_unexpectedly),
-    Quirk("lost_batch", "ncnn", ops.STANDARD, "rank 5 with no batch of 1", _has_five_axes_and_no_batch),
+    Quirk("joined_projections", "rknn", {"Split"}, "Split of one MatMul into three", _splits_a_projection),
+    Quirk(
+        "unsqueezed_steps",
+        "ncnn",
+        ops.STANDARD,
+        "reader of a recurrent op other than Squeeze",
+        _reads_steps_unexpectedly,
+    ),
+    Quirk("lost_batch", "ncnn", ops.STANDARD, "node of rank 5 with no batch of 1", _has_five_axes_and_no_batch),
     Quirk("halved_erf_step", "opencv", {"Mul"}, "Gelu spelt x * (0.5 * (1 + erf))", _halves_the_step),
     Quirk(
         "hard_sigmoid_gate",

@@ -211,7 +211,7 @@ _OTHERS = f"""
     Trilu <upper = 0> (a, [[1]])
     CumProd(unit, [[3]])
     CumSum(a, [[3]])
-    CumSum(ids, [[1]])
+    c = Cast <to = 7> (flags); y = CumSum(c, [[3]])
     CumSum <reverse = 1> (a, [[3]])
     CumSum <exclusive = 1> (a, [[3]])
     u = Unsqueeze(vector, [2]); y = DFT(u)

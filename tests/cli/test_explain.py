@@ -125,8 +125,8 @@ def test_json_report_is_version_1(cli, bloating):
         "version", "before", "after", "unguarded", "decisions", "check", "warnings", "skipped_steps", "unknown_shapes",
         "shrinkable_bytes", "max_size", "max_size_met", "dry_run", "input", "output", "side_file",
         "blank_starts", "rewrites", "targets", "conversions", "computed_weights", "strict_check", "free_dimensions",
-        "dropped_debug_bytes", "cut", "float16", "unfused", "legalized", "illegal", "retyped", "narrowed_types",
-        "opset_for_tools", "batch", "unit_dimensions",
+        "dropped_debug_bytes", "cut", "float16", "unfused", "legalized", "illegal", "opset_for_tools", "retyped",
+        "narrowed_types", "batch", "unit_dimensions",
     ]  # fmt: skip
     assert (report["version"], report["check"]["verdict"]) == (1, "same")
     assert [report[key]["bytes"] for key in ("before", "after")] == list(map(os.path.getsize, ["in.onnx", "out.onnx"]))

@@ -118,7 +118,7 @@ def test_veto_keeps_one_loop(veto, reason):
     result = guard(model_of(loop("a", 2, "x") + loop("y", 2, "a")), target="ncnn", **veto)
 
     assert (loops_in(result), list(reasons(result).values())) == (1, [reason])
-    assert "ncnn lacks: 1 Loop" in result.report.warnings[0]
+    assert "1 Loop, first at" in result.report.warnings[0]
 
 
 def test_skipping_onnxsims_pass_keeps_every_loop():

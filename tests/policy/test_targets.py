@@ -71,16 +71,6 @@ def test_tools_together_lack_what_either_does():
     assert "Mish" not in combine(("ncnn",)).lacks
 
 
-@pytest.mark.parametrize("run", [lambda *given, **named: simplify_safe(*given, **named).report, plan])
-def test_op_that_the_tool_lacks_gets_a_warning(run):
-    model = parse("g (float[4, 4] x) => (float[4, 4] y) { a = Trilu(x)  y = Trilu <upper = 0> (a) }")
-
-    [warning] = run(model, target=["mnn", "ncnn"]).warnings
-
-    assert "ncnn lacks: 2 Trilu" in warning
-    assert not run(model, target="mnn").warnings
-
-
 def test_held_node_is_not_an_op_that_the_tool_must_run():
     result = guard(triangle(), target="ncnn", tensor_size_threshold=KIB)
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from onnx import GraphProto, ValueInfoProto
 
+from onnxsim_guard.analysis.cuts import values_before
 from onnxsim_guard.analysis.dataflow import reach
 from onnxsim_guard.errors import GuardError
 from onnxsim_guard.ir import naming, scopes
@@ -76,25 +77,19 @@ def _follow_all(op: BatchBuilder, ends: BatchAxes, known: Collection[str]) -> No
         lost.update(node.outputs)
     for node, why in obstacles.items():
         more = f" (and {len(obstacles) - 1} more)" * (len(obstacles) > 1)
-        ways = [_cut_before(op, lost, known), _sharing(node, ends)]
+        ways = [_cut_before(op, obstacles, known), _sharing(node, ends)]
+        ways += ["add --without com.microsoft"] * (node.proto.domain == "com.microsoft" and not op.context.limits)
         way_out = ", or ".join(filter(None, ways)) or "it reads only inputs, so run the model sample by sample"
         raise GuardError(
             f"--batch: node {node.name!r} [{node.op}]{more} cannot take a batch: {why}; nothing was written; {way_out}"
         )
 
 
-def _cut_before(op: BatchBuilder, lost: set[Value], known: Collection[str]) -> str:
-    outputs = [op.graph.values[value.name] for value in op.graph.model.graph.output]
-
-    def is_no_end(value: Value) -> bool:
-        return value in lost or value.name not in known or bool(value.type.other)
-
-    reached = reach(outputs, lambda value: value.producer.reads if value.producer and is_no_end(value) else ())
-    ends = [v for v in reached if v.producer and not is_no_end(v) and (op.has_batch(v) or v in outputs)]
-    names = [
-        repr(value.name) for value in sorted(ends, key=lambda value: (value.producer and value.producer.order) or ())
-    ]
-    return f"--outputs {' '.join(names[:_MOST_NAMED])}{' ...' * (len(names) > _MOST_NAMED)} cuts before it" * bool(ends)
+def _cut_before(op: BatchBuilder, obstacles: Collection[Node], known: Collection[str]) -> str:
+    names = [repr(v.name) for v in values_before(op.graph, obstacles, known) if op.has_batch(v) or v.exported]
+    return f"--outputs {' '.join(names[:_MOST_NAMED])}{' ...' * (len(names) > _MOST_NAMED)} cuts before it" * bool(
+        names
+    )
 
 
 def _sharing(node: Node, ends: BatchAxes) -> str:

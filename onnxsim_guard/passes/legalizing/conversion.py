@@ -20,9 +20,9 @@ from onnxsim_guard.passes.engine import (
     manager,
 )
 from onnxsim_guard.passes.engine.commits import Overhaul, judge
-from onnxsim_guard.passes.engine.manager import FunctionPass, Step
+from onnxsim_guard.passes.engine.manager import FunctionPass, Sequence, Step
 from onnxsim_guard.passes.legalizing.checkpoint import Checkpoint
-from onnxsim_guard.passes.legalizing.legalizer import lowering_for, lowering_steps
+from onnxsim_guard.passes.legalizing.legalizer import Lowering, lowering_steps
 from onnxsim_guard.passes.opsets.envelope import values_in_the_way
 from onnxsim_guard.passes.opsets.forms import ObstacleError
 from onnxsim_guard.passes.opsets.functions import functions_for
@@ -41,11 +41,11 @@ from onnxsim_guard.passes.opsets.versions import ir_version_of, is_newer, target
 from onnxsim_guard.storage.encoding import encode
 
 # Many rules need ops or inputs that came with it.
-_OLDEST_OPSET_FOR_RULES = 13
+OLDEST_OPSET_FOR_RULES = 13
 
 
 def goes_below_the_rules(options: Options) -> bool:
-    return (target_of(options) or _OLDEST_OPSET_FOR_RULES) < _OLDEST_OPSET_FOR_RULES
+    return (target_of(options) or OLDEST_OPSET_FOR_RULES) < OLDEST_OPSET_FOR_RULES
 
 
 class _ConvertingPass(FunctionPass):
@@ -135,7 +135,7 @@ def _convert(context: Context) -> list[Obstacle]:
     functions = functions_for(context, opset, lambda function: not _convert(function))
     target = context.cached(OpsetTarget)
     context.verifier = ConversionVerifier(context, opset)
-    manager.run(lowering_for(target), context)
+    manager.run(Sequence(*Lowering(target.takes).passes()), context)
     obstacles, replacements, unrun = [], {}, []
     for node in context.graph.nodes:
         try:

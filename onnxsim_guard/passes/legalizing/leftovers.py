@@ -8,8 +8,10 @@ from onnxsim_guard import ops
 from onnxsim_guard.analysis.cuts import values_before
 from onnxsim_guard.errors import GuardError
 from onnxsim_guard.ir import scopes
+from onnxsim_guard.legality.bans import MAX_RANK
 from onnxsim_guard.options.targets import PROFILES
 from onnxsim_guard.passes.engine import UNCHANGED, Context, PassResult, bookkeeping
+from onnxsim_guard.passes.legalizing.conversion import OLDEST_OPSET_FOR_RULES
 from onnxsim_guard.report import IllegalNode
 
 _MOST_FORMS, _MOST_CUTS = 8, 12
@@ -41,6 +43,10 @@ def illegal_in(context: Context, opset: int | None) -> list[IllegalNode]:
 def require_legal(context: Context) -> None:
     for flag in (objector for objector in context.findings.ways_out if objector not in PROFILES):
         raise GuardError(f"{flag} cannot be met, so nothing was written. Left: {_told(context, flag)}")
+    if "Constant" in context.options.without and any(
+        n.op_type == "Constant" for n in scopes.nodes(context.model.graph)
+    ):
+        raise GuardError("--without: a body's output, or this IR version, needs a Constant node; drop that name")
 
 
 def warnings_of_illegal(context: Context) -> list[str]:
@@ -70,10 +76,18 @@ def _ways_out(context: Context, left: Sequence[IllegalNode]) -> str:
         ways.append("settle a condition or a count with --set-dim or --set-input")
     elif not all(value.type.static is not None for node in nodes for value in node.reads) and context.symbols.free:
         ways.append("fix the free sizes with --set-dim, which more rules can work with")
+    if max_rank := options.max_rank if left[0].refused_by == MAX_RANK else None:
+        graph = context.graph.model.graph
+        if ends := [
+            end.name for end in (*graph.input, *graph.output) if len(end.type.tensor_type.shape.dim) > max_rank
+        ]:
+            ways.append(f"give {ends[0]!r} fewer axes yourself, since an input or an output keeps its shape")
+    if nodes and context.graph.inference.opset < OLDEST_OPSET_FOR_RULES and not options.target_opset_version:
+        ways.append(f"try --target-opset {OLDEST_OPSET_FOR_RULES}, which more rules can work with")
     if context.findings.outgrew_budget:
         ways.append("allow a larger --max-growth")
     known = set(scopes.defined_names(context.declared.model.graph))
-    if cuts := values_before(context.graph, nodes, known):
+    if cuts := [value.name for value in values_before(context.graph, nodes, known)]:
         more = f" and {len(cuts) - _MOST_CUTS} more" * (len(cuts) > _MOST_CUTS)
         ways.append(f"cut the model before them with --outputs {shlex.join(cuts[:_MOST_CUTS])}{more}")
     return f"You can {', or '.join(ways or ['export the model without them'])}"

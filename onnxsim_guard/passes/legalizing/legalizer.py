@@ -5,7 +5,7 @@ A rewrite for --for, --without or --max-rank that leads to a node with no way on
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from onnxsim_guard.gate.verdicts import Ruling
 from onnxsim_guard.legality.limits import Objection
@@ -24,31 +24,17 @@ from onnxsim_guard.passes.engine import (
 )
 from onnxsim_guard.passes.engine.manager import Fixpoint, Pass, Step
 from onnxsim_guard.passes.legalizing.checkpoint import Checkpoint
-from onnxsim_guard.passes.lowerings import LOWERINGS
+from onnxsim_guard.passes.lowerings import FIRST_LOWERINGS, LOWERINGS
 from onnxsim_guard.policy.accounts import projected_size
 from onnxsim_guard.policy.unrolling import MOST_NODES
 from onnxsim_guard.report import IllegalNode
 from onnxsim_guard.storage.weights import stored_bytes
 
-_LOWERING = RuleSet("rewrite_for_target", LOWERINGS, wanted=lambda options: True, most_new_nodes=MOST_NODES)
+_LOWERING = RuleSet(
+    "rewrite_for_target", [*FIRST_LOWERINGS, *LOWERINGS], lambda options: True, most_new_nodes=MOST_NODES
+)
 # Each try rules out the last rewrite of every chain that got stuck.
 _MOST_TRIES = 12
-
-
-class Target(Protocol):
-    def takes(self, node: Node) -> bool: ...
-
-
-def lowering_for(target: Target) -> RuleSet:
-    def commits(context: Context, rule: Rule, node: Node, replacement: Replacement) -> Ruling:
-        return commit(context, replace(replacement, is_lowering=True))
-
-    return replace(
-        _LOWERING,
-        admits=lambda context, node: True,
-        wants=lambda nodes: not all(map(target.takes, nodes)),
-        commits=commits,
-    )
 
 
 def lowering_steps(options: Options) -> Iterator[Step]:
@@ -64,49 +50,87 @@ class _Hop(NamedTuple):
     op: str
 
 
-class _Try:
+class Lowering:
+    """Rewrites the nodes that a target does not take, and their successors. A chain repeats few hops, so it ends."""
+
+    # A Reshape is rid of its zeros one axis at a time.
+    _most_repeats = 8
+
+    def __init__(self, takes: Callable[[Node], bool]) -> None:
+        self._takes = takes
+        # For each new node, by its name: the rewrites that led to it.
+        self._chains: dict[str, tuple[_Hop, ...]] = {}
+
+    def passes(self) -> list[RuleSet]:
+        whole = replace(
+            _LOWERING, admits=self._admits, wants=lambda nodes: not all(map(self._takes, nodes)), commits=self._commits
+        )
+        return [replace(whole, rules=rules) for rules in (FIRST_LOWERINGS, LOWERINGS)]
+
+    def _admits(self, context: Context, node: Node) -> bool:
+        """No node can stay behind at another opset, whatever --never-fold says."""
+        return True
+
+    def _commits(self, context: Context, rule: Rule, node: Node, replacement: Replacement) -> Ruling | None:
+        chain = self._chains.get(node.name, ())
+        hop = _Hop(chain[0].origin if chain else node.name, rule.name, node.op)
+        ruling = (
+            None
+            if chain.count(hop) >= self._most_repeats
+            else self._make(context, rule, hop, replace(replacement, is_lowering=True))
+        )
+        if ruling and ruling.evidence:
+            self._chains |= {proto.name: (*chain, hop) for proto, _ in replacement.nodes}
+        return ruling
+
+    def _make(self, context: Context, rule: Rule, hop: _Hop, replacement: Replacement) -> Ruling | None:
+        return commit(context, replacement)
+
+
+class _Try(Lowering):
     """One try at rewriting all that the limits object to."""
 
+    _most_repeats = 1
+
     def __init__(self, context: Context, dead_ends: set[_Hop]) -> None:
+        super().__init__(lambda node: not self._objections(node))
         self._context, self._dead_ends = context, dead_ends
-        # For each new node, by its name: the rewrites that led to it, and the objections that the last one was to meet.
-        self._chains: dict[str, tuple[tuple[_Hop, ...], list[Objection]]] = {}
+        # The objections that each hop was to meet.
+        self._met: dict[_Hop, list[Objection]] = {}
         self._size, self.added = projected_size(context.graph, context.plan.costs), 0
         self.outgrew_budget = False
 
-    def takes(self, node: Node) -> bool:
-        return not self._objections(node)
+    def stuck(self) -> set[_Hop]:
+        """The rewrites whose results are illegal, and no nearer to the target than what they replaced."""
+        made = ((node, self._chains[node.name][-1]) for node in self._context.graph.nodes if node.name in self._chains)
+        return {hop for node, hop in made if (left := self._objections(node)) and not _is_better(left, self._met[hop])}
 
-    def commits(self, context: Context, rule: Rule, node: Node, replacement: Replacement) -> Ruling | None:
-        matched = sorted(replacement.matched, key=lambda each: each.order)
-        chain = self._chains[node.name][0] if node.name in self._chains else ()
-        hop = _Hop(chain[0].origin if chain else node.name, rule.name, node.op)
-        added = _bytes_added(replacement)
-        if hop in chain or hop in self._dead_ends:
+    def _admits(self, context: Context, node: Node) -> bool:
+        return not context.overrides.forbids(node)
+
+    def _make(self, context: Context, rule: Rule, hop: _Hop, replacement: Replacement) -> Ruling | None:
+        if hop in self._dead_ends or self._leads_back(hop, replacement):
             return None
-        if not self._affords(added):
+        if not self._affords(added := _bytes_added(replacement)):
             self.outgrew_budget = True
             return None
-        cured = [(each, objection) for each in matched for objection in self._objections(each)]
+        matched = sorted(replacement.matched, key=lambda node: node.order)
+        cured = [(node, objection) for node in matched for objection in self._objections(node)]
         originals = [
-            IllegalNode(each.name, each.op, why.by, why.form, rule.name)
-            for each, why in cured
-            if each.name not in self._chains
+            IllegalNode(n.name, n.op, why.by, why.form, rule.name) for n, why in cured if n.name not in self._chains
         ]
-        lowering = replace(replacement, is_lowering=True, assumes_finite=True)
-        if (ruling := commit(context, lowering, Evidence.WAIVED if rule.lossy else None)).evidence:
-            made = (*chain, hop), [objection for _, objection in cured]
-            self._chains |= {proto.name: made for proto, _ in replacement.nodes}
+        ruling = commit(context, replace(replacement, assumes_finite=True), Evidence.WAIVED if rule.lossy else None)
+        if ruling.evidence:
+            self._met[hop] = [objection for _, objection in cured]
             self.added += added
             context.findings.legalized += originals
         return ruling
 
-    def stuck(self) -> set[_Hop]:
-        """The rewrites whose results are illegal, and no nearer to the target than what they replaced."""
-        made = ((node, *self._chains[node.name]) for node in self._context.graph.nodes if node.name in self._chains)
-        return {
-            chain[-1] for node, chain, met in made if (left := self._objections(node)) and not _is_better(left, met)
-        }
+    def _leads_back(self, hop: _Hop, replacement: Replacement) -> bool:
+        """To another op of its chain that is illegal in any form."""
+        earlier = (each for node in replacement.producers for each in self._chains.get(node.name, ()))
+        outlawed = {each.op for each in earlier if any(why.form == each.op for why in self._met[each])} - {hop.op}
+        return any(proto.op_type in outlawed for proto, _ in replacement.nodes)
 
     def _objections(self, node: Node) -> list[Objection]:
         return self._context.limits.objections(self._context.graph, node)
@@ -152,8 +176,7 @@ class Legalize:
         restore = Checkpoint(context).restore
         for tries_left in reversed(range(_MOST_TRIES)):
             attempt = _Try(context, dead_ends)
-            rules = replace(lowering_for(attempt), admits=_LOWERING.admits, commits=attempt.commits)
-            manager.run(Fixpoint("legalizing", rules, tidy=self._tidy), context)
+            manager.run(Fixpoint("legalizing", *attempt.passes(), tidy=self._tidy), context)
             outgrew_budget |= attempt.outgrew_budget
             if not tries_left or not (stuck := attempt.stuck()):
                 break

@@ -5,22 +5,24 @@ from collections.abc import Callable
 from functools import reduce
 
 import numpy as np
+from onnx import TensorProto
 
 from onnxsim_guard import ops
 from onnxsim_guard.ir.types import FLOATS
-from onnxsim_guard.passes.engine import Builder, Node, Operand, Rewritten, Value, rule
-from onnxsim_guard.passes.engine.drafting import cast, ints, like, precise
+from onnxsim_guard.passes.engine import Builder, Node, Operand, Replacement, Rewritten, Value, rule
+from onnxsim_guard.passes.engine.drafting import cast, ints, length, like, precise
 from onnxsim_guard.passes.lowerings.indexing import mixed_along
 
 _Number = Callable[[float], np.ndarray]
-_LONGEST_RUNNING_SUM = 1024
+# The side of a stored matrix.
+_LARGEST_SQUARE = 1024
 
 # Each takes the builder, the operand, and a maker of constants of its type.
 _FORMULAS: dict[str, Callable[[Builder, Value, _Number], str]] = {
     "Abs": lambda op, x, n: op.Max(x, op.Mul(x, n(-1))),
     "Ceil": lambda op, x, n: op.Neg(op.Floor(op.Neg(x))),
     "Floor": lambda op, x, n: op.Neg(op.Ceil(op.Neg(x))),
-    "HardSwish": lambda op, x, n: op.Mul(x, op.Clip(op.Add(op.Mul(x, n(1 / 6)), n(0.5)), min=n(0), max=n(1))),
+    "HardSwish": lambda op, x, n: op.Mul(x, op.HardSigmoid(x, alpha=1 / 6)),
     "Neg": lambda op, x, n: op.Mul(x, n(-1)),
     "Reciprocal": lambda op, x, n: op.Div(n(1), x),
     "Relu": lambda op, x, n: op.Max(x, n(0)),
@@ -31,12 +33,36 @@ _FORMULAS: dict[str, Callable[[Builder, Value, _Number], str]] = {
     "Tan": lambda op, x, n: op.Div(op.Sin(x), op.Cos(x)),
     "Tanh": lambda op, x, n: op.Sub(op.Mul(op.Sigmoid(op.Mul(x, n(2))), n(2)), n(1)),
 }
+# Where their results are near 0, so are the formulas', but not to many digits. A root or a logarithm would show that.
+_LOSING_SMALL_RESULTS = ("Softplus", "Tanh")
 
 
 @rule(_FORMULAS, since_opset=ops.FIRST_OPSET_THAT_ALWAYS_BROADCASTS)
 def spell_out_function(op: Builder, node: Node) -> Rewritten:
-    x = node.input(0)
-    return _FORMULAS[node.op](op, x, lambda number: like(x, number)) if x.type.dtype in FLOATS else None
+    x, steps = node.input(0), op.context.verifier.steps
+    is_watched = node.op in _LOSING_SMALL_RESULTS and steps.strictness(op.graph, Replacement({node.output: ""}))
+    if x.type.dtype not in FLOATS or is_watched:
+        return None
+    return _FORMULAS[node.op](op, x, lambda number: like(x, number))
+
+
+@rule("(Elu | Selu)(x, alpha=alpha)", since_opset=ops.FIRST_OPSET_THAT_ALWAYS_BROADCASTS)
+def spell_out_elu(op: Builder, node: Node, x: Value, alpha: float) -> Rewritten:
+    if x.type.dtype not in FLOATS:
+        return None
+    elu = op.Add(op.Relu(x), op.Mul(op.Sub(op.Exp(op.Min(x, like(x, 0))), like(x, 1)), like(x, alpha)))
+    return op.Mul(elu, like(x, op.graph.setting(node, "gamma"))) if node.op == "Selu" else elu
+
+
+@rule("(Softmax | LogSoftmax)(x, axis=axis)")
+def spell_out_softmax(op: Builder, node: Node, x: Value, axis: int) -> Rewritten:
+    """Before opset 13, it works on all the axes from this one on."""
+    if not x.rank:
+        return None
+    axes = [axis % x.rank] if op.opset >= 13 else list(range(axis % x.rank, x.rank))
+    lowered = op.Sub(x, op.ReduceMax(x, axes=axes))
+    total = op.ReduceSum(powers := op.Exp(lowered), axes=axes)
+    return op.Div(powers, total) if node.op == "Softmax" else op.Sub(lowered, op.Log(total))
 
 
 @rule("HardSigmoid(x, alpha=alpha, beta=beta)", since_opset=11)
@@ -151,14 +177,13 @@ def reduce_by_sum(op: Builder, node: Node) -> Rewritten:
     x, (before, after) = node.input(0), _SUMS.get(node.op, ("", ""))
     if (axes := _reduced_axes(op, node)) is None or x.type.dtype not in FLOATS:
         return None
-    count, dtype = math.prod((x.sizes or ())[axis] for axis in axes), precise(x)
-    if node.op == "ReduceMean" and not isinstance(count, int):
-        return None
+    dtype = precise(x)
     terms = cast(op, x, x.type.dtype, dtype)
     terms = op.node(before, *[terms] * (1 + (before == "Mul"))) if before else terms
     total = op.ReduceSum(terms, axes=axes, keepdims=op.graph.setting(node, "keepdims"))
     if node.op == "ReduceMean":
-        total = op.Div(total, op.Cast(np.array(count, np.int64), to=dtype))
+        count = reduce(op.Mul, [length(op, x, axis) for axis in axes])
+        total = op.Div(total, op.Cast(count, to=dtype))
     return cast(op, op.node(after, total) if after else total, dtype, x.type.dtype)
 
 
@@ -166,10 +191,43 @@ def reduce_by_sum(op: Builder, node: Node) -> Rewritten:
 def reduce_named_axes(op: Builder, node: Node) -> Rewritten:
     """With each axis named, and kept."""
     is_kept = op.graph.setting(node, "keepdims")
-    if (axes := _reduced_axes(op, node)) is None or (is_kept and op.graph.setting(node, "axes") == axes):
+    if (axes := _reduced_axes(op, node)) is None or (is_kept and op.graph.setting(node, "axes")):
         return None
     reduced = op.node(node.op, node.input(0), axes=axes, keepdims=1)
     return reduced if is_kept else op.Squeeze(reduced, axes=axes)
+
+
+@rule({"ReduceMax", "ReduceMin", "ReduceProd", "ReduceSum"})
+def reduce_axis_by_axis(op: Builder, node: Node) -> Rewritten:
+    if len(axes := _reduced_axes(op, node) or []) < 2 or not op.graph.setting(node, "keepdims"):
+        return None
+    return reduce(lambda tensor, axis: op.node(node.op, tensor, axes=[axis]), axes, node.input(0).name)
+
+
+@rule({"ReduceSum"})
+def sum_by_mean(op: Builder, node: Node) -> Rewritten:
+    x, axes = node.input(0), _reduced_axes(op, node)
+    count = math.prod((x.sizes or ())[axis] for axis in axes or ())
+    if (
+        axes is None
+        or not isinstance(count, int)
+        or not count
+        or x.type.dtype not in FLOATS
+        or precise(x) != x.type.dtype
+    ):
+        return None
+    return op.Mul(op.ReduceMean(x, axes=axes, keepdims=op.graph.setting(node, "keepdims")), like(x, count))
+
+
+@rule("OneHot(index, depth, values, axis=axis)", since_opset=11)
+def one_hot_by_gather(op: Builder, node: Node, index: Value, depth: float, values: Value, axis: int) -> Rewritten:
+    """From a table with a row for each class, counted from either end, and one for all others."""
+    count, pair = int(depth), op.graph.evaluator.content(values)
+    if pair is None or axis not in (-1, index.rank) or count > _LARGEST_SQUARE or index.type.dtype != TensorProto.INT64:
+        return None
+    rows = np.concatenate([np.zeros((1, count), int), *[np.eye(count, dtype=int)] * 2, np.zeros((1, count), int)])
+    row = op.Add(op.Min(op.Max(index, like(index, -count - 1)), like(index, count)), like(index, count + 1))
+    return op.Gather(pair[rows], row)
 
 
 @rule({"ReduceMax", "ReduceMin"})
@@ -182,20 +240,22 @@ def reduce_by_opposite(op: Builder, node: Node) -> Rewritten:
 
 @rule("CumSum(x, axis, exclusive=exclusive, reverse=reverse)")
 def running_sum_by_product(op: Builder, x: Value, axis: float, exclusive: int, reverse: int) -> Rewritten:
-    length = x.sizes[int(axis)] if x.sizes else None
+    size = x.sizes[int(axis)] if x.sizes else None
     if (
-        not isinstance(length, int)
-        or length > _LONGEST_RUNNING_SUM
+        not isinstance(size, int)
+        or size > _LARGEST_SQUARE
         or x.type.dtype not in FLOATS
         or not op.graph.magnitudes.are_finite(x)
     ):
         return None
-    summed, rank = np.triu(np.ones((length, length)), exclusive), x.rank or 0
+    summed, rank = np.triu(np.ones((size, size)), exclusive), x.rank or 0
     return mixed_along(op, x, int(axis) % rank, like(x, summed.T if reverse else summed), rank)
 
 
 RULES = [
     spell_out_function,
+    spell_out_elu,
+    spell_out_softmax,
     spell_out_hard_sigmoid,
     spell_out_leaky_relu,
     clip_by_extremes,
@@ -209,6 +269,9 @@ RULES = [
     matmul_as_gemm,
     reduce_named_axes,
     reduce_by_sum,
+    reduce_axis_by_axis,
+    sum_by_mean,
+    one_hot_by_gather,
     reduce_by_opposite,
     running_sum_by_product,
 ]

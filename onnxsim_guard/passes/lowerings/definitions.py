@@ -37,7 +37,9 @@ def inline_definition(op: Builder, node: Node) -> Rewritten:
 
 def _definition(schema: defs.OpSchema, node: Node, call: NodeProto, opset: int) -> FunctionProto | None:
     """A schema has a new body for each opset that changes one of the body's ops."""
-    fixed = [version for version in schema.function_opset_versions if version <= opset]  # type: ignore[attr-defined]
+    versions = schema.function_opset_versions  # type: ignore[attr-defined]
+    # One for a later opset often holds in this one too, and the gate tells.
+    fixed = [version for version in versions if version <= opset] or sorted(versions)[:1]
     by_node = [v for v in schema.context_dependent_function_opset_versions if v <= opset]  # type: ignore[attr-defined]
     types = [(value.type.to_proto() if value else TypeProto()).SerializeToString() for value in node.inputs]
     try:

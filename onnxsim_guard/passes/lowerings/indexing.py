@@ -8,7 +8,7 @@ import numpy as np
 
 from onnxsim_guard.ir.types import FLOATS, to_numpy
 from onnxsim_guard.passes.engine import Builder, Node, Operand, Rewritten, Value, rule
-from onnxsim_guard.passes.engine.drafting import ints
+from onnxsim_guard.passes.engine.drafting import ints, like
 from onnxsim_guard.passes.fitting.repeats import core_of
 
 _MOST_SLICES = 64
@@ -49,7 +49,7 @@ def gather_rows(op: Builder, node: Node, x: Value, index: Value, batch_axes: int
     return _picked(op, x, (math.prod(leading), math.prod(shape[len(leading) :])), np.asarray(rows), result)
 
 
-@rule("GatherND(x, index)", since_opset=11)
+@rule("GatherND(x, index)", since_opset=12)
 def gather_by_flat_index(op: Builder, node: Node, x: Value, index: Value) -> Rewritten:
     """For places that are computed."""
     depth, shape = (index.sizes or (None,))[-1], x.type.static
@@ -58,7 +58,9 @@ def gather_by_flat_index(op: Builder, node: Node, x: Value, index: Value) -> Rew
     if depth == 1 or shape is None:
         return op.Gather(x, op.Squeeze(index, axes=[-1]))
     strides = [math.prod(shape[axis + 1 : depth]) for axis in range(depth)]
-    rows = op.ReduceSum(op.Mul(op.Mod(index, ints(*shape[:depth])), ints(*strides)), axes=[-1], keepdims=0)
+    wraps = op.Max(op.Min(index, like(index, 0)), like(index, -1))
+    from_the_front = op.Sub(index, op.Mul(wraps, ints(*shape[:depth])))
+    rows = op.ReduceSum(op.Mul(from_the_front, ints(*strides)), axes=[-1], keepdims=0)
     return op.Gather(op.Reshape(x, ints(-1, *shape[depth:])), rows)
 
 

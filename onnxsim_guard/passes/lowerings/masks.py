@@ -101,14 +101,17 @@ class _Numbers:
 
     def __init__(self, op: Builder) -> None:
         self._op = op
-        self.of = cache(self._of)
+        self.spelt, self.of = cache(self._spelt), cache(self._of)
 
     def _of(self, value: Value) -> Operand:
+        return self.spelt(value) or self._op.Cast(value, to=_REAL)
+
+    def _spelt(self, value: Value) -> Operand:
+        """None where only a Cast of the value itself will do."""
         op, node = self._op, value.producer
         if value.is_stored_constant:
             return op.name_of(op.graph.evaluator.stored(value).astype(np.float32))
-        found = self._result(node, value) if node and _is_spellable(node) else None
-        return found or op.Cast(value, to=_REAL)
+        return self._result(node, value) if node and _is_spellable(node) else None
 
     def _result(self, node: Node, value: Value) -> Operand:
         op = self._op
@@ -149,14 +152,16 @@ class _Numbers:
         if not op.context.limits.objections(op.graph, node) or not op.graph.magnitudes.suits_arithmetic(node):
             return None
         a, b = (b, a) if node.op in ("Less", "GreaterOrEqual") else (a, b)
-        difference = a if op.graph.evaluator.scalar(b) == 0 and not b.rank else op.Sub(a, b)
+        is_by_zero = op.graph.evaluator.scalar(b) == 0 and not b.rank
         if a.type.dtype in FLOATS:
-            sign = cast(op, op.Sign(difference), a.type.dtype, _REAL)
-        else:
-            sign = op.Clip(op.Cast(difference, to=_REAL), min=-_ONE, max=_ONE)
-        if node.op in ("Greater", "Less"):
-            return op.Relu(sign)
-        return op.Sub(_ONE, op.Abs(sign) if node.op == "Equal" else op.Relu(sign))
+            sign = cast(op, op.Sign(a if is_by_zero else op.Sub(a, b)), a.type.dtype, _REAL)
+            holds = op.Abs(sign) if node.op == "Equal" else op.Relu(sign)
+        else:  # A difference may wrap, but never to 0.
+            difference = (
+                a if is_by_zero and node.op == "Equal" else op.Sub(a, b if node.op == "Equal" else op.Min(a, b))
+            )
+            holds = op.Min(op.Abs(op.Cast(difference, to=_REAL)), _ONE)
+        return holds if node.op in ("Greater", "Less") else op.Sub(_ONE, holds)
 
 
 def _is_whole(value: Value) -> bool:
@@ -193,8 +198,8 @@ def select_by_arithmetic(op: Builder, node: Node) -> Rewritten:
 @rule(Search({"Cast"}, _with_formula), shares=True, since_opset=9)
 def cast_flags_by_arithmetic(op: Builder, node: Node) -> Rewritten:
     x, dtype = node.input(0), node.output.type.dtype
-    is_spelt = _is_bool(x) and (x.constant or _is_spellable(x.producer))
-    return cast(op, _Numbers(op).of(x), _REAL, dtype) if is_spelt and dtype not in (_BOOL, TensorProto.STRING) else None
+    number = _Numbers(op).spelt(x) if _is_bool(x) and dtype not in (_BOOL, TensorProto.STRING) else None
+    return number and cast(op, number, _REAL, dtype)
 
 
 @rule(Search(_SPELLABLE, _with_formula), shares=True, since_opset=9)
@@ -208,13 +213,13 @@ def compute_flags_by_arithmetic(op: Builder, node: Node) -> Rewritten:
     value = node.output
     if not _is_bool(value) or len(node.outputs) > 1 or not (value.exported or any(map(needs_a_bool, value.consumers))):
         return None
-    number = _Numbers(op).of(value)
+    if (number := _Numbers(op).spelt(value)) is None:
+        return None
     return op.Cast(number, to=_BOOL) if _BOOL in op.context.limits.bans.types else op.Greater(number, _ZERO)
 
 
+GUARD_RULES = [drop_idle_nan_guard, zero_hidden_rows]
 RULES = [
-    drop_idle_nan_guard,
-    zero_hidden_rows,
     compare_with_itself,
     compare_with_infinity,
     select_by_arithmetic,

@@ -158,13 +158,7 @@ def search_from_the_end(op: Builder, node: Node, x: Value, axis: int) -> Rewritt
 def round_in_floats(op: Builder, node: Node, x: Value, scale: Value, zero: Value) -> Rewritten:
     """For a target that has no short integers either."""
     offset, is_float32 = op.graph.evaluator.scalar(zero), x.type.dtype == scale.type.dtype == TensorProto.FLOAT
-    if (
-        not op.context.limits
-        or scale.rank
-        or not isinstance(offset, int)
-        or not is_float32
-        or to_numpy(zero.type.dtype).kind not in "iu"
-    ):
+    if scale.rank or not isinstance(offset, int) or not is_float32 or to_numpy(zero.type.dtype).kind not in "iu":
         return None
     limits = np.iinfo(to_numpy(zero.type.dtype))
     return op.Mul(
@@ -224,7 +218,6 @@ RULES = [
     pad_instead_of_ceil_mode,
     scatter_mean_by_sums,
     search_from_the_end,
-    round_in_floats,
     quantize_by_arithmetic,
     drop_inference_dropout,
     resolve_plain_optional,

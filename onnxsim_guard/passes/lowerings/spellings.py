@@ -1,5 +1,7 @@
 """The same nodes, spelt as a tool's reader expects."""
 
+from itertools import accumulate, pairwise
+
 import numpy as np
 
 from onnxsim_guard import ops
@@ -66,6 +68,16 @@ def squeeze_the_direction(op: Builder, node: Node) -> Rewritten:
     return op.copy(node, op.Unsqueeze(squeezed, axes=[1]), *node.inputs[1:])
 
 
+@rule("Split(MatMul(x, weight), ..., axis=axis)")
+def split_the_weight(op: Builder, node: Node, x: Value, weight: Value, axis: int) -> Rewritten:
+    widths = [value.sizes[-1] for value in node.outputs if value.sizes and isinstance(value.sizes[-1], int)]
+    is_by_columns = weight.constant and weight.rank == 2 and axis in (-1, (x.rank or 0) - 1)
+    if not is_by_columns or len(widths) != len(node.proto.output):
+        return None
+    ends = list(accumulate(widths, initial=0))
+    return [op.MatMul(x, op.Slice(weight, starts=[start], ends=[end], axes=[1])) for start, end in pairwise(ends)]
+
+
 @rule(_MIRRORED)
 def mirror_comparison(op: Builder, node: Node) -> Rewritten:
     return op.node(_MIRRORED[node.op], node.input(1), node.input(0))
@@ -92,6 +104,7 @@ RULES = [
     name_every_result,
     multiply_transposed,
     squeeze_the_direction,
+    split_the_weight,
     mirror_comparison,
     respell_gelu,
 ]
