@@ -1,9 +1,11 @@
 """Fetch or export the real models that the benchmarks use.
 
     python -m scripts.export_models FOLDER [NAME...]
+    python -m scripts.export_models FOLDER --converters     those of the table in docs/converters.md
 
 It needs torch, transformers and huggingface_hub. NAME.nofold exports without PyTorch's own folding.
-The names in _dyn come from PyTorch's default exporter, and need onnxscript. mobilenet_tf needs tensorflow and tf2onnx.
+The names in _dyn come from PyTorch's default exporter, and need onnxscript; _dyn23 is that at opset 23.
+The names in _tf need tensorflow and tf2onnx.
 """
 
 import functools
@@ -218,28 +220,54 @@ def yolo_dyn():
     return module, {"image": torch.rand(2, 3, 96, 160)}, {"image": IMAGE}
 
 
-def export_mobilenet_tf(path):
+def classifier(config, axes):
+    network = perturbed(untrained(config, transformers.AutoModelForImageClassification, attention=None))
+    module = Traced(network, lambda network, image: network(image).logits)
+    return module, {"image": torch.rand(2, 3, 64, 64)}, {"image": axes}
+
+
+def vit_dyn():
+    return classifier(transformers.ViTConfig(image_size=64, patch_size=8, **TINY), {0: "batch"})
+
+
+def convnext_dyn():
+    return classifier(transformers.ConvNextConfig(hidden_sizes=[16, 24, 40, 64], depths=[1, 1, 2, 1]), IMAGE)
+
+
+def mobilenet_tf(keras):
     """Channels last, as Keras has them."""
+    shape = (None, None, None, 3)
+    settings = {"alpha": 0.5, "weights": None, "classes": 10, "classifier_activation": None}
+    return keras.applications.MobileNetV3Small(shape[1:], **settings), shape, "image"
+
+
+def rnn_tf(keras):
+    """tf2onnx makes an op of the LSTM, and a Loop of the GRU."""
+    shape, layers = (None, None, 12), keras.layers
+    recurrent = [layers.LSTM(20, return_sequences=True), layers.GRU(16, return_sequences=True)]
+    return keras.Sequential([keras.Input(shape[1:]), *recurrent, layers.Dense(10)]), shape, "series"
+
+
+def export_with_keras(name, path):
     import keras
     import tensorflow
     import tf2onnx
 
     keras.utils.set_random_seed(0)
-    shape = (None, None, None, 3)
-    settings = {"alpha": 0.5, "weights": None, "classes": 10, "classifier_activation": None}
-    network = keras.applications.MobileNetV3Small(shape[1:], **settings)
+    network, shape, input_name = FROM_KERAS[name](keras)
     for vector in (weight for weight in network.weights if len(weight.shape) == 1):
         vector.assign_add(keras.random.uniform(vector.shape, 0.01, 0.1))
-    image = [tensorflow.TensorSpec(shape, name="image")]
-    inference = tensorflow.function(functools.partial(network, training=False), image)
-    tf2onnx.convert.from_function(inference, image, opset=17, output_path=str(path))
+    signature = [tensorflow.TensorSpec(shape, name=input_name)]
+    inference = tensorflow.function(functools.partial(network, training=False), signature)
+    tf2onnx.convert.from_function(inference, signature, opset=17, output_path=str(path))
 
 
 def export_with_torch(name, path):
     torch.manual_seed(0)
-    module, inputs, *axes = EXPORTED[name.removesuffix(".nofold")]()
-    if name.endswith("_dyn"):
-        settings = {"opset_version": 18, "external_data": False, "dynamic_shapes": ((*axes[0].values(),),)}
+    module, inputs, *axes = EXPORTED[name.removesuffix(".nofold").removesuffix("23")]()
+    if "_dyn" in name:
+        opset = 23 if name.endswith("23") else 18
+        settings = {"opset_version": opset, "external_data": False, "dynamic_shapes": ((*axes[0].values(),),)}
     else:
         settings = {"dynamo": False, "opset_version": 17, "do_constant_folding": not name.endswith(".nofold")}
         settings["dynamic_axes"] = axes[0] if axes else None
@@ -250,17 +278,21 @@ def export_with_torch(name, path):
 # Each returns a module and its sample inputs. The free ones also return their free axes.
 FREE = {make.__name__: make for make in (gpt2_free, llama_free, llama_cache, swin_free, segformer_free, flow_free)}
 FREE |= {make.__name__: make for make in (bert_dyn, qwen_dyn, yolo_dyn)}
-EXPORTED = {make.__name__: make for make in (distilgpt2, whisperdec, swin, beit, flow)} | FREE
+EXPORTED = {make.__name__: make for make in (distilgpt2, whisperdec, swin, beit, flow, vit_dyn, convnext_dyn)} | FREE
+FROM_KERAS = {make.__name__: make for make in (mobilenet_tf, rnn_tf)}
+FOR_CONVERTERS = """vit_dyn vit_dyn23 bert_dyn bert_dyn23 qwen_dyn convnext_dyn yolo_dyn mobilenet_tf rnn_tf swin_free
+    segformer_free flow_free""".split()
 
 
 def main(folder, *names):
     Path(folder).mkdir(parents=True, exist_ok=True)
+    names = FOR_CONVERTERS if names == ("--converters",) else names
     for name in names or (*FIXED, *FREE, *PUBLISHED, "mobilenet_tf"):
         path = Path(folder, f"{name}.onnx")
         if name in PUBLISHED:
             shutil.copyfile(hf_hub_download(*PUBLISHED[name]), path)
-        elif name == "mobilenet_tf":
-            export_mobilenet_tf(path)
+        elif name in FROM_KERAS:
+            export_with_keras(name, path)
         else:
             export_with_torch(name, path)
         print(f"{path}: {path.stat().st_size / 1e6:.2f} MB")

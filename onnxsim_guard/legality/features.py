@@ -14,6 +14,7 @@ from onnxsim_guard.analysis.graph import Graph
 from onnxsim_guard.ir import scopes
 from onnxsim_guard.ir.schemas import defaults_of, formal_at, schema_at
 from onnxsim_guard.ir.types import type_name
+from onnxsim_guard.symbolic.tensors import INTEGER_RANGES
 
 # Lower ranks are told apart only for some ops, and higher ones not at all.
 HIGH_RANKS = range(5, 8)
@@ -44,6 +45,9 @@ def shared_features(node: Node) -> Iterator[str]:
     for value in (value for value in values if value.type.dtype not in (0, TensorProto.FLOAT)):
         if not value.constant:
             yield f"{type_name(value.type.dtype)} values"
+            yield from ["integer values"] * (
+                value.type.dtype in INTEGER_RANGES and value.type.dtype != TensorProto.BOOL
+            )
         elif value.type.dtype == TensorProto.BOOL:
             yield "a stored bool"
 
@@ -206,6 +210,7 @@ def _attending(graph: Graph, node: Node) -> Iterator[str]:
 def _casting(graph: Graph, node: Node) -> Iterator[str]:
     if node.input(0).type.dtype and node.output.type.dtype:
         yield f"{type_name(node.input(0).type.dtype)} to {type_name(node.output.type.dtype)}"
+        yield from ["a number to bool"] * (node.output.type.dtype == TensorProto.BOOL)
 
 
 _BY_OP: list[tuple[frozenset[str], Callable[[Graph, Node], Iterator[str]]]] = [

@@ -5,6 +5,8 @@ from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
 
+from onnx import TensorProto
+
 from onnxsim_guard.analysis.dataflow import Node, Value
 from onnxsim_guard.analysis.graph import Graph
 from onnxsim_guard.analysis.replacement import Replacement
@@ -69,6 +71,8 @@ class Limits:
             reads, outputs = ([twins.get(value, value) for value in values] for values in (node.reads, node.outputs))
             return replace(node, inputs=inputs, reads=reads, outputs=outputs)
 
+        if set(dtypes.values()) != {TensorProto.FLOAT}:  # In any other type, a tool's silence may only be untried.
+            return len([*self.bans.broken_by(graph, twin(dtypes))]) < len([*self.bans.broken_by(graph, node)])
         # A twin's producer does not know it, which alone may quiet a tool.
         unchanged = twin({value: value.type.dtype for value in dtypes})
         before = [*self.bans.broken_by(graph, node), *dict.fromkeys(self._of_tools(graph, unchanged))]

@@ -152,7 +152,17 @@ PROFILES = {
         broadcasting=frozenset(),
         keeps_two_adds=False,
     ),
-    "opencv": Profile(sources=("opencv4", "opencv5")),
+    # Version 5 takes nearly every held node. These are the limits of 4.
+    "opencv": Profile(
+        sources=("opencv4", "opencv5"),
+        held=frozenset(
+            (op, dtype)
+            for op, dtype in _TRIED - _each("Range", "int32 int64")
+            if dtype != "bool" and op not in ops.named("Abs Cast Clip Gather Neg Pad Relu Tanh Trilu Where")
+        ),
+        gather_index_rank=2,
+        broadcasting=ops.named(_ARITHMETIC),
+    ),
     "rknn": Profile(sources=("rknn",)),
     # Not run, but read from NVIDIA's table of operators for 10.15. That has the 8-bit types only as quantized
     # values, inputs or outputs, and does not say what is folded. The table for 8.4 wants plain kernels.

@@ -156,6 +156,7 @@ _OTHERS = f"""
     Gather <axis = 0> (matrix, [5, 0, 0, 9])
     Gather <axis = 2> (tokens, table)
     Gather(W(16, 8), ids)
+    Gather(W(16, 8), short_ids)
     Gather <axis = 2> (tokens, ids)
     flat = Reshape(ids, [12]); y = Gather <axis = 2> (tokens, flat)
     GatherElements <axis = 3> (a, places)

@@ -34,6 +34,7 @@ _INPUTS = {
     "first_six": random(1, 6),
     "grid": random(1, 4, 5, 2, scale=0.7),
     "given": random(1, 12, 16, seed=1),
+    "short_ids": np.array([[3, 15, 5, 0, 9, 5]], np.int32),
     "ids": np.array([[3, 15, 5, 0, 9, 5, 12, 1, 7, 3, 10, 14]], np.int64),
 }
 _COMPUTED = {

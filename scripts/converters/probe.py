@@ -187,7 +187,8 @@ def measured(bench):
     }
 
 
-def differences(profile, facts):
+def differences(profile, facts, is_shared):
+    """A profile that `is_shared` with a weaker version may list less."""
     for name, found in facts.items():
         listed = getattr(profile, name)
         if listed is None or (name == "gather_index_rank" and found == 2 < listed):  # No higher rank is tried.
@@ -195,7 +196,7 @@ def differences(profile, facts):
         if isinstance(found, set):
             if listed - found:
                 yield f"{name} lists, but the tool does not bear out: {sorted(listed - found)}"
-            if found - listed:
+            if found - listed and not is_shared:
                 yield f"{name} omits: {sorted(found - listed)}"
         elif found != listed:
             yield f"{name} is {listed}, but measures {found}"
@@ -218,7 +219,7 @@ def main():
         if arguments.only != "held" and profile.sources:
             lines += support_differences(bench, arguments.write)
         if arguments.only != "ops":
-            lines += differences(profile, measured(bench))
+            lines += differences(profile, measured(bench), is_shared=tool == "opencv5")
         differs |= bool(lines)
         print("\n".join(f"{tool}: {line}" for line in lines or ["as listed"]), flush=True)
     return int(differs)

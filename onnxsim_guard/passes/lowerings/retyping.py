@@ -91,17 +91,6 @@ def _is_of_use(op: Builder, node: Node, retyped: dict[Value, int]) -> bool:
     )
 
 
-@rule(None, wanted=lambda options: bool(options.target), since_opset=ops.FIRST_OPSET_WITH_NUMBERED_CASTS)
-def compute_in_int64(op: Builder, node: Node) -> Rewritten:
-    """For a tool that lacks an op on int32, be that its data or its indices."""
-    places, results = worth_retyping(op, node, TensorProto.INT32, TensorProto.INT64)
-    if not places or node.op in _TIED_TO_TYPE:
-        return None
-    operands = [op.Cast(v, to=TensorProto.INT64) if at in places else v for at, v in enumerate(node.inputs)]
-    made = zip(node.outputs, op.copy(node, *operands), strict=True)
-    return [op.Cast(name, to=TensorProto.INT32) if value in results else name for value, name in made]
-
-
 def worth_retyping(op: Builder, node: Node, old: int, new: int) -> tuple[list[int], list[Value]]:
     """The places of the inputs, and the results, that may have the new type. None unless the limits like it better."""
     schema, dtypes = (
@@ -119,4 +108,4 @@ def worth_retyping(op: Builder, node: Node, old: int, new: int) -> tuple[list[in
     return (places, results) if retyped and op.context.limits.are_eased_by(op.graph, node, retyped) else ([], [])
 
 
-RULES = [select_integer_extreme, power_of_one_type, compute_in_wider_type, compute_in_int64]
+RULES = [select_integer_extreme, power_of_one_type, compute_in_wider_type]

@@ -11,11 +11,7 @@ from onnx import TensorProto
 from models.cases import parse, random
 from onnxsim_guard import GuardError, plan, simplify_safe
 from onnxsim_guard.cli.summary import summary
-from onnxsim_guard.ir.types import type_name
-from onnxsim_guard.legality.limits import Limits, Objection
-from onnxsim_guard.passes.legalizing.legalizer import Legalize
-from onnxsim_guard.pipeline import TIDY
-from tests.helpers import all_ops, apply, assert_close, feeds_at, graphs, ops, run, stored, type_of
+from tests.helpers import all_ops, assert_close, feeds_at, graphs, ops, run, stored, type_of
 
 END = 2**63 - 1
 STAND_INS = {"int64": "int32", "float64": "float32", "bool": "float32"}
@@ -110,19 +106,13 @@ def test_a_tool_changes_no_input_or_output():
     assert (result.report.retyped, result.model.graph.input) == ((), labeller().graph.input)
 
 
-@pytest.mark.parametrize(("lacking", "other"), [("int64", "int32"), ("int32", "int64")])
-def test_one_node_is_retyped_for_a_tool_that_lacks_it(monkeypatch, lacking, other):
-    def objections(self, graph, node):
-        if node.op == "Gather" and type_name(node.input(1).type.dtype) == lacking:
-            yield Objection("ncnn", f"Gather by {lacking}")
+def test_a_tool_never_narrows_an_integer():
+    model = parse("g (int64[4] n) => (int64[4] y) <int64 two = {2}> { y = Div(n, two) }")
 
-    monkeypatch.setattr(Limits, "_of_tools", objections)
-    model = parse(f"g ({lacking}[N] ids) => (float[N, 8] y) {{ y = Gather(table, ids) }}", table=random(20, 8))
+    result = simplify_safe(model, target="opencv")
 
-    result = apply(Legalize(tidy=TIDY), model, target="ncnn")
-
-    assert ops(result) == ["Cast", "Gather"]
-    assert type_name(result.graph.node[0].attribute[0].i) == other
+    assert (ops(result.model), result.report.narrowed_types) == (["Div"], ())
+    assert result.report.illegal
 
 
 # Each reads the floats `x` of shape [N, 6], or the integers `i` of that shape.
