@@ -82,7 +82,7 @@ class Magnitudes:
         node = value.producer
         if not _is_real(value):
             return Interval(0, 1) if value.type.dtype == TensorProto.BOOL else Interval(-_ORDINARY, _ORDINARY)
-        if value.type.dtype and (value.tensor is not None or value.content is not None):
+        if value.is_stored_constant or value.content is not None:
             array = self._graph.evaluator.stored(value)
             return Interval(float(array.min()), float(array.max())) if array.size else Interval(0, 0)
         if node is None:

@@ -163,7 +163,14 @@ PROFILES = {
         gather_index_rank=2,
         broadcasting=ops.named(_ARITHMETIC),
     ),
-    "rknn": Profile(sources=("rknn",)),
+    "rknn": Profile(
+        sources=("rknn",),
+        held=_TRIED - _each("Trilu", "int32"),
+        refolds_up_to=math.inf,
+        gather_index_rank=1,
+        broadcasting=_BROADCASTING,
+        keeps_two_adds=False,
+    ),
     # Not run, but read from NVIDIA's table of operators for 10.15. That has the 8-bit types only as quantized
     # values, inputs or outputs, and does not say what is folded. The table for 8.4 wants plain kernels.
     "tensorrt": Profile(

@@ -19,7 +19,7 @@ from onnxsim_guard.options import support
 from onnxsim_guard.options.targets import PROFILES
 from onnxsim_guard.sizes import MIB
 from scripts.converters import measuring, samples
-from scripts.converters.running import PROFILE_OF, TOOLS, convert, version_of, with_sample
+from scripts.converters.running import CONVERTERS, PROFILE_OF, TOOLS, convert, version_of, with_sample
 from scripts.converters.samples import CHANNELS, HEIGHT, WIDTH, Held
 
 # How far a converted size may stray from its folded twin's, and still count as the same.
@@ -172,7 +172,7 @@ def support_differences(bench, writes):
 def measured(bench):
     taken, refolded = held_nodes(bench)
     refolds_up_to, always_refolds = refolding(bench, refolded)
-    return {
+    facts = {
         "held": taken,
         "refolds_up_to": refolds_up_to,
         "always_refolds": always_refolds,
@@ -182,9 +182,11 @@ def measured(bench):
         "broadcasting": broadcasting(bench),
         "broadcasts_lone_first": all_work(bench, "lone first operand", [samples.lone_first()]),
         "keeps_two_adds": keeps_two_adds(bench),
-        "int64_bytes": stored_bytes(bench, "GatherElements", "int64"),
-        "bool_bytes": stored_bytes(bench, "Where", "bool"),
     }
+    if bench.tool in CONVERTERS:  # Only their sizes are projected.
+        facts["int64_bytes"] = stored_bytes(bench, "GatherElements", "int64")
+        facts["bool_bytes"] = stored_bytes(bench, "Where", "bool")
+    return facts
 
 
 def differences(profile, facts, is_shared):
