@@ -217,3 +217,11 @@ def test_one_current_saved_shape_does_not_vouch_for_the_stale_ones():
     model.graph.value_info.append(model.graph.input[0])
 
     assert run(guard(model, skipped_optimizers=[]).model, {"x": random(2, 3)})[0].shape == (2, 3)
+
+
+def test_output_size_that_depends_on_the_data_gets_a_name():
+    model = parse("g (float[4] x) => (int64[1, ?] y) { y = NonZero(x) }")
+
+    [output] = simplify_safe(model).model.graph.output
+
+    assert output.type.tensor_type.shape.dim[1].dim_param

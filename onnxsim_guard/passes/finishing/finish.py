@@ -78,7 +78,9 @@ def _sharpen(output: ValueInfoProto, analysis: Analysis, spelt: Type, overridden
             agrees &= old == new
         elif isinstance(text, int) and is_made_up(old, output.name, axis):
             dim.dim_value = text
-        elif isinstance(text, str) and is_made_up(old, output.name, axis) and _is_expressed(analysis, output, axis):
+        elif (
+            isinstance(text, str) and is_made_up(old, output.name, axis) and _is_expressed(analysis, output, axis)
+        ) or (isinstance(text, str) and old is None):
             dim.dim_param = text
     return agrees
 

@@ -3,7 +3,7 @@
 A rewrite for --for, --without or --max-rank that leads to a node with no way on is taken back, and the next is tried.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -24,22 +24,26 @@ from onnxsim_guard.passes.engine import (
 )
 from onnxsim_guard.passes.engine.manager import Fixpoint, Pass, Step
 from onnxsim_guard.passes.legalizing.checkpoint import Checkpoint
-from onnxsim_guard.passes.lowerings import FIRST_LOWERINGS, LOWERINGS
 from onnxsim_guard.policy.accounts import projected_size
 from onnxsim_guard.policy.unrolling import MOST_NODES
 from onnxsim_guard.report import IllegalNode
 from onnxsim_guard.storage.weights import stored_bytes
 
-_LOWERING = RuleSet(
-    "rewrite_for_target", [*FIRST_LOWERINGS, *LOWERINGS], lambda options: True, most_new_nodes=MOST_NODES
-)
 # Each try rules out the last rewrite of every chain that got stuck.
 _MOST_TRIES = 12
 
 
+def _rule_sets() -> list[RuleSet]:
+    # Most runs have no target, and need not wait for these to load.
+    from onnxsim_guard.passes.lowerings import FIRST_LOWERINGS, LOWERINGS
+
+    in_turn = (FIRST_LOWERINGS, LOWERINGS)
+    return [RuleSet("rewrite_for_target", rules, lambda options: True, most_new_nodes=MOST_NODES) for rules in in_turn]
+
+
 def lowering_steps(options: Options) -> Iterator[Step]:
     """A rule can be skipped by name. None is left out in search of a fault, since the target needs it."""
-    return (replace(step, is_suspect=False) for step in _LOWERING.steps(options))
+    return (replace(step, is_suspect=False) for rules in _rule_sets() for step in rules.steps(options))
 
 
 class _Hop(NamedTuple):
@@ -62,10 +66,10 @@ class Lowering:
         self._chains: dict[str, tuple[_Hop, ...]] = {}
 
     def passes(self) -> list[RuleSet]:
-        whole = replace(
-            _LOWERING, admits=self._admits, wants=lambda nodes: not all(map(self._takes, nodes)), commits=self._commits
-        )
-        return [replace(whole, rules=rules) for rules in (FIRST_LOWERINGS, LOWERINGS)]
+        return [replace(rules, admits=self._admits, wants=self._wants, commits=self._commits) for rules in _rule_sets()]
+
+    def _wants(self, match: Sequence[Node]) -> bool:
+        return not all(map(self._takes, match))
 
     def _admits(self, context: Context, node: Node) -> bool:
         """No node can stay behind at another opset, whatever --never-fold says."""
