@@ -54,9 +54,9 @@ class Limits:
         banned = (Objection(*each) for each in self.bans.broken_by(graph, node))
         return [*banned, *dict.fromkeys(self._of_tools(graph, node))]
 
-    def lack(self, graph: Graph, node: Node) -> bool:
-        """Whether its op is illegal in any form."""
-        return any(each.form == node.op for each in self.objections(graph, node))
+    def object_to_form_only(self, graph: Graph, node: Node) -> bool:
+        """Whether the same op may be legal on the same types and ranks, if it is spelt otherwise."""
+        return not any(each.is_binding or each.form == node.op for each in self.objections(graph, node))
 
     def are_broken_by(self, graph: Graph, replacement: Replacement) -> bool:
         """Whether the new nodes, or their readers, meet an objection that the old ones do not."""

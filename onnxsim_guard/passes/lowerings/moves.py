@@ -36,7 +36,7 @@ def give_operands_one_rank(op: Builder, node: Node) -> Rewritten:
     rank, operands = node.output.rank or 0, node.inputs[: 1 if node.op == "Expand" else None]
     short = [v for v in operands if v and v.rank is not None and v.rank < rank and (v.rank or not v.constant)]
     has_vector = node.op == "MatMul" and any(value.rank == 1 for value in node.reads)
-    if not short or has_vector or op.context.limits.lack(op.graph, node):
+    if not short or has_vector or not op.context.limits.object_to_form_only(op.graph, node):
         return None
     raised: dict[Value | None, Operand] = {v: op.Unsqueeze(v, axes=list(range(rank - (v.rank or 0)))) for v in short}
     return op.copy(node, *(raised.get(value, value) for value in node.inputs))
@@ -46,7 +46,7 @@ def give_operands_one_rank(op: Builder, node: Node) -> Rewritten:
 def broadcast_by_expand(op: Builder, node: Node) -> Rewritten:
     short = [value for value in node.reads if not value.constant and value.sizes != node.output.sizes]
     whole = next((value for value in node.reads if value.sizes and value.sizes == node.output.sizes), None)
-    if not short or not (whole or node.output.type.static) or op.context.limits.lack(op.graph, node):
+    if not short or not (whole or node.output.type.static) or not op.context.limits.object_to_form_only(op.graph, node):
         return None
     shape = ints(*fixed) if (fixed := node.output.type.static) else op.Shape(whole)
     return op.copy(node, *(op.Expand(value, shape) if value in short else value for value in node.inputs))

@@ -72,7 +72,10 @@ def test_padding_mask_becomes_arithmetic():
         least=LEAST,
     )
 
-    assert not bools_in(without(model, "bool", feeds={"mask": np.array([[1, 2, -1, 0]], np.int64)}))
+    result = without(model, "bool", feeds={"mask": np.array([[1, 2, -1, 0]], np.int64)})
+
+    assert not bools_in(result)
+    assert ops(result).count("Cast") == 1
 
 
 @pytest.mark.parametrize("comparison", ["Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"])
