@@ -422,3 +422,11 @@ def test_dimension_that_can_only_be_one_is_not_listed_as_free(cli):
 
     assert "The dimension n is declared free, but can only be 1" in ran.out
     assert "Free dimensions" not in ran.out
+
+
+def test_fused_ops_are_lowered_before_the_batch_is_followed():
+    model = parse("g (float[1, 4] x) => (float[1, 4] y) { y = com.microsoft.Gelu(x) }", domains=["com.microsoft"])
+
+    with pytest.raises(GuardError, match=r"com\.microsoft$"):
+        simplify_safe(model, batch=3)
+    assert "Erf" in ops(simplify_safe(model, batch=3, without="com.microsoft").model)

@@ -8,6 +8,7 @@ from onnx import TensorProto, helper
 
 from onnxsim_guard.ir.arrays import from_array
 from tests.helpers import run
+from tests.versions import skip_without
 
 _TRIES = 60
 
@@ -134,6 +135,7 @@ class Sketch:
 
 
 def random_model(seed):
+    skip_without(onnxruntime="1.32", to="survive the nodes that are drawn without care")
     sketch = Sketch(seed)
     wanted = len(sketch.inputs) + sketch.random.randint(3, 10)
     for _ in range(_TRIES):

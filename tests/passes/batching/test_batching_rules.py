@@ -14,6 +14,7 @@ from onnxsim_guard.passes.batching.table import RULES, WITHOUT_RULE
 from tests.helpers import run
 from tests.passes.batching.cases import CASES
 from tests.passes.batching.helpers import assert_right, by_rules
+from tests.versions import skip_without
 
 
 def test_every_standard_op_has_a_rule_or_a_reason_for_none():
@@ -27,6 +28,8 @@ def by_reference(model, feeds):
 
 @pytest.mark.parametrize("name", CASES)
 def test_rule(name):
+    if name in ("deform", "dynamic conv", "idle reduce"):
+        skip_without(onnxruntime="1.32", to="run this model")
     model = CASES[name]()
     opset = scopes.opsets(model)[""]
     if opset > defs.onnx_opset_version():

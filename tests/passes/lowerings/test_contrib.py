@@ -9,6 +9,7 @@ from onnxsim_guard import GuardError, simplify_safe
 from tests.helpers import ops
 from tests.passes.lowerings.forbidding import signed, without
 from tests.passes.rule_cases import OPSET_23
+from tests.versions import needs
 
 MICROSOFT = "com.microsoft"
 
@@ -86,6 +87,7 @@ def test_gelus(call, opset):
 @pytest.mark.parametrize(
     "call", ["SkipLayerNormalization(x, z, scale, shift, bias)", "SkipSimplifiedLayerNormalization(x, z, scale, bias)"]
 )
+@needs(onnx="1.18", to="parse an omitted result")
 def test_skip_norms_give_their_sum_too(call, opset):
     text = f'y, "", "", total = ms.{call}'
 

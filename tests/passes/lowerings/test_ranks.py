@@ -13,6 +13,7 @@ from models.cases import parse, random
 from onnxsim_guard import GuardError, simplify_safe
 from onnxsim_guard.passes.lowerings.ranks.axes import reordered, transposes
 from tests.helpers import all_ops, assert_right_at_every_size, dims, graphs, guard, ops, saved_dims
+from tests.versions import skip_without
 
 
 def ints(*numbers):
@@ -147,6 +148,8 @@ def between_reshapes(nodes, batch, opset=18):
 
 @pytest.mark.parametrize("name", BETWEEN_RESHAPES)
 def test_each_kind_of_node_is_lowered_to_three_axes(name):
+    if name == "best":
+        skip_without(onnxruntime="1.32", to="survive a TopK of nothing")
     lowered(between_reshapes(BETWEEN_RESHAPES[name], "N"), 3)
 
 

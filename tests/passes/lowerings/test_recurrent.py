@@ -10,6 +10,7 @@ from models.cases import parse
 from onnxsim_guard import GuardError, simplify_safe
 from tests.helpers import all_ops, assert_close, assert_right_at_every_size, feeds_at, run, stored
 from tests.passes.lowerings.forbidding import signed, without
+from tests.versions import needs, skip_without
 
 GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 STEPS, WIDTH, HIDDEN = 3, 4, 5
@@ -67,6 +68,8 @@ def test_variants_of_a_cell(op, settings, given):
 
 @pytest.mark.parametrize(("op", "opset"), [("RNN", 17), ("GRU", 9), ("LSTM", 17)])
 def test_each_sample_stops_at_its_own_length(op, opset):
+    if op == "RNN":
+        skip_without(onnxruntime="1.32", to="agree with the standard on a short sequence")
     without(recurrent(op, BOTH_WAYS, "blh", opset=opset), op, feeds={"l": np.int32([STEPS, 0, 2])})
 
 
@@ -79,6 +82,7 @@ def test_stored_lengths_need_masks_only_if_one_is_short():
     assert "Mul" in all_ops(short)
 
 
+@needs(onnx="1.24", to="run layout=1 in its reference")
 @pytest.mark.parametrize("op", GATES)
 def test_batch_first_agrees_with_the_reference(op):
     model = recurrent(op, ", layout = 1", "b")

@@ -8,6 +8,7 @@ from models.cases import parse
 from onnxsim_guard import GuardError, simplify_safe
 from tests.helpers import assert_right_at_every_size, assert_same_outputs, dims, guard, ops
 from tests.passes.lowerings.forbidding import signed, without
+from tests.versions import skip_without
 
 
 def sampling(image, grid, settings="", opset=16):
@@ -31,6 +32,8 @@ def test_every_mode_inside_and_outside_the_image(mode, padding, aligned):
 
 @pytest.mark.parametrize("settings", ["", '<mode = "nearest", padding_mode = "reflection", align_corners = 1>'])
 def test_free_sizes(settings):
+    if settings:
+        skip_without(onnxruntime="1.32", to="pass the gate with a reflected nearest pixel")
     model = sampling("N,2,H,W", "N,P,3,2", settings, opset=20)
 
     assert assert_right_at_every_size(model, without(model, "GridSample"), (1, 4)) == 16
