@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from onnxsim_guard.cli import arguments, inspection, page, status, summary, terminal
 from onnxsim_guard.cli.outcome import Outcome
+from onnxsim_guard.cli.phrases import Line
 from onnxsim_guard.cli.status import Status
 from onnxsim_guard.errors import GuardError
 from onnxsim_guard.report import FORMAT_VERSION, Report, Verdict
@@ -119,7 +120,7 @@ def _show(outcome: Outcome, flags: argparse.Namespace, is_folder: bool) -> None:
         terminal.error(problem if outcome.names_input else prefix + problem)
 
 
-def _lines(said: Sequence[str], report: Report, flags: argparse.Namespace, is_folder: bool) -> Iterator[summary.Line]:
+def _lines(said: Sequence[str], report: Report, flags: argparse.Namespace, is_folder: bool) -> Iterator[Line]:
     """`said` comes from the steps that follow simplification."""
     has_summary = not flags.quiet and not is_folder
     explains = flags.explain or (flags.dry_run and has_summary)

@@ -3,7 +3,8 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from onnxsim_guard.cli.summary import Line, declaration_lines, first_of
+from onnxsim_guard.cli.phrases import Line, first_of
+from onnxsim_guard.cli.summary import declaration_lines
 from onnxsim_guard.report import Inspection, StoredTensor
 from onnxsim_guard.sizes import format_size
 

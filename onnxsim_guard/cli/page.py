@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from onnxsim_guard.cli import inspection, summary
+from onnxsim_guard.cli import inspection, phrases, summary, target_lines
 from onnxsim_guard.cli.outcome import Outcome
 from onnxsim_guard.cli.terminal import plain
 from onnxsim_guard.report import Report, Snapshot
@@ -40,7 +40,7 @@ def render(outcomes: Sequence[Outcome]) -> str:
         sections=map(_section, outcomes),
         no_decisions=summary.NO_DECISIONS,
         size=format_size,
-        origin=summary.origin,
+        origin=phrases.origin,
         kind_of=inspection.kind_of,
         type_of=summary.type_of,
         percent=lambda part, whole: f"{100 * part / max(whole, 1):.3f}%",
@@ -58,12 +58,12 @@ def _section(outcome: Outcome) -> dict[str, object]:
     notes += (
         text
         for text, _ in (
-            *summary.batch_lines(report),
-            *summary.retyping_lines(report),
+            *target_lines.batch_lines(report),
+            *target_lines.retyping_lines(report),
             *summary.debug_info_lines(report),
         )
     )
-    notes += (text for text, _ in (*summary.fit_lines(report), *summary.check_lines(report, is_explained=True)))
+    notes += (text for text, _ in (*target_lines.fit_lines(report), *summary.check_lines(report, is_explained=True)))
     notes += (text for text, _ in summary.float16_lines(report))
     if report.dry_run:
         notes.append("This was a dry run: the figures are projected.")
@@ -74,7 +74,7 @@ def _section(outcome: Outcome) -> dict[str, object]:
         "cut": report.cut,
         "undone": report.rewrites.undone,
         "picture": _picture(report),
-        "decisions": summary.by_weight(report.decisions),
+        "decisions": phrases.by_weight(report.decisions),
     }
 
 

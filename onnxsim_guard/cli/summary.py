@@ -1,9 +1,20 @@
 """A report as lines of text: the one-screen summary, and the full list for --explain."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 
 from onnxsim_guard.cli.numbering import numbered
+from onnxsim_guard.cli.phrases import (
+    DECLARATIONS_SHOWN,
+    NODES_SHOWN,
+    Line,
+    by_weight,
+    counted,
+    first_of,
+    origin,
+    sentence,
+)
+from onnxsim_guard.cli.target_lines import batch_lines, fit_lines, retyping_lines
 from onnxsim_guard.report import (
     GRAPH,
     NOTICEABLE_BYTES,
@@ -18,13 +29,9 @@ from onnxsim_guard.report import (
 )
 from onnxsim_guard.sizes import MIB, format_size
 
-Line = tuple[str, str]  # Text, and its style.
-
 NO_DECISIONS = f"No fold or merge moved {format_size(NOTICEABLE_BYTES)} or more, and no constant node is left."
 _OP_ROWS = 6
-_NODES_SHOWN = 4
 _BLANKS_SHOWN = 2
-_DECLARATIONS_SHOWN = 4
 _HELD_BECAUSE = {
     Reason.MAX_SIZE: ("rejected by --max-size", "a larger --max-size"),
     Reason.OVERSIZED: ("oversized", "--allow-bloat"),
@@ -51,10 +58,6 @@ _FLOAT32_BECAUSE = {
     Float32Reason.EXACT: "on sizes, positions, angles or offsets",
     Float32Reason.NOT_RUN: "in bodies that no test input ran",
     Float32Reason.NO_FORM: "with no float16 form",
-}
-_COST_OF_NARROWING = {
-    "float64": "float64 became float32, which loses precision.",
-    "int64": "int64 became int32, so the model's integers must stay within 2,147,483,647.",
 }
 _VERDICTS = {
     Verdict.SAME: ("the same", "green"),
@@ -130,48 +133,12 @@ def explanation(report: Report) -> Iterator[Line]:
         yield f"unknown shape from {start.node} [{start.op_type}] on: {start.why}", ""
 
 
-def by_weight(decisions: Sequence[Decision]) -> list[Decision]:
-    return sorted(decisions, key=lambda decision: (decision.action is not Action.HELD, -abs(decision.bytes or 0)))
-
-
-def sentence(decision: Decision) -> str:
-    """Without its verb."""
-    size = decision.bytes or 0
-    if decision.action is Action.REWRITTEN:
-        effect = f" (folding it would add {format_size(size)})"
-    elif decision.action is Action.NARROWED:  # In the file if it is folded, and in memory if it is held.
-        effect = f" (its result is {format_size(-size)} smaller)"
-    elif decision.action in (Action.HELD, Action.LEFT):
-        verb = "unrolls" if decision.op_type == "Loop" else "folds"
-        effect = f" ({decision.remedy} {verb} it)" if decision.remedy else ""
-    else:
-        effect = f" ({'adds' if size > 0 else 'saves'} {format_size(abs(size))})"
-    op = f" [{decision.op_type}]" if decision.op_type not in decision.node else ""
-    return f"{decision.node}{op}: {decision.detail}{effect}"
-
-
-def origin(decision: Decision) -> str:
-    return " at ".join(filter(None, (decision.module, decision.source)))
-
-
-def retyping_lines(report: Report) -> Iterator[Line]:
-    groups: defaultdict[tuple[str, str, str], list[str]] = defaultdict(list)
-    for value in report.retyped:
-        groups[value.role, value.before, value.after].append(value.name)
-    for (role, before, after), names in groups.items():
-        more = len(names) - _DECLARATIONS_SHOWN
-        shown = ", ".join(names[:_DECLARATIONS_SHOWN]) + f" and {more} more" * (more > 0)
-        subject = f"{role.capitalize()}s {shown} are" if len(names) > 1 else f"{role.capitalize()} {shown} is"
-        yield f"{subject} now {after}, not {before}{': 0 for false and 1 for true' * (before == 'bool')}.", "yellow"
-    yield from ((_COST_OF_NARROWING[name], "yellow") for name in report.narrowed_types)
-
-
 def declaration_lines(inputs: Sequence[Declaration], outputs: Sequence[Declaration]) -> Iterator[Line]:
     """Many values share a line for each type."""
     for role, values in (("Input", inputs), ("Output", outputs)):
         groups: defaultdict[tuple[str, int], list[str]] = defaultdict(list)
         for place, value in enumerate(values):
-            groups[type_of(value), place * (len(values) <= _DECLARATIONS_SHOWN)].append(value.name)
+            groups[type_of(value), place * (len(values) <= DECLARATIONS_SHOWN)].append(value.name)
         for (type_, _), names in groups.items():
             heading = f"{len(names)} {role.lower()}s" if len(names) > 1 else role
             yield f"{heading} {', '.join(numbered(names))}: {type_}", ""
@@ -183,38 +150,16 @@ def type_of(value: Declaration) -> str:
     return f"{value.type}[{', '.join('?' if dim is None else str(dim) for dim in value.shape)}]"
 
 
-def batch_lines(report: Report) -> Iterator[Line]:
-    def told(axes: Mapping[str, int]) -> str:
-        groups = {axis: [name for name in axes if axes[name] == axis] for axis in sorted(set(axes.values()))}
-        return " and ".join(", ".join(numbered(each)) + f" (axis {axis})" * bool(axis) for axis, each in groups.items())
-
-    if batch := report.batch:
-        size = f"a batch of {batch.size}" if isinstance(batch.size, int) else f"a free batch, called {batch.size}"
-        subject = "The inputs {} have" if len(batch.inputs) > 1 else "The input {} has"
-        yield f"{subject.format(told(batch.inputs))} {size}.", ""
-        if batch.shared_inputs:
-            yield f"All samples share {', '.join(numbered(batch.shared_inputs))} (--batch-inputs changes that).", ""
-        if moved := {name: axis for name, axis in batch.outputs.items() if axis}:
-            yield f"The samples' results are joined on the first axis, but for {told(moved)}.", ""
-        if batch.was_free:
-            yield "The model's batch was free already, so only its declarations changed.", ""
-    for name in report.unit_dimensions:
-        yield (
-            f"The dimension {name} is declared free, but can only be 1 (if it is a batch, --batch frees it).",
-            "yellow",
-        )
-
-
 def float16_lines(report: Report) -> Iterator[Line]:
     if (half := report.float16) is None:
         return
-    staying = f", and leaves {_count(len(half.float32_nodes), 'node')} in float32" if half.float32_nodes else ""
+    staying = f", and leaves {counted(len(half.float32_nodes), 'node')} in float32" if half.float32_nodes else ""
     yield f"float16 saves {format_size(half.saved_bytes)} of weights{staying}{':' if staying else '.'}", ""
     for reason, because in _FLOAT32_BECAUSE.items():
         if names := [entry.node for entry in half.kept if entry.reason is reason]:
             yield f"  {len(names)} {because}: {first_of(names, 2)}", ""
     if half.too_large:
-        yield f"Too large for float16, and kept as float32: {first_of(half.too_large, _NODES_SHOWN)}.", ""
+        yield f"Too large for float16, and kept as float32: {first_of(half.too_large, NODES_SHOWN)}.", ""
     if (worst := half.worst) and worst.is_sound:
         share = f"{worst.share:.2%} of that output's largest value"
         yield f"The largest error in float16 is {worst.error:.2g}, in {worst.output}: {share}.", ""
@@ -229,55 +174,10 @@ def comparison_lines(found: Comparison) -> Iterator[Line]:
         yield f"Random outputs, not compared: {', '.join(found.random_outputs)}.", ""
 
 
-def first_of(items: Sequence[str], count: int) -> str:
-    return ", ".join(items[:count]) + (f" and {len(items) - count} more" if items[count:] else "")
-
-
 def debug_info_lines(report: Report) -> Iterator[Line]:
     if report.dropped_debug_bytes:
         verb, size = "Would drop" if report.dry_run else "Dropped", format_size(report.dropped_debug_bytes)
         yield f"{verb} {size} of the exporter's debugging metadata (--keep-debug-info keeps it).", ""
-
-
-def fit_lines(report: Report) -> Iterator[Line]:
-    """What was done for the next tool, and what it will make of the result."""
-    folded = by_weight([d for d in report.decisions if d.action is Action.FOLDED and d.reason is Reason.TARGET])
-    if len(folded) == 1:
-        yield f"Folded {sentence(folded[0])}", ""
-    elif folded:
-        total = format_size(sum(decision.bytes or 0 for decision in folded))
-        yield f"Folded {len(folded)} nodes for the next tool, adding {total}; the largest is {sentence(folded[0])}", ""
-    for objector in dict.fromkeys(each.refused_by for each in report.legalized):
-        counts = Counter(
-            op for _, op in dict.fromkeys((e.node, e.op_type) for e in report.legalized if e.refused_by == objector)
-        )
-        kinds = first_of([f"{count} {op}" for op, count in counts.most_common()], _NODES_SHOWN)
-        yield f"Rewrote {_count(counts.total(), 'node')} for {objector}, assuming finite inputs: {kinds}.", ""
-    if report.opset_for_tools:
-        yield f"Converted to opset {report.opset_for_tools}, for the next tool.", ""
-    for conversion in report.conversions:
-        projected = f"Converted by {conversion.tool}, it is projected at {format_size(conversion.bytes)}"
-        if conversion.refolded_bytes < NOTICEABLE_BYTES:
-            yield f"{projected}.", ""
-        else:
-            undone = format_size(conversion.refolded_bytes)
-            yield (
-                f"{projected}: {conversion.tool} folds constant nodes again, which undoes {undone} of the saving.",
-                "yellow",
-            )
-    if "tensorrt" in report.targets:
-        yield "--for tensorrt follows NVIDIA's table of operators, and has not been tried on TensorRT itself.", ""
-    names = ", ".join(report.free_dimensions)
-    if names and report.conversions:
-        yield f"Most converters do better with fixed sizes; --set-dim NAME=SIZE fixes any of: {names}.", ""
-    elif names:
-        yield f"Free dimensions: {names}.", ""
-    if report.computed_weights and "quantize" not in report.targets and not report.float16:
-        weights = _count(len(report.computed_weights), "weight")
-        yield (
-            f"Quantizers will pass over {weights} that the model now computes (--for quantize keeps weights stored).",
-            "",
-        )
 
 
 def check_lines(report: Report, *, is_explained: bool) -> Iterator[Line]:
@@ -347,11 +247,11 @@ def _held(held: Sequence[Decision], is_explained: bool) -> Iterator[Line]:
     for reason, group in groups.items():
         because, flag = _HELD_BECAUSE[reason]
         way_out = f" ({flag} folds them all)" if flag and len(group) > 1 and all(d.remedy for d in group) else ""
-        heading = f"Held {_count(len(group), 'node')}, {because}{way_out}"
+        heading = f"Held {counted(len(group), 'node')}, {because}{way_out}"
         if is_explained:
             yield f"{heading}.", "yellow"
             continue
-        shown = group[: max(_NODES_SHOWN // len(groups), 1)]
+        shown = group[: max(NODES_SHOWN // len(groups), 1)]
         more = f"; the {'largest' if len(shown) == 1 else f'{len(shown)} largest'}" if len(group) > len(shown) else ""
         yield f"{heading}{more}:", "yellow"
         yield from ((f"  {sentence(decision)}", "") for decision in shown)
@@ -371,7 +271,7 @@ def _changes(report: Report, is_explained: bool) -> Iterator[str]:
             yield f"{verb} 1 {noun}." if is_explained else f"{verb} {sentence(group[0])}"
         elif group:
             total = format_size(abs(sum(decision.bytes or 0 for decision in group)))
-            yield f"{verb} {_count(len(group), noun)}, {effect.format(total)}; the largest is {group[0].node}."
+            yield f"{verb} {counted(len(group), noun)}, {effect.format(total)}; the largest is {group[0].node}."
 
 
 def _growth(report: Report) -> Iterator[str]:
@@ -391,15 +291,11 @@ def _growth(report: Report) -> Iterator[str]:
 def _notes(report: Report, is_explained: bool) -> Iterator[str]:
     pointer = "" if is_explained else " (--explain lists them)"
     if left := sum(decision.action is Action.LEFT for decision in report.decisions):
-        yield f"Left {_count(left, 'node')} unfolded for reasons other than size{pointer}."
+        yield f"Left {counted(left, 'node')} unfolded for reasons other than size{pointer}."
     blanks = () if is_explained else report.blank_starts
     for start in blanks[:_BLANKS_SHOWN]:
         yield f"Shapes are not fully known from {start.node} [{start.op_type}] on: {start.why}."
     if more := len(blanks[_BLANKS_SHOWN:]):
-        yield f"Unknown shapes start at {_count(more, 'more place')}{pointer}."
+        yield f"Unknown shapes start at {counted(more, 'more place')}{pointer}."
     if report.shrinkable_bytes >= max(MIB, report.after.bytes // 10):
         yield f"--shrink would save about {format_size(report.shrinkable_bytes)} more."
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"

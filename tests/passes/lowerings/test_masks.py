@@ -168,3 +168,15 @@ def test_comparison_that_an_old_opset_lacks_is_refused_at_once():
 
     with pytest.raises(GuardError, match="1 Equal"):
         simplify_safe(model, target="mnn", target_opset_version=9)
+
+
+def test_mask_that_became_arithmetic_still_counts_as_finite():
+    model = parse(
+        """g (float[2, 4] s, float[2, 4] mask) => (float[2, 4] y) <float zero = {0}> {
+            seen = Cast <to = 9> (mask)  bias = Where(seen, zero, least)  a = Add(s, s)  t = Tanh(a)  m = Add(t, bias)
+            shares = Softmax(m)  highest = ReduceMax <axes = [-1]> (bias)  blind = Less(highest, zero)
+            y = Where(blind, zero, shares) }""",
+        least=LEAST,
+    )
+
+    assert not bools_in(without(model, "bool", feeds={"mask": np.array([[1, 0, 2, 0], [0, 0, 0, 0]], np.float32)}))
