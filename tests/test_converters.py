@@ -10,7 +10,7 @@ from models.quirks import QUIRK_MODELS
 from models.recipes import attention
 from onnxsim_guard import simplify_safe
 from scripts.converters.convert import sample_for
-from scripts.converters.running import PROFILE_OF, convert, python_for, with_sample
+from scripts.converters.running import PROFILE_OF, convert, version_of, with_sample
 from tests.helpers import ops, saved
 from tests.passes.rule_cases import floats
 
@@ -23,7 +23,9 @@ GATES = {
 
 def stages(tool, tmp_path, *models):
     """Each is held to what the first gives."""
-    if not python_for(FOLDER, tool).exists():
+    try:
+        version_of(FOLDER, tool)
+    except SystemExit:
         pytest.skip(f"needs {tool} under CONVERTERS")
     paths = [saved(model, tmp_path / f"{place}.onnx") for place, model in enumerate(models)]
     sample = sample_for(paths[0])
