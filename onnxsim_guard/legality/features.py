@@ -81,7 +81,8 @@ def _operands(node: Node) -> Iterator[str]:
     for place, value in enumerate(node.inputs):
         if schema and schema.inputs and value and value.type.elements != 0:
             yield f"{'stored' if value.constant else 'computed'} {formal_at(schema.inputs, place).name}"
-    if any(value.constant and value.rank and len(value.consumers) > 1 for value in node.reads):
+    is_on_data = all(value.held_sizes is None for value in node.outputs)  # A tool works sizes out as it reads them.
+    if is_on_data and any(value.constant and value.rank and len(value.consumers) > 1 for value in node.reads):
         yield "a constant that other nodes read"
     if len(node.outputs) > 1 and node.op != "Split":
         yield "several results"
