@@ -6,6 +6,9 @@ NEWEST_OPSET = 29
 FIRST_OPSET_THAT_ALWAYS_BROADCASTS = 8
 # Before this one, a Cast names its type in words.
 FIRST_OPSET_WITH_NUMBERED_CASTS = 6
+# Before it, a Softmax works on all axes from its `axis` on.
+FIRST_OPSET_WITH_SOFTMAX_ON_ONE_AXIS = 13
+FIRST_OPSET_WITH_ALLOWZERO = 14
 
 
 def named(names: str) -> frozenset[str]:

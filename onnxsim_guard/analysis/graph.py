@@ -199,9 +199,9 @@ class Graph(Analysis):
 
     def _number_and_name(self) -> None:
         """A new node may have asked for the name of one that is still there."""
-        taken = {(id(node.scope), node.proto.name) for node in self.nodes if len(node.order) == 1}
+        taken = {(id(node.scope), node.proto.name) for node in self.nodes if not node.is_new}
         for place, node in enumerate(self.nodes):
-            if len(node.order) != 1:
+            if node.is_new:
                 if (id(node.scope), node.proto.name) in taken:
                     node.proto.name = self.names.fresh(node.proto.name)
                 taken.add((id(node.scope), node.proto.name))

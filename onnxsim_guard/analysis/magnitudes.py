@@ -13,8 +13,8 @@ from onnx import TensorProto
 
 from onnxsim_guard import ops
 from onnxsim_guard.analysis.dataflow import Node, Value, reach
+from onnxsim_guard.analysis.headroom import fill_of
 from onnxsim_guard.analysis.result import Analysis
-from onnxsim_guard.ir.arrays import to_array
 from onnxsim_guard.ir.types import FLOATS, to_numpy
 
 _ORDINARY = 2.0**40
@@ -109,8 +109,8 @@ class Magnitudes:
         if node.op in _WITHIN and self._graph.setting(node, "reduction") in (None, "none"):
             return _hull(given or [self.of(node.input(0))])
         if node.op == "ConstantOfShape":
-            fills = [to_array(entry.t).astype(float).item() for entry in node.proto.attribute]
-            return _hull([Interval(fill, fill) for fill in fills])
+            fill = fill_of(node).astype(float).item()
+            return _hull([Interval(fill, fill)])
         if node.op in ops.SOFTMAXES and self._masks_in(node.input(0)) > 1:
             return _ANYTHING
         if node.op == "Softmax" and self._has_a_finite_place_in_each_row(node):

@@ -24,8 +24,7 @@ def retyping_lines(report: Report) -> Iterator[Line]:
     for value in report.retyped:
         groups[value.role, value.before, value.after].append(value.name)
     for (role, before, after), names in groups.items():
-        more = len(names) - DECLARATIONS_SHOWN
-        shown = ", ".join(names[:DECLARATIONS_SHOWN]) + f" and {more} more" * (more > 0)
+        shown = first_of(names, DECLARATIONS_SHOWN)
         subject = f"{role.capitalize()}s {shown} are" if len(names) > 1 else f"{role.capitalize()} {shown} is"
         yield f"{subject} now {after}, not {before}{': 0 for false and 1 for true' * (before == 'bool')}.", "yellow"
     yield from ((_COST_OF_NARROWING[name], "yellow") for name in report.narrowed_types)

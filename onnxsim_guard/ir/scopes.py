@@ -57,6 +57,11 @@ def plain(entry: AttributeProto) -> Any:
     return found.decode(errors="replace") if isinstance(found, bytes) else found
 
 
+def attribute_values(node: NodeProto) -> dict[str, Any]:
+    """Those that the node spells out, by name."""
+    return {entry.name: plain(entry) for entry in node.attribute}
+
+
 def attribute_value(node: NodeProto, name: str, default: Any = None) -> Any:
     """For a bare node. `Analysis.setting` also knows defaults, and settings that are inputs."""
     return default if (entry := attribute(node, name)) is None else plain(entry)

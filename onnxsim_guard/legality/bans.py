@@ -30,9 +30,6 @@ class Bans:
         self._names, self.max_rank = options.without, options.max_rank
         self.types = {dtype for dtype in STAND_INS if type_name(dtype) in self._names}
 
-    def __bool__(self) -> bool:
-        return bool(self._names or self.max_rank)
-
     def broken_by(self, graph: Graph, node: Node) -> Iterator[tuple[str, str]]:
         """Each flag that forbids the node, with the form that it forbids."""
         if not self._names.isdisjoint((node.op, node.proto.op_type, _domain(graph, node))):

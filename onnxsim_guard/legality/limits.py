@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from functools import cache
+from functools import cache, cached_property
 from typing import NamedTuple
 
 from onnx import TensorProto
@@ -37,7 +37,7 @@ class Limits:
     def __bool__(self) -> bool:
         return self._options.has_limits
 
-    @property
+    @cached_property
     def max_rank(self) -> int | None:
         """The most axes that every node may have."""
         refused = [form for each in self._options.next_tool.supports for form in each.refuses.get(EVERY_OP, ())]

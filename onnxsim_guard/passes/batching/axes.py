@@ -12,9 +12,6 @@ from onnxsim_guard.passes.engine import Node
 from onnxsim_guard.passes.engine.drafting import like
 from onnxsim_guard.symbolic.expressions import product
 
-# Before it, these ops take the axis and all later ones as one.
-_FIRST_OPSET_WITH_ONE_SOFTMAX_AXIS = 13
-
 
 def reduced(op: BatchBuilder, op_type: str, x: Placed) -> Placed:
     """A scalar for each sample."""
@@ -49,7 +46,7 @@ def _reducing(op: BatchBuilder, node: Node) -> Sequence[Placed]:
 def _along_an_axis(op: BatchBuilder, node: Node) -> Sequence[Placed]:
     x, axis = op.of(node.input(0)), op.setting(node, "axis") or 0
     axis = (axis[0] if isinstance(axis, list) else axis) % x.rank
-    takes_the_rest = node.op in ops.SOFTMAXES and op.opset < _FIRST_OPSET_WITH_ONE_SOFTMAX_AXIS
+    takes_the_rest = node.op in ops.SOFTMAXES and op.opset < ops.FIRST_OPSET_WITH_SOFTMAX_ON_ONE_AXIS
     x = op.clear_of(x, range(axis, x.rank) if takes_the_rest else [axis])
     after = without_axes(x, [axis]) if op.setting(node, "keepdims") == 0 else x.along
     return op.redo(node, after, {0: x.name}, axis=x.real_axis(axis))

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from onnx import GraphProto, NodeProto
 
+from onnxsim_guard import ops
 from onnxsim_guard.ir import scopes
 from onnxsim_guard.ir.builder import make_node
 from onnxsim_guard.ir.schemas import first_opset
@@ -15,8 +16,6 @@ from onnxsim_guard.passes.engine import Builder, Context, Node, Operand, Value
 from onnxsim_guard.passes.engine.drafting import index, ints
 from onnxsim_guard.passes.movement.reshaping import moved, reshaping
 from onnxsim_guard.symbolic.expressions import Expr, Size, exact_quotient, product
-
-_FIRST_OPSET_WITH_ALLOWZERO = 14
 
 
 class UnmeasurableError(UnbatchableError):
@@ -71,9 +70,6 @@ class BatchBuilder(Builder):
         if found is None and value:
             raise UnbatchableError(f"its input {name} is not a constant")
         return found
-
-    def attributes(self, node: Node) -> dict[str, Any]:
-        return {entry.name: scopes.plain(entry) for entry in node.proto.attribute}
 
     # Nodes.
 
@@ -225,7 +221,7 @@ class BatchBuilder(Builder):
     def _reshaped(self, name: str, given: Sequence[Size], wanted: Sequence[Size]) -> str:
         if (moves := reshaping(self, self.facts, given, wanted)) is not None:
             return self.name_of(moved(name, moves))
-        keeps_zeros = self.opset >= _FIRST_OPSET_WITH_ALLOWZERO and not all(map(self.facts.is_positive, wanted))
+        keeps_zeros = self.opset >= ops.FIRST_OPSET_WITH_ALLOWZERO and not all(map(self.facts.is_positive, wanted))
         return self.Reshape(name, self.listing(wanted), **{"allowzero": 1} if keeps_zeros else {})
 
     # The finished graph.

@@ -7,6 +7,7 @@ from typing import Any
 from onnx import TensorProto
 
 from onnxsim_guard import ops
+from onnxsim_guard.ir import scopes
 from onnxsim_guard.passes.batching.builder import BatchBuilder
 from onnxsim_guard.passes.batching.placement import OWN, Placed, with_batch
 from onnxsim_guard.passes.batching.table import batches
@@ -110,7 +111,7 @@ def _noise_like(op: BatchBuilder, node: Node) -> Sequence[Placed]:
 @batches("RandomNormal RandomUniform")
 def _noise(op: BatchBuilder, node: Node) -> Sequence[Placed]:
     sizes = op.of(node.output).sizes
-    settings: dict[str, Any] = {"dtype": TensorProto.FLOAT} | op.attributes(node)
+    settings: dict[str, Any] = {"dtype": TensorProto.FLOAT} | scopes.attribute_values(node.proto)
     del settings["shape"]
     zeros = op.ConstantOfShape(op.listing(with_batch(sizes, OWN, op.batch)))
     return [Placed(op.node(f"{node.op}Like", zeros, **settings), OWN)]

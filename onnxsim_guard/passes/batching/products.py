@@ -7,6 +7,7 @@ from string import ascii_letters
 from onnx import TensorProto
 
 from onnxsim_guard import ops
+from onnxsim_guard.ir import scopes
 from onnxsim_guard.passes.batching.builder import BatchBuilder
 from onnxsim_guard.passes.batching.elementwise import aligned, combined
 from onnxsim_guard.passes.batching.placement import OWN, Placed, UnbatchableError
@@ -40,7 +41,7 @@ def _with_own_zero_points(op: BatchBuilder, node: Node, a: Placed, b: Placed, ma
     zero = op.viewed(op.of(node.input(2)), ())
     rows = (1, *a.sizes[1:]) if node.op == "ConvInteger" else a.sizes[-1:] if b.rank <= 2 else (1, a.sizes[-1])
     ones = op.Expand(like(node.input(0), 1), op.listing(rows))
-    sums = op.node(node.op, ones, node.input(1), None, node.optional(3), **op.attributes(node))
+    sums = op.node(node.op, ones, node.input(1), None, node.optional(3), **scopes.attribute_values(node.proto))
     whole = make()
     shape = (1, *whole.sizes[1:]) if node.op == "ConvInteger" else (*b.sizes[:-2], *rows[:-1], *b.sizes[1:][-1:])
     zero = zero._replace(name=op.Cast(zero.name, to=TensorProto.INT32))

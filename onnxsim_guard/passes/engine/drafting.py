@@ -50,6 +50,23 @@ def clamp(op: Builder, tensor: Operand, low: Operand, high: Operand) -> str:
     return op.node("Clip", tensor, low, high)
 
 
+def reduced_axes(op: Builder, node: Node) -> list[int] | None:
+    """Counted from the front. None if they are unknown, or if the node reduces none."""
+    axes, rank = op.graph.setting(node, "axes"), node.input(0).rank
+    if (
+        not rank
+        or (axes is None and node.has_input(1))
+        or (not axes and op.graph.setting(node, "noop_with_empty_axes"))
+    ):
+        return None
+    return sorted(axis % rank for axis in axes or range(rank))
+
+
+def plus(op: Builder, first: Operand, second: Operand) -> Operand:
+    """None stands for zeros."""
+    return second if first is None else first if second is None else op.Add(first, second)
+
+
 def results_of(node: Node, *makers: Callable[[], Operand]) -> dict[Value, Operand]:
     """One maker for each of the op's outputs. Only those that the node has are called."""
     by_name = dict(zip(node.proto.output, makers, strict=False))

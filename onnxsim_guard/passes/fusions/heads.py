@@ -75,7 +75,7 @@ def fuse_attention_cache(
     is_read_twice = {keys, values} & {q, *node.reads[3:]}
     if is_read_before or is_read_twice or not is_filled or not node.facts.are_equal(added, v_added):
         return None
-    settings = {entry.name: scopes.plain(entry) for entry in node.proto.attribute}
+    settings = scopes.attribute_values(node.proto)
     results = op.node_with(3, "Attention", q, k, v, node.optional(3), past_k, past_v, **settings)
     return dict(zip((node.output, keys, values), results, strict=True))
 

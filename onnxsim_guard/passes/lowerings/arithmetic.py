@@ -8,9 +8,10 @@ import numpy as np
 from onnx import TensorProto
 
 from onnxsim_guard import ops
+from onnxsim_guard.ir import scopes
 from onnxsim_guard.ir.types import FLOATS
 from onnxsim_guard.passes.engine import Builder, Node, Operand, Replacement, Rewritten, Value, rule
-from onnxsim_guard.passes.engine.drafting import cast, ints, length, like, precise
+from onnxsim_guard.passes.engine.drafting import cast, ints, length, like, precise, reduced_axes
 from onnxsim_guard.passes.lowerings.indexing import mixed_along
 
 _Number = Callable[[float], np.ndarray]
@@ -56,10 +57,10 @@ def spell_out_elu(op: Builder, node: Node, x: Value, alpha: float) -> Rewritten:
 
 @rule("(Softmax | LogSoftmax)(x, axis=axis)")
 def spell_out_softmax(op: Builder, node: Node, x: Value, axis: int) -> Rewritten:
-    """Before opset 13, it works on all the axes from this one on."""
     if not x.rank:
         return None
-    axes = [axis % x.rank] if op.opset >= 13 else list(range(axis % x.rank, x.rank))
+    is_on_one_axis = op.opset >= ops.FIRST_OPSET_WITH_SOFTMAX_ON_ONE_AXIS
+    axes = [axis % x.rank] if is_on_one_axis else list(range(axis % x.rank, x.rank))
     lowered = op.Sub(x, op.ReduceMax(x, axes=axes))
     total = op.ReduceSum(powers := op.Exp(lowered), axes=axes)
     return op.Div(powers, total) if node.op == "Softmax" else op.Sub(lowered, op.Log(total))
@@ -122,7 +123,7 @@ def power_by_products(op: Builder, node: Node, x: Value, exponent: float) -> Rew
 
 @rule("CastLike(x, other)")
 def cast_to_known_type(op: Builder, node: Node, x: Value, other: Value) -> Rewritten:
-    settings = {entry.name: op.graph.setting(node, entry.name) for entry in node.proto.attribute}
+    settings = scopes.attribute_values(node.proto)
     return op.Cast(x, to=other.type.dtype, **settings) if other.type.dtype else None
 
 
@@ -152,17 +153,6 @@ def matmul_as_gemm(op: Builder, node: Node, a: Value, b: Value) -> Rewritten:
     return op.Reshape(op.Gemm(op.Flatten(a, axis=a.rank - 1), b), result)
 
 
-def _reduced_axes(op: Builder, node: Node) -> list[int] | None:
-    axes, rank = op.graph.setting(node, "axes"), node.input(0).rank
-    if (
-        not rank
-        or (axes is None and node.has_input(1))
-        or (not axes and op.graph.setting(node, "noop_with_empty_axes"))
-    ):
-        return None
-    return sorted(axis % rank for axis in axes or range(rank))
-
-
 # What is done to each element before the sum, and to the sum.
 _SUMS = {
     "ReduceL1": ("Abs", ""),
@@ -175,7 +165,7 @@ _SUMS = {
 @rule(_SUMS.keys() | {"ReduceMean"})
 def reduce_by_sum(op: Builder, node: Node) -> Rewritten:
     x, (before, after) = node.input(0), _SUMS.get(node.op, ("", ""))
-    if (axes := _reduced_axes(op, node)) is None or x.type.dtype not in FLOATS:
+    if (axes := reduced_axes(op, node)) is None or x.type.dtype not in FLOATS:
         return None
     dtype = precise(x)
     terms = cast(op, x, x.type.dtype, dtype)
@@ -191,7 +181,7 @@ def reduce_by_sum(op: Builder, node: Node) -> Rewritten:
 def reduce_named_axes(op: Builder, node: Node) -> Rewritten:
     """With each axis named, and kept."""
     is_kept = op.graph.setting(node, "keepdims")
-    if (axes := _reduced_axes(op, node)) is None or (is_kept and op.graph.setting(node, "axes")):
+    if (axes := reduced_axes(op, node)) is None or (is_kept and op.graph.setting(node, "axes")):
         return None
     reduced = op.node(node.op, node.input(0), axes=axes, keepdims=1)
     return reduced if is_kept else op.Squeeze(reduced, axes=axes)
@@ -199,14 +189,14 @@ def reduce_named_axes(op: Builder, node: Node) -> Rewritten:
 
 @rule({"ReduceMax", "ReduceMin", "ReduceProd", "ReduceSum"})
 def reduce_axis_by_axis(op: Builder, node: Node) -> Rewritten:
-    if len(axes := _reduced_axes(op, node) or []) < 2 or not op.graph.setting(node, "keepdims"):
+    if len(axes := reduced_axes(op, node) or []) < 2 or not op.graph.setting(node, "keepdims"):
         return None
     return reduce(lambda tensor, axis: op.node(node.op, tensor, axes=[axis]), axes, node.input(0).name)
 
 
 @rule({"ReduceSum"})
 def sum_by_mean(op: Builder, node: Node) -> Rewritten:
-    x, axes = node.input(0), _reduced_axes(op, node)
+    x, axes = node.input(0), reduced_axes(op, node)
     count = math.prod((x.sizes or ())[axis] for axis in axes or ())
     if (
         axes is None
@@ -233,7 +223,7 @@ def one_hot_by_gather(op: Builder, node: Node, index: Value, depth: float, value
 @rule({"ReduceMax", "ReduceMin"})
 def reduce_by_opposite(op: Builder, node: Node) -> Rewritten:
     x, opposite = node.input(0), "ReduceMin" if node.op == "ReduceMax" else "ReduceMax"
-    if (axes := _reduced_axes(op, node)) is None or x.type.dtype not in FLOATS:
+    if (axes := reduced_axes(op, node)) is None or x.type.dtype not in FLOATS:
         return None
     return op.Neg(op.node(opposite, op.Neg(x), axes=axes, keepdims=op.graph.setting(node, "keepdims")))
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from onnxsim_guard.ir import scopes
 from onnxsim_guard.passes.engine import Builder, Node, Operand, Rewritten, Value, rule
-from onnxsim_guard.passes.engine.drafting import like, results_of
+from onnxsim_guard.passes.engine.drafting import like, plus, results_of
 from onnxsim_guard.passes.lowerings import layers
 from onnxsim_guard.passes.lowerings.activations import PARAMETERS, NamedActivation
 
@@ -25,10 +25,6 @@ def _attribute(node: Node, name: str, default: Any = None) -> Any:
     return scopes.attribute_value(node.proto, name, default)
 
 
-def _plus(op: Builder, tensor: Operand, addend: Value | None) -> Operand:
-    return tensor if addend is None else op.Add(tensor, addend)
-
-
 def _activated(op: Builder, node: Node, tensor: Operand, numbers: dict[str, float]) -> Rewritten:
     if not (name := _attribute(node, "activation")):
         return tensor
@@ -43,7 +39,7 @@ def _own_settings(node: Node) -> dict[str, Any]:
 @rule(_microsoft("FusedConv"), when=_is_typed)
 def unfuse_conv(op: Builder, node: Node) -> Rewritten:
     """A fourth input is added before the activation."""
-    total = _plus(op, op.Conv(*filter(None, node.inputs[:3]), **_own_settings(node)), node.optional(3))
+    total = plus(op, op.Conv(*filter(None, node.inputs[:3]), **_own_settings(node)), node.optional(3))
     names = PARAMETERS.get(_attribute(node, "activation"), ())
     return _activated(op, node, total, dict(zip(names, _attribute(node, "activation_params", ()), strict=False)))
 
@@ -80,7 +76,7 @@ def unfuse_matmul(op: Builder, node: Node) -> Rewritten:
 @rule(_microsoft("Gelu", "BiasGelu", "FastGelu"), when=_is_typed)
 def unfuse_gelu(op: Builder, node: Node) -> Rewritten:
     x, approximate = node.input(0), "tanh" if node.proto.op_type == "FastGelu" else "none"
-    total = _plus(op, x, node.optional(1))
+    total = plus(op, x, node.optional(1))
     return (
         op.Gelu(total, approximate=approximate) if op.opset >= _FIRST_GELU else layers.gelu(op, total, x, approximate)
     )
@@ -107,7 +103,7 @@ def unfuse_skip_norm(op: Builder, node: Node) -> Rewritten:
     if any(value.consumers or value.exported for value in statistics):
         return None
     x, scale, is_centred = node.input(0), node.input(2), node.proto.op_type == "SkipLayerNormalization"
-    total = _plus(op, op.Add(x, node.input(1)), node.optional(4 if is_centred else 3))
+    total = plus(op, op.Add(x, node.input(1)), node.optional(4 if is_centred else 3))
     epsilon = _attribute(node, "epsilon", _EPSILON_OF_SKIPS)
     normal: Operand
     if not is_centred:
@@ -115,7 +111,7 @@ def unfuse_skip_norm(op: Builder, node: Node) -> Rewritten:
     elif op.opset >= _FIRST_LAYER_NORM:
         normal = op.LayerNormalization(total, *filter(None, node.inputs[2:4]), axis=-1, epsilon=epsilon)
     else:
-        normal = _plus(op, layers.layer_norm(op, total, x, scale, [-1], epsilon).scaled, node.optional(3))
+        normal = plus(op, layers.layer_norm(op, total, x, scale, [-1], epsilon).scaled, node.optional(3))
     results = results_of(node, lambda: normal, lambda: None, lambda: None, lambda: total)
     return {value: result for value, result in results.items() if result is not None}
 

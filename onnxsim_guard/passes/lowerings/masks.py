@@ -9,6 +9,7 @@ from onnx import TensorProto
 
 from onnxsim_guard import ops
 from onnxsim_guard.analysis.dataflow import reach
+from onnxsim_guard.ir import scopes
 from onnxsim_guard.ir.types import FLOATS, to_numpy
 from onnxsim_guard.passes.engine import Builder, Graph, Node, Operand, Rewritten, Search, Value, rule
 from onnxsim_guard.passes.engine.drafting import cast, like
@@ -136,7 +137,7 @@ class _Numbers:
         if op.graph.setting(node, "reduction") not in (None, "none"):
             return None
         operands = [self.of(each) if each and each in moved else each for each in node.inputs]
-        settings = {entry.name: op.graph.setting(node, entry.name) for entry in node.proto.attribute}
+        settings = scopes.attribute_values(node.proto)
         return op.node_with(len(node.outputs), node.op, *operands, **settings)[node.outputs.index(value)]
 
     def _nonzero(self, x: Value) -> Operand:

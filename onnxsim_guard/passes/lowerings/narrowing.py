@@ -24,16 +24,16 @@ _LARGEST_WHOLE_FLOAT32 = 2**24
 _TYPE_SETTINGS = ("dtype", "output_datatype")
 
 
-def _has_limits(options: Options) -> bool:
+def _may_refuse_types(options: Options) -> bool:
     return bool(options.without or options.target)
 
 
-@rule(None, wanted=_has_limits, since_opset=ops.FIRST_OPSET_WITH_NUMBERED_CASTS)
+@rule(None, wanted=_may_refuse_types, since_opset=ops.FIRST_OPSET_WITH_NUMBERED_CASTS)
 def compute_in_int32(op: Builder, node: Node) -> Rewritten:
     return _narrowed(op, node, TensorProto.INT64)
 
 
-@rule(ops.JOINING, wanted=_has_limits, since_opset=ops.FIRST_OPSET_WITH_NUMBERED_CASTS, lossy=True)
+@rule(ops.JOINING, wanted=_may_refuse_types, since_opset=ops.FIRST_OPSET_WITH_NUMBERED_CASTS, lossy=True)
 def clamp_slice_bounds(op: Builder, node: Node) -> Rewritten:
     """For a node that puts a Slice's bounds together. Its own result changes, so the gate cannot vouch for it."""
     copies = reach(node.outputs, lambda value: [v for reader in _copiers(value) for v in reader.outputs])
@@ -53,7 +53,7 @@ def _copiers(value: Value) -> list[Node]:
     return list(filter(passes_on, value.consumers))
 
 
-@rule("OneHot(indices, depth, values)", wanted=_has_limits)
+@rule("OneHot(indices, depth, values)", wanted=_may_refuse_types)
 def one_hot_in_float32(op: Builder, node: Node, indices: Value, depth: Value, values: Value) -> Rewritten:
     """onnxruntime takes int32 indices only beside float32 values."""
     pair = op.graph.evaluator.listed(values)
@@ -64,7 +64,7 @@ def one_hot_in_float32(op: Builder, node: Node, indices: Value, depth: Value, va
     return op.Cast(*op.copy(node, indices, depth, np.array(pair, np.float32)), to=TensorProto.INT64)
 
 
-@rule(None, wanted=_has_limits, since_opset=ops.FIRST_OPSET_WITH_NUMBERED_CASTS, lossy=True)
+@rule(None, wanted=_may_refuse_types, since_opset=ops.FIRST_OPSET_WITH_NUMBERED_CASTS, lossy=True)
 def compute_in_float32(op: Builder, node: Node) -> Rewritten:
     return _narrowed(op, node, TensorProto.DOUBLE)
 

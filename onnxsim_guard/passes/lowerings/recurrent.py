@@ -10,7 +10,7 @@ from onnx import TensorProto
 
 from onnxsim_guard import ops
 from onnxsim_guard.passes.engine import Builder, Node, Operand, Rewritten, rule
-from onnxsim_guard.passes.engine.drafting import cast, clamp, like, results_of
+from onnxsim_guard.passes.engine.drafting import cast, clamp, like, plus, results_of
 from onnxsim_guard.passes.lowerings.activations import PARAMETERS, NamedActivation
 from onnxsim_guard.policy.unrolling import MOST_NODES
 
@@ -94,7 +94,7 @@ def _run(
         new = cell.step(*inputs[step], *states)
         if masks:
             new, idle = [op.Mul(state, masks[step]) for state in new], op.Sub(like(cell.x, 1), masks[step])
-            states = [_plus(op, now, _times(op, was, idle)) for now, was in zip(new, states, strict=True)]
+            states = [plus(op, now, _times(op, was, idle)) for now, was in zip(new, states, strict=True)]
         else:
             states = new
         rows.append(new[0])
@@ -116,13 +116,13 @@ class _Cell:
 
     def inputs(self, sequence: Operand, steps: int) -> list[tuple[Operand, ...]]:
         """What each step takes from the input. One product serves them all."""
-        projected = self._projected(sequence, _plus(self.op, *self._biases))
+        projected = self._projected(sequence, plus(self.op, *self._biases))
         return list(zip(_split(self.op, projected, [1] * steps, 0)))
 
     def step(self, *operands: Operand) -> list[Operand]:
         """From the step's inputs and the old states, the new states."""
         projected, state = operands
-        return [self._gate(0, _plus(self.op, projected, self._product(state, self._recurrence)))]
+        return [self._gate(0, plus(self.op, projected, self._product(state, self._recurrence)))]
 
     def _matrix(self, place: int) -> str:
         return self.op.Transpose(self.op.Squeeze(self._given[place], axes=[0]), perm=[1, 0])
@@ -133,7 +133,7 @@ class _Cell:
         return _split(self.op, self.op.Squeeze(row, axes=[0]), lengths, 0)
 
     def _projected(self, sequence: Operand, bias: Operand) -> Operand:
-        return _plus(self.op, self.op.MatMul(sequence, self._matrix(_W)), bias)
+        return plus(self.op, self.op.MatMul(sequence, self._matrix(_W)), bias)
 
     def _product(self, state: Operand, matrix: Operand) -> Operand:
         return None if state is None else self.op.MatMul(state, matrix)
@@ -159,19 +159,19 @@ class _GruCell(_Cell):
             self._biases = [outer, op.Concat(early, like(self.x, [0] * self._hidden), axis=0)]
 
     def inputs(self, sequence: Operand, steps: int) -> list[tuple[Operand, ...]]:
-        parts = _split(self.op, self._projected(sequence, _plus(self.op, *self._biases)), self._widths, 2)
+        parts = _split(self.op, self._projected(sequence, plus(self.op, *self._biases)), self._widths, 2)
         return list(zip(*(_split(self.op, part, [1] * steps, 0) for part in parts), strict=True))
 
     def step(self, *operands: Operand) -> list[Operand]:
         op, (for_gates, for_candidate, state) = self.op, operands
-        gates = self._gate(0, _plus(op, for_gates, self._product(state, self._to_gates)))
+        gates = self._gate(0, plus(op, for_gates, self._product(state, self._to_gates)))
         update, reset = _split(op, gates, [self._hidden] * 2, 2)
         if self._resets_late:
-            recalled = _times(op, _plus(op, self._product(state, self._to_candidate), self._late_bias), reset)
+            recalled = _times(op, plus(op, self._product(state, self._to_candidate), self._late_bias), reset)
         else:
             recalled = self._product(_times(op, state, reset), self._to_candidate)
-        candidate = self._gate(1, _plus(op, for_candidate, recalled))
-        return [_plus(op, op.Mul(op.Sub(like(self.x, 1), update), candidate), _times(op, state, update))]
+        candidate = self._gate(1, plus(op, for_candidate, recalled))
+        return [plus(op, op.Mul(op.Sub(like(self.x, 1), update), candidate), _times(op, state, update))]
 
 
 class _LstmCell(_Cell):
@@ -183,16 +183,16 @@ class _LstmCell(_Cell):
 
     def step(self, *operands: Operand) -> list[Operand]:
         op, (projected, state, memory) = self.op, operands
-        totals = _split(op, _plus(op, projected, self._product(state, self._recurrence)), [self._hidden] * 4, 2)
+        totals = _split(op, plus(op, projected, self._product(state, self._recurrence)), [self._hidden] * 4, 2)
 
         def gate(place: int, seen: Operand) -> str:
-            return self._gate(0, _plus(op, totals[place], _times(op, seen, self._peepholes[place])))
+            return self._gate(0, plus(op, totals[place], _times(op, seen, self._peepholes[place])))
 
         admit = gate(0, memory)
         if memory is not None:
             is_coupled = op.graph.setting(self._node, "input_forget")
             memory = op.Mul(memory, op.Sub(like(self.x, 1), admit) if is_coupled else gate(2, memory))
-        memory = _plus(op, op.Mul(admit, self._gate(1, totals[3])), memory)
+        memory = plus(op, op.Mul(admit, self._gate(1, totals[3])), memory)
         return [op.Mul(gate(1, memory), self._activations[2].of(op, memory, self.x)), memory]
 
 
@@ -205,10 +205,6 @@ def _split(op: Builder, tensor: Operand, lengths: list[int], axis: int) -> Seque
 
 def _joined(op: Builder, parts: Sequence[Operand], axis: int) -> Operand:
     return parts[0] if len(parts) == 1 else op.Concat(*parts, axis=axis)
-
-
-def _plus(op: Builder, first: Operand, second: Operand) -> Operand:
-    return second if first is None else first if second is None else op.Add(first, second)
 
 
 def _times(op: Builder, first: Operand, second: Operand) -> Operand:

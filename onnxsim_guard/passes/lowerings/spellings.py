@@ -5,6 +5,7 @@ from itertools import accumulate, pairwise
 import numpy as np
 
 from onnxsim_guard import ops
+from onnxsim_guard.ir import scopes
 from onnxsim_guard.legality.features import defaults_in
 from onnxsim_guard.passes.engine import Builder, Node, Operand, Rewritten, Value, rule
 from onnxsim_guard.passes.engine.drafting import ints, like
@@ -39,7 +40,7 @@ def name_every_result(op: Builder, node: Node) -> Rewritten:
     count = 3 if node.op == "LSTM" else 2
     if len(node.outputs) == count:
         return None
-    settings = {entry.name: op.graph.setting(node, entry.name) for entry in node.proto.attribute}
+    settings = scopes.attribute_values(node.proto)
     results = dict(zip(node.proto.output, op.node_with(count, node.op, *node.inputs, **settings), strict=False))
     return {value: results[value.name] for value in node.outputs}
 

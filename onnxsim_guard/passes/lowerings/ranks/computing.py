@@ -5,12 +5,11 @@ from collections.abc import Hashable, Sequence
 from onnxsim_guard import ops
 from onnxsim_guard.ir.types import FLOATS
 from onnxsim_guard.passes.engine import Node, Operand, Rewritten, Value
+from onnxsim_guard.passes.engine.drafting import reduced_axes
 from onnxsim_guard.passes.lowerings.ranks.axes import Groups, fewest_groups, merged_sizes, place_of, set_apart
 from onnxsim_guard.passes.lowerings.ranks.merger import AxisMerger, Shape, rank_rule, shape
 from onnxsim_guard.symbolic.expressions import product
 
-# Before it, a Softmax works on all axes from its `axis` on.
-_FIRST_OPSET_WITH_SOFTMAX_ON_ONE_AXIS = 13
 # Where a reduction takes several steps: the op of the first, of those between, and of the last.
 _REDUCING_STEPS = {
     "ReduceSumSquare": ("ReduceSumSquare", "ReduceSum", "ReduceSum"),
@@ -75,10 +74,9 @@ def _labels(merger: AxisMerger, shapes: Sequence[Shape], result: Shape) -> list[
 
 @rank_rule(ops.REDUCING)
 def reduce_in_lower_rank(merger: AxisMerger, node: Node) -> Rewritten:
-    x, given, listed = node.input(0), shape(node.input(0)), merger.setting("axes")
-    if (listed is None and node.has_input(1)) or (not listed and merger.setting("noop_with_empty_axes")):
+    x, given = node.input(0), shape(node.input(0))
+    if (reduced := reduced_axes(merger.op, node)) is None:
         return None
-    reduced = sorted({axis % len(given) for axis in listed or range(len(given))})
     wanted = tuple(1 if axis in reduced else size for axis, size in enumerate(given))
     first, between, last = _REDUCING_STEPS.get(node.op, (node.op,) * 3)
     changes = dict.fromkeys(reduced, "reduced")
@@ -97,7 +95,7 @@ def reduce_in_lower_rank(merger: AxisMerger, node: Node) -> Rewritten:
 def work_along_axis_in_lower_rank(merger: AxisMerger, node: Node) -> Rewritten:
     x, axis = node.input(0), merger.axis()
     labels = set_apart(shape(x), axis)
-    if node.op in ops.SOFTMAXES and merger.op.opset < _FIRST_OPSET_WITH_SOFTMAX_ON_ONE_AXIS:
+    if node.op in ops.SOFTMAXES and merger.op.opset < ops.FIRST_OPSET_WITH_SOFTMAX_ON_ONE_AXIS:
         labels[axis:] = [axis] * len(labels[axis:])
     [tensor], groups = merger.in_groups(labels, x)
     if node.op in ("ArgMax", "ArgMin"):

@@ -19,7 +19,6 @@ Shape = tuple[Size, ...]
 # Drafts a node on a tensor in these groups, which works on these of the old axes.
 AxesStep = Callable[[Operand, Groups, list[int]], str]
 
-_FIRST_OPSET_WITH_ALLOWZERO = 14
 # The ops that have a rule.
 _LOWERED: set[str] = set()
 
@@ -78,7 +77,7 @@ class AxisMerger:
             return self._stored_as(tensor, sizes)
         if (moves := reshaping(op, self.node.facts, given, sizes)) is not None:
             return op.name_of(moved(tensor, moves)) if moves else tensor
-        if op.opset >= _FIRST_OPSET_WITH_ALLOWZERO and not all(map(self.node.facts.is_positive, sizes)):
+        if op.opset >= ops.FIRST_OPSET_WITH_ALLOWZERO and not all(map(self.node.facts.is_positive, sizes)):
             return op.Reshape(tensor, self.sizes.vector(sizes), allowzero=1)
         if doubtful := [size for size in sizes if not self.node.facts.is_positive(size)]:
             op.assume_nonzero(doubtful)
@@ -99,7 +98,7 @@ class AxisMerger:
     def same_op(self, *operands: Operand, **settings: Any) -> list[str]:
         """Unlike a copy's, its results never take the old names, which stand for other shapes."""
         node = self.node
-        settings = {entry.name: scopes.plain(entry) for entry in node.proto.attribute} | settings
+        settings = scopes.attribute_values(node.proto) | settings
         return self.op.node_with(len(node.outputs), node.op, *operands, name=node.name, **settings)
 
     def grouped(self, labels: Labels, *operands: tuple[Merged, Shape], spare: int = 0) -> Groups:
